@@ -1,0 +1,24 @@
+"""Profile every rank of an MPI job, and find the one that makes the others wait.
+
+The names in `__all__` are the public API. Everything else may change.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from mpiprof.errors import MpiprofError
+from mpiprof.version import __version__
+
+if TYPE_CHECKING:
+    from mpiprof.analysis.result import Cause, Result
+    from mpiprof.workflows.merge import merge
+
+__all__ = ["Cause", "MpiprofError", "Result", "__version__", "merge"]
+_MODULES = {"Cause": "analysis.result", "Result": "analysis.result", "merge": "workflows.merge"}
+
+
+def __getattr__(name: str) -> Any:
+    # Late, so that the command line starts without NumPy and Arrow.
+    if name not in _MODULES:
+        raise AttributeError(f"module 'mpiprof' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"mpiprof.{_MODULES[name]}"), name)

@@ -1,0 +1,3 @@
+from mpiprof.cli import main
+
+main()

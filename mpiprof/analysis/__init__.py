@@ -1,0 +1,1 @@
+"""Tables in, tables and findings out. No files, no printing."""

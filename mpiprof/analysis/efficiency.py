@@ -1,0 +1,56 @@
+"""The POP efficiencies, for the hosts and for the GPUs."""
+
+from typing import Any
+
+import numpy as np
+
+from mpiprof.analysis.timeline import HOST, Kind, Timeline
+from mpiprof.analysis.window import Window
+from mpiprof.trace.arrays import group_sum, pick, union
+from mpiprof.trace.events import GpuKind
+from mpiprof.trace.merged import Trace
+from mpiprof.trace.table import Array
+
+
+def useful_times(trace: Trace, timeline: Timeline) -> Array:
+    """Each rank's time outside MPI, and not blocked on a NCCL kernel."""
+    kinds = timeline.activities.kind
+    communicating = np.isin(kinds, (Kind.WAIT, Kind.TRANSFER, Kind.UNMATCHED))
+    on_nccl = pick(trace.events.calls.gpu_op, timeline.waits_in[HOST]) >= 0
+    # A hidden wait is only a suspicion, so there the piece's own activity counts.
+    activity = pick(timeline.pieces.activity, timeline.piece[HOST], np.argmax(kinds == Kind.GPU_QUEUE))
+    return timeline.time_by_rank(~communicating[activity] & ~on_nccl, trace.size)
+
+
+def gpu_times(trace: Trace, window: Window) -> dict[str, Array]:
+    """For each rank: its kernels' summed time, and how long any kernel, or anything at all, ran. NaN: no GPU data."""
+    ops = trace.events.gpu_ops
+    has_data = np.bincount(ops.rank, minlength=trace.size) > 0
+    ops = ops[window.holds(ops.rank, ops.launch)]
+    kernels = ops[ops.kind == GpuKind.KERNEL]
+    times = {"kernel": group_sum(kernels.rank, kernels.duration, trace.size)}
+    for key, spans in (("computing", kernels), ("active", ops)):
+        start, end = union(*window.tape.intervals(spans))
+        times[key] = group_sum(start // window.tape.span, end - start, trace.size)
+    return {key: np.where(has_data, values, np.nan) for key, values in times.items()}
+
+
+def efficiencies(useful: Array, gpu: dict[str, Array], window_ns: float, knowable: bool) -> dict[str, Any]:
+    result: dict[str, Any] = dict.fromkeys(("parallel", "load_balance", "communication", "gpu"))
+    if knowable and useful.max() > 0:
+        result |= {
+            "parallel": float(useful.mean() / window_ns),
+            "load_balance": float(useful.mean() / useful.max()),
+            "communication": float(useful.max() / window_ns),
+        }
+    computing, active = (values[~np.isnan(values)] for values in (gpu["computing"], gpu["active"]))
+    if computing.any() and window_ns > 0:
+        # Work launched in the window can end after it.
+        length = max(window_ns, active.max())
+        result["gpu"] = {
+            "parallel": float(computing.mean() / length),
+            "load_balance": float(computing.mean() / computing.max()),
+            "communication": float(computing.max() / active.max()),
+            "orchestration": float(active.max() / length),
+        }
+    return result

@@ -1,0 +1,52 @@
+"""Waiting that looks like work: nsys traces neither probes nor tests that fail."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mpiprof.analysis.tape import Tape
+from mpiprof.analysis.waits import State, Waits
+from mpiprof.trace.arrays import group_argmax, pick
+from mpiprof.trace.merged import Trace
+from mpiprof.trace.table import Array, Table, column
+
+_LONG_GAP_NS = 500_000
+_POLL_NS = 2_000_000  # a polling loop may sleep between tries
+_PROBE_NS = 30_000
+
+
+@dataclass(frozen=True)
+class HiddenWaits(Table):
+    """Stretches on the tape that ended just as a message came in. How much of each was waiting is unknown."""
+
+    start: Array = column(np.int64)
+    end: Array = column(np.int64)
+    call: Array = column(np.int64)  # the receive or test that followed
+    partner: Array = column(np.int64)
+
+
+def find_hidden_waits(
+    trace: Trace, waits: Waits, tape: Tape, host_calls: Array, range_changes: Array
+) -> HiddenWaits:
+    calls, names = trace.events.calls, trace.events.names
+    follows_poll = names.map(lambda name: name.startswith(("MPI_Test", "MPI_Mrecv", "MPI_Imrecv")))
+    suspect = (follows_poll | names.map(lambda name: name == "MPI_Recv"))[calls.name[host_calls]]
+    place = np.flatnonzero(suspect[1:]) + 1
+    call, previous = host_calls[place], host_calls[place - 1]
+    arrivals = waits.arrivals[waits.arrivals.state != State.LATE_RECEIVER]
+    partner = pick(
+        arrivals.partner, group_argmax(arrivals.call, calls.start[arrivals.partner], len(calls))[call]
+    )
+
+    rank = calls.rank[call]
+    entered, sent = tape.at(rank, calls.start[call]), tape.at(rank, calls.start[partner])
+    last_range = pick(range_changes, np.searchsorted(range_changes, entered) - 1)
+    start = np.maximum(tape.at(calls.rank[previous], calls.end[previous]), last_range)
+    long = (partner >= 0) & (entered - start > _LONG_GAP_NS) & (calls.rank[previous] == rank)
+    polled = follows_poll[calls.name[call]]
+    prompt = np.where(polled, np.minimum((entered - start) / 4, _POLL_NS), _PROBE_NS)
+    hidden = long & (sent <= entered) & (entered - sent <= prompt)
+    # Before a plain receive it can be chance, unless it happens nearly every time.
+    hits, tries = (np.bincount(rank[rows & ~polled], minlength=trace.size) for rows in (hidden, long))
+    hidden &= polled | ((hits >= 5) & (hits >= 0.7 * tries))[rank]
+    return HiddenWaits.of(start=start, end=sent, call=call, partner=partner)[hidden]

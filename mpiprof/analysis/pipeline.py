@@ -1,0 +1,189 @@
+"""The whole analysis, step by step."""
+
+import math
+
+import numpy as np
+
+from mpiprof.analysis import efficiency, late_start, summaries
+from mpiprof.analysis.blame import Blame, assign_blame
+from mpiprof.analysis.causes import IMBALANCED, Ranking, rank_suspects
+from mpiprof.analysis.clocks import Clocks, align_clocks
+from mpiprof.analysis.critical_path import critical_path
+from mpiprof.analysis.describe import describe
+from mpiprof.analysis.matching import Matches, match_collectives, match_messages
+from mpiprof.analysis.replay import Replay
+from mpiprof.analysis.result import Findings
+from mpiprof.analysis.tape import Tape
+from mpiprof.analysis.time_slicing import TimeSlicing
+from mpiprof.analysis.timeline import Kind, Timeline, build_timeline
+from mpiprof.analysis.verdict import Evidence, judge
+from mpiprof.analysis.waits import Waits, end_finalize_at_last_entry, find_waits
+from mpiprof.analysis.window import choose_window, selected_calls
+from mpiprof.trace import operations
+from mpiprof.trace.arrays import covered, group_sum
+from mpiprof.trace.events import Role
+from mpiprof.trace.merged import ANY, Trace
+from mpiprof.trace.wording import ranks_phrase
+
+
+def analyse(trace: Trace, region: str | None = None, doubt: str | None = None) -> Findings:
+    """`doubt` is a reason, known from outside the trace, why no verdict can be given."""
+    instance = match_collectives(trace)
+    one_host = len(trace.hosts()[0]) == 1
+    first_pass = Matches(match_messages(trace, clocks_aligned=one_host), instance)
+    trace, clocks = align_clocks(trace, first_pass)
+    matches = first_pass if one_host else Matches(match_messages(trace, clocks_aligned=True), instance)
+    trace = end_finalize_at_last_entry(trace)
+    waits = find_waits(trace, matches)
+
+    window = choose_window(trace, Tape.of(trace), region)
+    length, selected = window.length(), selected_calls(trace, window)
+    timeline = build_timeline(trace, waits, window)
+    blame = assign_blame(trace, matches, waits, timeline, selected)
+    slicing = TimeSlicing(trace, timeline)
+    ranking = rank_suspects(trace, timeline, blame, slicing, length)
+
+    times = summaries.CallTimes.of(trace, waits, window, selected)
+    whole = max(length * trace.size, 1)
+    hidden = covered(window.starts, window.ends, timeline.hidden.start, timeline.hidden.end).sum() / whole
+    evidence = _evidence(trace, waits, timeline, blame, times, whole, hidden, ranking, slicing, clocks, doubt)
+    verdict, reason = judge(evidence)
+    headline, minor = ranking.headline, ranking.minor
+    if verdict != "imbalanced":
+        headline, minor = [], [] if verdict == "unknown" else [*headline, *minor]
+    # A replay would keep unseen and unmatched waiting as it is, and so promise too little.
+    predictable = hidden < IMBALANCED and evidence.unmatched < IMBALANCED and trace.size == trace.expected
+    replay = Replay(trace, matches, waits, timeline, window) if predictable and (headline or minor) else None
+    causes = [
+        describe(
+            trace,
+            timeline,
+            s,
+            replay and replay.gain(s.workload.spread_over_pieces(s.excess, len(timeline.pieces))),
+        )
+        for s in (*headline, *minor)
+    ]
+
+    useful, gpu = efficiency.useful_times(trace, timeline), efficiency.gpu_times(trace, window)
+    knowable = evidence.calls > 0 and trace.size > 1 and length > 0 and doubt is None
+    path = critical_path(timeline, blame.delays, window, len(selected)) if knowable else None
+    return Findings(
+        elapsed_s=length / 1e9,
+        verdict=verdict,
+        reason=reason,
+        wait_share=evidence.wait if knowable else None,
+        transfer_share=evidence.transfer if knowable else None,
+        causes=causes[: len(headline)],
+        minor_causes=causes[len(headline) :],
+        tables={
+            "operations": summaries.operation_rows(trace, times),
+            "wait_states": summaries.wait_state_rows(waits, times),
+            "per_rank": summaries.per_rank_rows(trace, times, useful, gpu),
+            "regions": summaries.region_rows(trace, timeline, window),
+            "kernel_times": summaries.kernel_rows(trace, window),
+            "critical_path": summaries.critical_path_rows(trace, timeline, *path) if path else [],
+        },
+        efficiency=efficiency.efficiencies(useful, gpu, length, knowable),
+        clocks=_clock_facts(clocks, waits),
+        warnings=[
+            *([reason] if reason else []),
+            *trace.warnings,
+            *_warnings(trace, waits, evidence, verdict, reason),
+        ],
+    )
+
+
+def _evidence(
+    trace: Trace, waits: Waits, timeline: Timeline, blame: Blame, times: summaries.CallTimes, whole: float,
+    hidden: float, ranking: Ranking, slicing: TimeSlicing, clocks: Clocks, doubt: str | None,
+) -> Evidence:  # fmt: skip
+    calls, transfers, names = trace.events.calls, trace.events.transfers, trace.events.names
+    kinds = timeline.activities.kind
+    bookends = names.map(
+        lambda name: operations.is_init(name) or operations.is_finalize(name) or "File" in name
+    )
+    is_transfer = (kinds == Kind.TRANSFER) & ~bookends[
+        np.where(kinds == Kind.TRANSFER, timeline.activities.name, -1)
+    ]
+
+    def share(wanted: np.ndarray) -> float:
+        """In the GPU's view, where there is one: there kernels hide what they overlap."""
+        return float(timeline.time_by_rank(wanted[timeline.activity[-1]], trace.size).sum() / whole)
+
+    # MPI and NCCL can wait at the same time, so a rank's waits are not simply added.
+    delays, real = (
+        blame.delays,
+        (timeline.waits_in >= 0) & (waits.wait[timeline.waits_in] > 0) if len(calls) else None,
+    )
+    wait = group_sum(delays.rank, delays.cost, trace.size).sum()
+    if real is not None and len(real) > 1:
+        wait -= timeline.time_by_rank(
+            real.all(axis=0) & (timeline.waits_in[0] != timeline.waits_in[1]), trace.size
+        ).sum()
+    sent = transfers[
+        times.selected[transfers.posted] & (transfers.role != Role.RECEIVE) & (transfers.size > 0)
+    ]
+    return Evidence(
+        found=trace.size,
+        expected=trace.expected,
+        calls=int((times.selected & ~bookends[calls.name]).sum()),
+        wait=float(wait / whole),
+        transfer=share(is_transfer),
+        unmatched=share(kinds == Kind.UNMATCHED),
+        hidden=float(hidden),
+        mismatched=waits.mismatches / max(len(transfers), 1),
+        blamed_on_unmatched=float(blame.by_activity[kinds == Kind.UNMATCHED].sum() / whole),
+        gb_per_s=float(sent.size.sum() / max(times.transfer.sum(), 1)),
+        has_cause=bool(ranking.headline),
+        time_slicing=slicing.circumstances(),
+        unaligned_hosts=[
+            host for host, error in zip(clocks.hosts, clocks.uncertain, strict=True) if math.isinf(error)
+        ],
+        doubt=doubt,
+    )
+
+
+def _clock_facts(clocks: Clocks, waits: Waits) -> dict[str, object]:
+    def by_host(values: np.ndarray) -> dict[str, float | None]:
+        known = np.isfinite(clocks.uncertain)
+        return {host: float(values[n]) if known[n] else None for n, host in enumerate(clocks.hosts)}
+
+    return {
+        "ahead_s": by_host(clocks.ahead / 1e9),
+        "drift_ppm": by_host(clocks.drift * 1e6),
+        "uncertain_s": by_host(clocks.uncertain / 1e9),
+        "violations": waits.violations,
+    }
+
+
+def _warnings(trace: Trace, waits: Waits, evidence: Evidence, verdict: str, reason: str | None) -> list[str]:
+    warnings = []
+    if cut := [rank.number for rank in trace.ranks if rank.cut_short]:
+        warnings.append(
+            f"{ranks_phrase(cut).capitalize()}: no MPI_Finalize. The job failed, or the capture stopped early."
+        )
+    calls, transfers = trace.events.calls, trace.events.transfers
+    uses_mpi = np.bincount(calls.rank[calls.gpu_op < 0], minlength=trace.size) > 0
+    if (late := np.flatnonzero(uses_mpi & ~late_start.ranks_with(trace, operations.is_init))).size:
+        warnings.append(
+            f"{ranks_phrase(trace.numbers(late)).capitalize()}: the capture began mid-run, so calls are paired by time."
+        )
+    if ((transfers.role == Role.RECEIVE) & (transfers.peer == ANY) & (transfers.done >= 0)).any():
+        warnings.append(
+            "Some receives from any source do not say who sent. They are paired in order of sending."
+        )
+    if evidence.time_slicing and "time slicing" not in (reason or ""):
+        beyond = " The causes named exceed what it explains." if verdict == "imbalanced" else ""
+        warnings.append(f"Time slicing stretches these times: {' and '.join(evidence.time_slicing)}.{beyond}")
+    if verdict == "imbalanced" and evidence.has_cause:
+        if evidence.hidden >= IMBALANCED:
+            warnings.append(
+                f"Up to {evidence.hidden:.0%} more of the time may be waiting in untraced probes or polls."
+            )
+        if evidence.unmatched >= IMBALANCED:
+            warnings.append(f"{evidence.unmatched:.0%} of the time is in calls whose partners are unknown.")
+    if waits.violations:
+        warnings.append(
+            f"{waits.violations} messages or collectives end before their partners begin, on the aligned clocks."
+        )
+    return warnings

@@ -1,0 +1,34 @@
+"""The command line. Heavy modules are imported inside the commands, so that --help is instant."""
+
+from typing import Any
+
+import click
+
+from mpiprof.cli.merge import merge
+from mpiprof.cli.output import warn
+from mpiprof.cli.submit import submit
+from mpiprof.errors import MpiprofError
+from mpiprof.version import __version__
+
+
+class _Commands(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except MpiprofError as error:
+            warn(str(error), "Error")
+            context.exit(2)
+
+
+@click.group(cls=_Commands, name="mpiprof", context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="mpiprof")
+def main() -> None:
+    """Profile every rank of an MPI job, and find the one that makes the others wait.
+
+    \b
+    Try:  mpiprof submit jacobi --ranks 4 -- --slow-rank 2 --delay-ms 20
+    """
+
+
+main.add_command(submit)
+main.add_command(merge)

@@ -1,0 +1,1 @@
+"""site.toml and jobs/*.toml as frozen, validated dataclasses."""

@@ -1,0 +1,74 @@
+"""jobs/*.toml: the programs that are run."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mpiprof.config import toml_file
+from mpiprof.config.bundled import BUNDLED
+from mpiprof.config.site import slurm_time
+from mpiprof.config.toml_file import count, environment, words
+from mpiprof.errors import MpiprofError, did_you_mean
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    command: tuple[str, ...]
+    ranks: int | None = None
+    nodes: int | None = None
+    time: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+_CHECKS: dict[str, toml_file.Check] = {
+    "command": words,
+    "ranks": count,
+    "nodes": count,
+    "time": slurm_time,
+    "env": environment,
+}
+
+
+def load_job(name: str, arguments: Sequence[str], python: str) -> Job:
+    """The job with this name or path, with `arguments` added to its command."""
+    path = _find(name)
+    values = toml_file.checked(toml_file.load(path), _CHECKS, str(path))
+    if not values.get("command"):
+        raise MpiprofError(f'{path} has no command. Add one, such as command = ["./app", "input.dat"].')
+    here = str(path.resolve().parent)
+    command = [_fill(word, python, here) for word in values.pop("command")]
+    return Job(name=_file_name(path.stem), command=(*command, *arguments), **values)
+
+
+def job_for_command(command: Sequence[str], python: str) -> Job:
+    """A job without a file, named after its program or script."""
+    if command[0].endswith(".py") and not os.access(command[0], os.X_OK):
+        command = [python, *command]
+    program = next((word for word in command if word.endswith(".py")), command[0])
+    return Job(name=_file_name(Path(program).stem), command=tuple(command))
+
+
+def _fill(word: str, python: str, here: str) -> str:
+    if word.startswith("{here}/"):
+        return os.path.normpath(word.replace("{here}", here))
+    return word.replace("{python}", python).replace("{here}", here)
+
+
+def _file_name(name: str) -> str:
+    """The name as it can stand in file names, `#SBATCH` lines and nsys's patterns."""
+    return re.sub(r"[^A-Za-z0-9_-]+", "_", name).strip("_-")[:60] or "job"
+
+
+def _find(name: str) -> Path:
+    if name.endswith(".toml") and Path(name).is_file():
+        return Path(name)
+    jobs = {path.stem: path for folder in (BUNDLED, Path()) for path in sorted(folder.glob("jobs/*.toml"))}
+    if path := jobs.get(name.removesuffix(".toml")):
+        return path
+    raise MpiprofError(
+        f"There is no job '{name}'.{did_you_mean(name, jobs)} The jobs are: {', '.join(jobs)}. "
+        "To run a program, put it after `--`: mpiprof submit --ranks 4 -- ./app"
+    )

@@ -1,0 +1,125 @@
+"""Read a TOML file that a person typed, and check its keys and values."""
+
+import codecs
+import re
+import shlex
+import tomllib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from mpiprof.errors import MpiprofError, did_you_mean
+
+FORMAT = 1
+MAX_BYTES = 1 << 20
+
+# Turns a TOML value into the field's value, or raises ValueError("must be ...").
+Check = Callable[[Any], Any]
+
+
+def load(path: Path) -> dict[str, Any]:
+    """The file's content, without its `format` key."""
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise MpiprofError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(raw) > MAX_BYTES:
+        raise MpiprofError(f"{path} is larger than 1 MiB, so it cannot be a site or job file.")
+    source = _decode(raw).replace("\r\n", "\n").replace("\r", "\n")
+    try:
+        content = tomllib.loads(source)
+    except tomllib.TOMLDecodeError as error:
+        raise MpiprofError(f"{path} is not valid TOML: {error}.{_quote_line(source, error)}") from None
+    version = content.pop("format", FORMAT)
+    if version != FORMAT:
+        raise MpiprofError(
+            f"{path} has format = {version!r}, but this mpiprof reads format = {FORMAT}. "
+            "Correct it, or upgrade mpiprof."
+        )
+    return content
+
+
+def _decode(raw: bytes) -> str:
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return raw.decode("utf-16", errors="replace")
+    try:
+        return raw.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return raw.decode("cp1252", errors="replace")
+
+
+def _quote_line(source: str, error: Exception) -> str:
+    place = re.search(r"line (\d+)", str(error))
+    lines = source.split("\n")
+    line = lines[int(place[1]) - 1 if place else -1].strip()
+    hint = ' Text needs straight quotes: key = "value".' if "Invalid value" in str(error) else ""
+    return f"{hint}\n    {line[:200]}" if line else hint
+
+
+def checked(table: Mapping[str, Any], checks: Mapping[str, Check], where: str) -> dict[str, Any]:
+    """The table's values as the checks return them. Dashes and capitals in keys are accepted."""
+    values: dict[str, Any] = {}
+    for typed, value in table.items():
+        key = typed.lower().replace("-", "_")
+        if key not in checks:
+            hint = did_you_mean(key, checks) or f" The keys are: {', '.join(checks)}."
+            raise MpiprofError(f"{where}: unknown key '{typed}'.{hint}")
+        if key in values:
+            raise MpiprofError(f"{where}: '{key}' is given twice.")
+        try:
+            values[key] = checks[key](value)
+        except ValueError as error:
+            raise MpiprofError(f"{where}: '{typed}' {error}, not {value!r}.") from None
+    return values
+
+
+def text(value: Any) -> str:
+    # Accounts and partitions are often numbers, typed without quotes.
+    if isinstance(value, bool) or not isinstance(value, str | int) or "\0" in str(value):
+        raise ValueError("must be text in quotes")
+    return str(value)
+
+
+def line(value: Any) -> str:
+    stripped = text(value).strip()
+    if not stripped or "\n" in stripped or "\r" in stripped:
+        raise ValueError("must be one line of text")
+    return stripped
+
+
+def count(value: Any) -> int:
+    if isinstance(value, str) and value.strip().isdecimal():
+        value = int(value)
+    if isinstance(value, bool) or not isinstance(value, int) or value < 1:
+        raise ValueError("must be a whole number, 1 or more")
+    return value
+
+
+def one_of(*choices: str) -> Check:
+    def check(value: Any) -> str:
+        if str(value).lower() not in choices:
+            raise ValueError(f"must be one of {', '.join(choices)}")
+        return str(value).lower()
+
+    return check
+
+
+def words(value: Any) -> tuple[str, ...]:
+    """A list of arguments, or one string that is split as a shell would."""
+    try:
+        return tuple(map(text, value if isinstance(value, list) else shlex.split(text(value))))
+    except ValueError:
+        raise ValueError("must be a list of words, or one string whose quotes are closed") from None
+
+
+def shell_lines(value: Any) -> tuple[str, ...]:
+    return tuple(text(item).strip() for item in (value if isinstance(value, list) else [value]))
+
+
+def environment(value: Any) -> dict[str, str]:
+    if not isinstance(value, dict) or not all(re.fullmatch(r"[A-Za-z_]\w*", key, re.ASCII) for key in value):
+        raise ValueError('must be a table of variables, such as { OMP_NUM_THREADS = "1" }')
+    if not all(isinstance(item, str | int | float) and not isinstance(item, bool) for item in value.values()):
+        raise ValueError("must have text or numbers as its values")
+    return {key: text(str(item)) for key, item in value.items()}

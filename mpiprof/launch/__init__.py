@@ -1,0 +1,1 @@
+"""From a site and a job to a script, and the control of that script."""

@@ -1,0 +1,1 @@
+"""The profilers that can be put on each rank."""

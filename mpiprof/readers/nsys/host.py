@@ -1,0 +1,40 @@
+"""What the host did between calls: blocking OS calls and CPU samples."""
+
+import re
+
+import numpy as np
+
+from mpiprof.readers.nsys.export import Columns, rows_where
+from mpiprof.readers.nsys.session import Session, process_of
+from mpiprof.trace.arrays import find, group_argmax, group_count, group_ids, pick
+
+_LONG_OS_CALL_NS = 50_000
+# Time in these belongs to whoever called them.
+_SYSTEM_MODULE = re.compile(
+    r"^\[|/(libc|libm|libpthread|libgfortran|libstdc\+\+|ld-linux|libToolsInj)[^/]*\.so"
+)
+
+
+def read_os_calls(session: Session) -> Columns:
+    rows = session.read_events("OSRT_API", "nameId")
+    return rows_where(rows, rows["end"] - rows["start"] >= _LONG_OS_CALL_NS)
+
+
+def read_samples(session: Session) -> Columns:
+    """Each sample as a span of one period, named after its innermost function outside the system's."""
+    samples = session.export.read("COMPOSITE_EVENTS", "id start globalTid cpuCycles")
+    samples = rows_where(samples, samples["cpuCycles"] != 0)  # the others mark scheduling
+    frames = session.export.read("SAMPLING_CALLCHAINS", "id symbol module unresolved stackDepth")
+    frames = rows_where(frames, frames["unresolved"] <= 0)
+    module = session.name_of(frames["module"])
+    system = session.names.map(lambda path: bool(_SYSTEM_MODULE.search(path)))[module]
+    chain = group_ids(frames["id"])
+    best = group_argmax(chain, -frames["stackDepth"] - 10_000 * system, group_count(chain))
+    name = pick(session.name_of(frames["symbol"][best]), find(frames["id"][best], samples["id"]))
+
+    start, thread = samples["start"], samples["globalTid"]
+    order = np.lexsort((start, thread))
+    steps = np.diff(start[order])[np.diff(thread[order]) == 0]
+    period = int(np.median(steps)) if len(steps) else 0
+    rows = {"start": start, "end": start + period, "name": name, "thread": thread & 0xFFFFFF}
+    return rows_where(rows | {"process": process_of(thread)}, name >= 0)

@@ -1,0 +1,77 @@
+"""What all processes in one export share: strings, the clock and the host."""
+
+import re
+
+import numpy as np
+
+from mpiprof.readers import UnreadableReport
+from mpiprof.readers.nsys.export import Columns, Export
+from mpiprof.trace.arrays import find, for_each_value
+from mpiprof.trace.events import Names, Spans
+from mpiprof.trace.table import Array
+
+# Slurm's come last: under mpirun in an allocation they are set, but wrong.
+_LAUNCHERS = (
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("PALS_RANKID", ""),
+    ("FLUX_TASK_RANK", "FLUX_JOB_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
+_SECOND = 1_000_000_000
+
+
+def process_of(global_ids: Array) -> Array:
+    return global_ids >> 24
+
+
+class Session:
+    def __init__(self, export: Export) -> None:
+        self.export = export
+        clock = export.read("TARGET_INFO_SESSION_START_TIME", "utcEpochNs systemClockNs")
+        strings = export.read("StringIds", "id", "value")
+        if len(strings["id"]) == 0:
+            raise UnreadableReport("it is not an nsys export, or it lacks the table StringIds")
+        if len(clock["utcEpochNs"]) == 0:
+            raise UnreadableReport("it lacks the table TARGET_INFO_SESSION_START_TIME; export it again")
+        self.names = Names()
+        self._string_ids, self._strings = strings["id"], strings["value"]
+        self.epoch, self._raw_epoch = int(clock["utcEpochNs"][0]), int(clock["systemClockNs"][0])
+        self.duration = int(export.read("ANALYSIS_DETAILS", "duration")["duration"].max(initial=0))
+
+        system = export.read("TARGET_INFO_SYSTEM_ENV", texts="name value")
+        facts = dict(zip(system["name"], system["value"], strict=True))
+        self.host: str = facts.get("Hostname") or "unknown"
+        self.cores = int(facts["CpuCores"]) if facts.get("CpuCores", "").isdecimal() else None
+        settings = export.read("META_DATA_CAPTURE", texts="name value")
+        assignments = ";".join(settings["value"]) + ";" + facts.get("DeviceEnvironment", "")
+        variables = dict(re.findall(r'(?:^|;)(\w+)="?(\d{1,9})"?(?=;|$)', assignments))
+        rank, size = next((pair for pair in _LAUNCHERS if pair[0] in variables), ("", ""))
+        self.launcher_rank = int(variables[rank]) if rank else None
+        self.launcher_size = int(variables[size]) if size in variables else None
+
+    def name_of(self, string_ids: Array) -> Array:
+        """String ids, which differ between files, as indices into `names`."""
+        rows = find(self._string_ids, string_ids)
+        return for_each_value(rows, lambda row: self.names.add(self._strings[row]) if row >= 0 else -1)
+
+    def read_events(self, table: str, name_column: str, numbers: str = "", texts: str = "") -> Columns:
+        """A table of timed events, with the columns `process`, `thread`, `name` and `open` added."""
+        rows = self.export.read(table, f"start end globalTid {name_column} {numbers}", texts)
+        start, end = rows["start"], rows["end"]
+        # Events still open when a run was cut carry the raw clock, and an end that is not real.
+        limit = 2 * self.duration + _SECOND if self.duration else np.iinfo(np.int64).max
+        raw = start > limit
+        rows["start"] = np.where(raw & (self._raw_epoch > 0), start - self._raw_epoch, start)
+        rows["open"] = raw | (end > limit) | (end == -1) | (end < start)
+        rows["end"] = np.where(rows["open"], rows["start"], end)
+        rows["process"], rows["thread"] = process_of(rows["globalTid"]), rows["globalTid"] & 0xFFFFFF
+        rows["name"] = self.name_of(rows[name_column])
+        placed = rows["start"] <= limit
+        return rows if placed.all() else {name: values[placed] for name, values in rows.items()}
+
+
+def spans(rows: Columns) -> Spans:
+    return Spans.of(thread=rows["thread"], start=rows["start"], end=rows["end"], name=rows["name"])

@@ -1,0 +1,182 @@
+"""One screen of text that opens with the answer."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from mpiprof.reports.answer import Facts, bytes_text, cause_text, headline
+from mpiprof.trace.wording import duration
+
+WIDTH = 80
+_RANKS, _OPERATIONS, _BAR = 8, 5, 30
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+# Told apart by shape as well as by colour.
+_BAR_PARTS = (
+    ("work", "#", "blue"),
+    ("wait", ".", "yellow"),
+    ("transfer", "=", "cyan"),
+    ("unmatched", "?", "magenta"),
+)
+
+
+def plain(text: str, style: str = "") -> Text:
+    """Names come from the user's trace: no markup, and no terminal escapes."""
+    return Text(_CONTROL.sub("?", text), style)
+
+
+def print_report(result: Facts, console: Console, details: bool = False) -> None:
+    for paragraph in headline(result):
+        _print(console, paragraph, "bold")
+    for cause in result["minor_causes"][: None if details else 2]:
+        _print(console, "Minor: " + cause_text(cause, result).replace("\n", " "))
+    ranks, run = result["ranks"], result["run"]
+    count = f"{len(ranks['found'])} of {ranks['expected']}" if ranks["missing"] else ranks["expected"]
+    inside = f" in '{run['region']}'" if run["region"] else ""
+    console.print()
+    _print(
+        console,
+        f"{run['name']}: {count} rank{'s' * (ranks['expected'] > 1)}, {duration(result['elapsed_s'])}{inside}",
+    )
+    _print_ranks(result, console, details)
+    _print_operations(result["operations"], console, details)
+    if details:
+        _print_details(result, console)
+    _print_efficiency(result["efficiency"], console)
+
+
+def _print(console: Console, text: str, style: str = "") -> None:
+    for line in plain(text, style).wrap(console, console.width):
+        line.rstrip()
+        console.print(line)
+
+
+def _table(
+    console: Console,
+    heads: Sequence[str | Text],
+    rows: Iterable[Sequence[str | Text]],
+    left: Sequence[int] = (0,),
+) -> None:
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for index, head in enumerate(heads):
+        name = index in left and isinstance(head, str)
+        table.add_column(
+            head, justify="left" if index in left else "right", no_wrap=True, max_width=30 if name else None
+        )
+    for row in rows:
+        table.add_row(*(cell if isinstance(cell, Text) else plain(cell.replace("\n", " ")) for cell in row))
+    if table.row_count:
+        console.print()
+        for segments in console.render_lines(table, pad=False):
+            line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+            line.rstrip()
+            console.print(line)
+
+
+def _rank_times(row: Facts) -> tuple[float, float, float, float]:
+    def both(key: str) -> float:
+        return (row[f"mpi{key}"] or 0) + (row[f"nccl{key}"] or 0)
+
+    wait, unmatched = both("_wait_s"), both("_unmatched_s")
+    return row["useful_s"], wait, max(both("_s") - wait - unmatched, 0), unmatched
+
+
+def _print_ranks(result: Facts, console: Console, details: bool) -> None:
+    rows = result["per_rank"]
+    if all(row["mpi_s"] is None and row["nccl_s"] is None for row in rows):
+        return
+    blamed = {rank for cause in result["causes"] if cause["pattern"] != "moving" for rank in cause["ranks"]}
+    shown = rows
+    if len(rows) > _RANKS and not details:
+        by_work = sorted(rows, key=lambda row: (row["rank"] not in blamed, -row["useful_s"]))
+        shown = sorted(by_work[: _RANKS - 3] + by_work[-3:], key=lambda row: row["rank"])
+    longest = max(max(sum(_rank_times(row)) for row in rows), 1e-12)
+    parts = _BAR_PARTS[: 4 if any(_rank_times(row)[3] > longest / 100 for row in rows) else 3]
+    width = _BAR if len(parts) == 3 else _BAR - 10
+
+    def cells(row: Facts) -> list[str | Text]:
+        times, bar, reached = _rank_times(row)[: len(parts)], Text(), 0.0
+        for time, (_, mark, colour) in zip(times, parts, strict=True):
+            reached += time
+            bar.append(mark * (round(width * reached / longest) - len(bar)), colour)
+        return [
+            str(row["rank"]),
+            *map(duration, times),
+            bar,
+            Text("late", "bold red") if row["rank"] in blamed else "",
+        ]
+
+    heads: list[str | Text] = [Text.assemble(f"{name} ", (mark, colour)) for name, mark, colour in parts]
+    _table(console, ["rank", *heads, Text(), ""], map(cells, shown), left=(len(parts) + 1, len(parts) + 2))
+    if len(shown) < len(rows):
+        _print(
+            console, f"These have the most and the least work. --details lists all {len(rows)} ranks.", "dim"
+        )
+
+
+def _print_operations(rows: Sequence[Facts], console: Console, details: bool) -> None:
+    if not details:
+        rows = [row for row in rows if row["total_s"] >= rows[0]["total_s"] / 200][:_OPERATIONS]
+    columns: list[tuple[str, str, Any]] = [
+        ("calls", "calls", str),
+        ("wait", "wait_s", duration),
+        ("transfer", "transfer_s", duration),
+    ]
+    if any(row["unmatched_s"] > row["total_s"] / 100 for row in rows):
+        columns.append(("unmatched", "unmatched_s", duration))
+    else:
+        columns.append(
+            ("stretch", "stretch", lambda value: f"{value:.1f}x" if value < 100 else f"{value:.0f}x")
+        )
+    columns += [
+        ("size", "mean_bytes", bytes_text),
+        ("bus GB/s", "bus_gb_per_s", lambda value: f"{value:.3f}"),
+    ]
+    _table(
+        console,
+        ["operation", *(head for head, _, _ in columns)],
+        (
+            [row["name"], *("-" if row[key] is None else show(row[key]) for _, key, show in columns)]
+            for row in rows
+        ),
+    )
+
+
+def _print_details(result: Facts, console: Console) -> None:
+    states = ([row["name"], str(row["calls"]), duration(row["wait_s"])] for row in result["wait_states"])
+    _table(console, ["wait state", "calls", "wait"], states)
+    for head, key in (("NVTX range", "regions"), ("kernel", "kernel_times")):
+        rows = (
+            [
+                row["name"],
+                str(row["calls"]),
+                *(duration(row[k]) for k in ("min_s", "mean_s", "max_s")),
+                str(row["max_rank"]),
+            ]
+            for row in result[key][:15]
+        )
+        _table(console, [head, "calls", "min", "mean", "max", "on rank"], rows)
+    path = ([row["region"], str(row["rank"]), duration(row["time_s"])] for row in result["critical_path"][:8])
+    _table(console, ["on the critical path", "rank", "time"], path)
+    clocks = result["clocks"]
+    if len(clocks["ahead_s"]) > 1:
+        known = [(host, ahead) for host, ahead in clocks["ahead_s"].items() if ahead is not None]
+        rows = (
+            [host, f"{ahead * 1e3:+.3f} ms", f"{clocks['drift_ppm'][host]:+.1f} ppm"] for host, ahead in known
+        )
+        _table(console, ["clock of", "ahead", "drift"], rows)
+
+
+def _print_efficiency(efficiency: Facts, console: Console) -> None:
+    lines = []
+    for label, values in (("Efficiency", efficiency), ("On the GPUs", efficiency["gpu"])):
+        if values and values["parallel"] is not None:
+            keys = [key for key in ("load_balance", "communication", "orchestration") if key in values]
+            factors = " x ".join(f"{key.replace('_', ' ')} {values[key]:.0%}" for key in keys)
+            lines.append(f"{label} {values['parallel']:.0%} = {factors}")
+    if lines:
+        console.print()
+        _print(console, "\n".join(lines))

@@ -1,0 +1,47 @@
+"""manifest.json: what was submitted."""
+
+import json
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+
+from mpiprof.errors import MpiprofError
+
+FORMAT = 1
+FILE_NAME = "manifest.json"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    name: str
+    created: str  # ISO 8601, with the UTC offset
+    command: list[str]
+    directory: str
+    ranks: int
+    tool: str
+    scheduler: str
+    launcher: str
+    site: str
+    mpi: str | None
+    nsys: str | None
+    mpiprof: str
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, **asdict(self)}, indent=2) + "\n"
+
+
+class DamagedManifest(MpiprofError):
+    """The reports beside it can still be merged."""
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / FILE_NAME
+    try:
+        content = json.loads(path.read_text(encoding="utf-8"))
+        if content["format"] > FORMAT:
+            raise MpiprofError(f"{folder} was written by a newer mpiprof. Upgrade mpiprof to read it.")
+        manifest = Manifest(**{item.name: content[item.name] for item in fields(Manifest)})
+        if not isinstance(manifest.ranks, int) or not isinstance(manifest.created, str):
+            raise TypeError("wrong type")
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise DamagedManifest(f"{path} is damaged ({error!r}), and was ignored.") from None
+    return manifest

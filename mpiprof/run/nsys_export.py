@@ -1,0 +1,17 @@
+"""How a .nsys-rep is exported: by each rank on its node, or later by the merge."""
+
+_TABLES = (
+    "StringIds,ThreadNames,MPI_.*,NVTX_EVENTS,OSRT_API,COMPOSITE_EVENTS,SAMPLING_CALLCHAINS,ANALYSIS_DETAILS,"
+    "CUPTI_ACTIVITY_KIND_.*,TARGET_INFO_.*,META_DATA_.*"
+)
+
+
+def export_options(help_text: str) -> tuple[tuple[str, ...], str]:
+    """The arguments of `nsys export`, given what its --help says, and the suffix of what it writes."""
+    parquet = "parquetdir" in help_text
+    options = ["--type=parquetdir" if parquet else "--type=sqlite", "--quiet=true"]
+    if "--tables" in help_text:
+        options.append(f"--tables={_TABLES}")
+    if "--include-json" in help_text:
+        options.append("--include-json=true")  # or NCCL's communicators and sizes are dropped
+    return tuple(options), "_pqtdir" if parquet else ".sqlite"

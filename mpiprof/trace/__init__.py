@@ -1,0 +1,1 @@
+"""The data model that every reader fills and the analysis reads."""

@@ -1,0 +1,154 @@
+"""The events of a run. Times are integer nanoseconds since 1970, on the clock of the rank's host.
+
+A `name` or `operation` column is an index into `Events.names`. -1 means unknown or none.
+"""
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from typing import Any, Self
+
+import numpy as np
+
+from mpiprof.trace.table import Array, Table, column
+
+WORLD = "world"
+
+
+class Role(IntEnum):
+    SEND = 0
+    RECEIVE = 1
+    PROBE = 2  # waits for the message that the next receive takes
+    COLLECTIVE = 3
+
+
+class GpuKind(IntEnum):
+    KERNEL = 0
+    COPY = 1
+    NCCL = 2
+
+
+@dataclass(frozen=True)
+class Spans(Table):
+    rank: Array = column(np.int32, 0)
+    thread: Array = column(np.int32, 0)
+    start: Array = column(np.int64)
+    end: Array = column(np.int64)
+    name: Array = column(np.int32)
+
+    @property
+    def duration(self) -> Array:
+        return self.end - self.start
+
+
+@dataclass(frozen=True)
+class Calls(Spans):
+    """MPI calls and NCCL kernels, one row each. A call that never returned has no length."""
+
+    gpu_op: Array = column(np.int32)  # a NCCL kernel's row in gpu_ops
+
+
+@dataclass(frozen=True)
+class Transfers(Table):
+    """One rank's part in a message or a collective."""
+
+    posted: Array = column(np.int32)  # the call that starts it
+    done: Array = column(np.int32)  # the call that completes it: the same one, if that blocks
+    role: Array = column(np.int8)
+    operation: Array = column(np.int32)
+    comm: Array = column(np.int32)
+    peer: Array = column(np.int32)  # or the root, numbered within the communicator; -1: any source
+    tag: Array = column(np.int32)  # -1: any
+    size: Array = column(np.int64)  # bytes
+
+
+@dataclass(frozen=True)
+class GpuOps(Spans):
+    """Kernels and copies. The thread is the one that launched them."""
+
+    kind: Array = column(np.int8)
+    device: Array = column(np.int32)  # a name: the GPU's UUID
+    stream: Array = column(np.int32, 0)
+    launch: Array = column(np.int64)  # when the host asked for it
+
+
+class Names:
+    def __init__(self) -> None:
+        self._numbers: dict[str, int] = {}
+        self._texts: list[str] = []
+
+    def add(self, text: str) -> int:
+        if text not in self._numbers:
+            self._numbers[text] = len(self._texts)
+            self._texts.append(text)
+        return self._numbers[text]
+
+    def __getitem__(self, number: int) -> str:
+        return self._texts[number]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._texts)
+
+    def __len__(self) -> int:
+        return len(self._texts)
+
+    def map(self, function: Callable[[str], Any], dtype: type = bool) -> Array:
+        """A lookup array for a name column. Its last entry, which -1 selects, is for the empty name."""
+        return np.array([function(text) for text in [*self._texts, ""]], dtype)
+
+
+@dataclass(frozen=True)
+class Events:
+    names: Names = field(default_factory=Names)
+    calls: Calls = field(default_factory=Calls.of)
+    transfers: Transfers = field(default_factory=Transfers.of)
+    ranges: Spans = field(default_factory=Spans.of)  # the program's own NVTX ranges
+    gpu_ops: GpuOps = field(default_factory=GpuOps.of)
+    cuda_waits: Spans = field(default_factory=Spans.of)  # CUDA calls that can block until the GPU is done
+    os_calls: Spans = field(default_factory=Spans.of)
+    samples: Spans = field(default_factory=Spans.of)  # CPU samples: a function, for one sampling period
+
+    def span_tables(self) -> dict[str, Spans]:
+        return {name: table for name, table in vars(self).items() if isinstance(table, Spans)}
+
+    def retimed(self, convert: Callable[[Array, Array], Array]) -> Self:
+        """With every time replaced by convert(rank, time)."""
+        tables: dict[str, Any] = {
+            name: table.but(start=convert(table.rank, table.start), end=convert(table.rank, table.end))
+            for name, table in self.span_tables().items()
+        }
+        tables["gpu_ops"] = tables["gpu_ops"].but(launch=convert(self.gpu_ops.rank, self.gpu_ops.launch))
+        return replace(self, **tables)
+
+    def extent(self) -> tuple[int, int] | None:
+        tables = [table for table in (self.calls, self.ranges, self.gpu_ops) if len(table)]
+        if not tables:
+            return None
+        return min(int(table.start.min()) for table in tables), max(int(table.end.max()) for table in tables)
+
+
+@dataclass(frozen=True)
+class Membership:
+    """A communicator as one rank knows it. All its ranks give it the same key."""
+
+    key: Hashable
+    local_rank: int | None
+    size: int | None
+
+
+@dataclass(frozen=True)
+class Process:
+    """What a reader found for one rank."""
+
+    file: str
+    host: str
+    events: Events
+    comms: tuple[Membership, ...] = ()  # what `Transfers.comm` indexes
+    rank: int | None = None
+    world_size: int | None = None
+    launcher_rank: int | None = None
+    launcher_size: int | None = None
+    session: tuple[int, int] = (0, 0)
+    cores: float | None = None  # that the ranks on its host share
+    notes: tuple[str, ...] = ()  # warnings, each worded to follow "Ranks 0-3: "
+    cut_short: bool = False

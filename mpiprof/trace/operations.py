@@ -1,0 +1,64 @@
+"""What MPI's and NCCL's operations do, by name."""
+
+import re
+from enum import IntEnum
+
+
+class Pattern(IntEnum):
+    """Who must wait for whom in a collective."""
+
+    LOOSE = 0  # it depends on the arguments or the library
+    ALL = 1  # nobody leaves before all have entered
+    FROM_ROOT = 2
+    TO_ROOT = 3
+
+
+_PATTERNS = {
+    **dict.fromkeys(
+        ("barrier", "allreduce", "allgather", "alltoall", "reducescatter", "reducescatterblock"), Pattern.ALL
+    ),
+    **dict.fromkeys(("bcast", "broadcast", "scatter", "scatterv"), Pattern.FROM_ROOT),
+    **dict.fromkeys(("reduce", "gather", "gatherv"), Pattern.TO_ROOT),
+    **dict.fromkeys(("allgatherv", "alltoallv", "alltoallw", "scan", "exscan"), Pattern.LOOSE),
+}
+_LOCAL = re.compile(
+    r"MPI_(Init.*|Finalize|Start.*|.*_init|I(?!m?probe).*|Mrecv|Pack.*|Unpack.*|Reduce_local|R?(Put|Get|Accumulate)"
+    r"|File_(?!.*(_all|_ordered|open|close|sync|set_view)).*)",
+    re.IGNORECASE,
+)
+
+
+def stem(name: str) -> str:
+    """'allreduce' for MPI_Allreduce, MPI_Iallreduce, MPI_Allreduce_init and ncclAllReduce."""
+    bare = re.sub(r"^(mpi_i?|nccl)|_init$", "", name.lower())
+    return bare.replace("_", "")
+
+
+def is_collective(name: str) -> bool:
+    return stem(name) in _PATTERNS
+
+
+def pattern(name: str) -> Pattern:
+    return _PATTERNS.get(stem(name), Pattern.LOOSE)
+
+
+def is_local(name: str) -> bool:
+    """Whether a call that completes no transfer returns without the help of another rank."""
+    return _LOCAL.fullmatch(name) is not None
+
+
+def is_init(name: str) -> bool:
+    return name in ("MPI_Init", "MPI_Init_thread")
+
+
+def is_finalize(name: str) -> bool:
+    return name == "MPI_Finalize"
+
+
+def bus_factor(name: str, ranks: int) -> float:
+    """From algorithm bandwidth to bus bandwidth, as the NCCL tests define it."""
+    if stem(name) == "allreduce":
+        return 2 * (ranks - 1) / ranks
+    if stem(name).startswith(("allgather", "reducescatter", "alltoall")):
+        return (ranks - 1) / ranks
+    return 1.0

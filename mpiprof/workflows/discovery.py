@@ -1,0 +1,120 @@
+"""Find the reports among the user's files and folders."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from mpiprof.errors import MpiprofError
+from mpiprof.run.folder import RunFolder
+
+# Cheapest to read first.
+FORMS = ("recording", "parquet", "sqlite", "nsys-rep", "qdstrm")
+_SUFFIXES = {
+    ".mpiprof": "recording",
+    ".sqlite": "sqlite",
+    ".sqlite3": "sqlite",
+    ".nsys-rep": "nsys-rep",
+    ".qdrep": "nsys-rep",
+    ".qdstrm": "qdstrm",
+}
+MOST_REPORTS = 100_000
+
+
+@dataclass(frozen=True)
+class Report:
+    """One report, in all the forms in which it lies there."""
+
+    stem: str
+    forms: tuple[tuple[str, Path], ...]
+
+
+@dataclass(frozen=True)
+class Source:
+    """A folder's reports. If mpiprof did not make the folder, they may be from several runs."""
+
+    folder: Path
+    reports: tuple[Report, ...]
+
+    @property
+    def run_folder(self) -> RunFolder | None:
+        return RunFolder(self.folder) if RunFolder(self.folder).is_ours() else None
+
+
+def find_sources(paths: Sequence[Path]) -> list[Source]:
+    for path in paths:
+        if not path.exists():
+            raise MpiprofError(f"There is no file or folder '{path}'. To make a run: mpiprof submit jacobi")
+    named = [path for path in paths if _form(path, sniff=True)]
+    for path in paths:
+        if path not in named and not path.is_dir() and len(paths) == 1:
+            raise MpiprofError(f"'{path}' is not a report. {_WHAT_IS_READ}")
+    sources = []
+    if named:
+        sources.append(
+            Source(Path(os.path.commonpath([path.absolute().parent for path in named])), _reports(named))
+        )
+    for folder in (path for path in paths if path.is_dir() and path not in named):
+        entries = _entries(folder)
+        own = Source(folder, _reports(entries))
+        found = [own]
+        if not own.run_folder:
+            found += [Source(inner, _reports(_entries(inner))) for inner in entries if _may_hold_a_run(inner)]
+        sources += [source for source in found if source.reports or source.run_folder]
+    if not sources:
+        raise MpiprofError(
+            f"There are no reports in '{paths[0]}'. {_WHAT_IS_READ} To make a run: mpiprof submit jacobi"
+        )
+    return sources
+
+
+_WHAT_IS_READ = (
+    "mpiprof reads .nsys-rep files, their SQLite and Parquet exports, and its own .mpiprof recordings."
+)
+
+
+def _may_hold_a_run(path: Path) -> bool:
+    return path.is_dir() and not _form(path) and os.access(path, os.R_OK | os.X_OK)
+
+
+def _entries(folder: Path) -> list[Path]:
+    try:
+        names = os.listdir(folder)
+    except OSError as error:
+        raise MpiprofError(f"Cannot read the folder '{folder}': {error.strerror}.") from None
+    if len(names) > 4 * MOST_REPORTS:
+        raise MpiprofError(
+            f"'{folder}' has over {4 * MOST_REPORTS:,} files. Put the run in a folder of its own."
+        )
+    return [folder / name for name in sorted(names) if not name.startswith(".")]
+
+
+def _form(path: Path, sniff: bool = False) -> str | None:
+    if path.is_dir():
+        return (
+            "parquet" if path.name.endswith("_pqtdir") or os.path.exists(path / "StringIds.parquet") else None
+        )
+    if path.suffix in _SUFFIXES or not sniff:
+        return _SUFFIXES.get(path.suffix)
+    try:
+        with path.open("rb") as file:
+            head = file.read(16)
+    except OSError:
+        return None
+    return "sqlite" if head.startswith(b"SQLite") else "nsys-rep" if head.startswith(b"NVIDIA") else None
+
+
+def _reports(paths: Iterable[Path]) -> tuple[Report, ...]:
+    forms: dict[Path, list[tuple[str, Path]]] = defaultdict(list)
+    for path in dict.fromkeys(paths):
+        if form := _form(
+            path, sniff=path.suffix not in (".log", ".sh", ".json", ".txt", ".out") and path.is_file()
+        ):
+            name = path.name.removesuffix("_pqtdir").removesuffix(".parquet")
+            stem = name.removesuffix(path.suffix) if path.suffix in _SUFFIXES else name
+            forms[path.with_name(stem.removesuffix(".nsys-rep") or name)].append((form, path))
+    return tuple(
+        Report(key.name, tuple(sorted(found, key=lambda item: FORMS.index(item[0]))))
+        for key, found in forms.items()
+    )
