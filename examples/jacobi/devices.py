@@ -68,9 +68,7 @@ class Gpu:
     def connect(self) -> str:
         self.cuda_aware = mpi_is_cuda_aware()
         name = self.cupy.cuda.runtime.getDeviceProperties(self.number)["name"].decode()
-        path = (
-            "CUDA-aware MPI" if self.cuda_aware else "halos staged through the host (MPI is not CUDA-aware)"
-        )
+        path = "CUDA-aware MPI" if self.cuda_aware else "halos staged through the host (MPI is not CUDA-aware)"
         return f"CuPy on {name}, {path}"
 
     def array(self, values: np.ndarray) -> Any:

@@ -75,9 +75,7 @@ def assign_blame(trace: Trace, matches: Matches, waits: Waits, timeline: Timelin
     delays = list_delays(trace, waits, timeline, selected)
     delay_of = np.full(len(trace.events.calls) + 1, -1)
     delay_of[delays.call] = np.arange(len(delays))
-    since = np.maximum(
-        _last_wait_between(delays, trace.size), _last_common_collective(trace, matches, waits, delays)
-    )
+    since = np.maximum(_last_wait_between(delays, trace.size), _last_common_collective(trace, matches, waits, delays))
     by_piece, by_activity = for_rows(_charge, len(timeline.bounds) + 4 * len(delays))(
         delays.rank * timeline.tape.span, delays.late * timeline.tape.span, np.maximum(since, 0), delays.start,
         delays.end, delays.view, delays.cost.copy(), timeline.bounds, timeline.activity, timeline.piece,

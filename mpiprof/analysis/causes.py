@@ -26,12 +26,9 @@ _EARLY = 0.15  # of a rank's calls
 class Ranking:
     headline: list[Suspect]
     minor: list[Suspect]
-    excused: list[Suspect]  # time slicing could explain them
 
 
-def rank_suspects(
-    trace: Trace, timeline: Timeline, blame: Blame, slicing: TimeSlicing, window_ns: float
-) -> Ranking:
+def rank_suspects(trace: Trace, timeline: Timeline, blame: Blame, slicing: TimeSlicing, window_ns: float) -> Ranking:
     whole = window_ns * trace.size
     cost = blame.by_activity * (timeline.activities.kind <= Kind.TRANSFER)
     suspects = []
@@ -47,20 +44,15 @@ def rank_suspects(
     # A long start-up must not dwarf a fault that would go on for as long as the job does.
     start_up_wait = sum(suspect.cost for suspect in suspects if suspect.pattern == "start-up")
     steady_whole = max(whole - start_up_wait * trace.size / max(trace.size - 1, 1), whole / 10)
-    suspects = [
-        s for s in suspects if s.cost >= _MINOR * (whole if s.pattern == "start-up" else steady_whole)
-    ]
-    excuses = [slicing.could_explain(suspect) for suspect in suspects]
-    real = [suspect for suspect, excuse in zip(suspects, excuses, strict=True) if not excuse][:_MOST_CAUSES]
+    suspects = [s for s in suspects if s.cost >= _MINOR * (whole if s.pattern == "start-up" else steady_whole)]
+    real = [suspect for suspect in suspects if not slicing.could_explain(suspect)][:_MOST_CAUSES]
     steady = [s for s in real if s.pattern != "start-up" and s.cost >= _HEADLINE * steady_whole]
     if sum(suspect.cost for suspect in steady) < IMBALANCED * steady_whole:
         steady = [suspect for suspect in real if suspect.cost >= _HEADLINE * whole]
     headline = [suspect for suspect in steady if suspect.cost >= steady[0].cost / 10]
-    return Ranking(
-        headline,
-        [suspect for suspect in real if not any(suspect is chosen for chosen in headline)],
-        [suspect for suspect, excuse in zip(suspects, excuses, strict=True) if excuse],
-    )
+    # Ranks with different roles always differ a little in their time inside calls.
+    minor = [s for s in real if s not in headline and timeline.activities.kind[s.workload.activity] != Kind.TRANSFER]
+    return Ranking(headline, minor)
 
 
 def _early(trace: Trace, timeline: Timeline, workload: Workload) -> Array:
@@ -70,18 +62,12 @@ def _early(trace: Trace, timeline: Timeline, workload: Workload) -> Array:
     begins[workload.of_piece[::-1]] = timeline.pieces.start[workload.pieces[::-1]]
     rank = workload.occurrences.rank
     total = np.bincount(calls.rank, minlength=trace.size)
-    made = (
-        np.searchsorted(tape.at(calls.rank, calls.start), tape.at(rank, begins))
-        - (np.cumsum(total) - total)[rank]
-    )
+    made = np.searchsorted(tape.at(calls.rank, calls.start), tape.at(rank, begins)) - (np.cumsum(total) - total)[rank]
     return (made <= np.maximum(_EARLY * total[rank], 3)) & (total[rank] - made >= 10)
 
 
 def _unseen_waiters(timeline: Timeline, workload: Workload) -> Array:
     pieces = timeline.pieces[workload.pieces]
-    hidden = (
-        containing(timeline.hidden.start, timeline.hidden.end, timeline.tape.at(pieces.rank, pieces.start))
-        >= 0
-    )
+    hidden = containing(timeline.hidden.start, timeline.hidden.end, timeline.tape.at(pieces.rank, pieces.start)) >= 0
     unseen, total = (group_sum(pieces.rank, pieces.duration * rows, workload.ranks) for rows in (hidden, 1))
     return unseen > total / 2

@@ -35,10 +35,9 @@ def describe(trace: Trace, timeline: Timeline, suspect: Suspect, gain_ns: float 
     nvtx_range = region if kind == Kind.REGION else None
 
     by_name = group_sum(occurrences.gpu_name + 1, suspect.excess, 1)
-    on_gpu = by_name[1:].sum() > by_name[0]
-    kernel = names[int(by_name[1:].argmax())] if on_gpu and kind != Kind.TRANSFER else None
+    kernel = names[int(by_name[1:].argmax())] if suspect.on_gpu and kind != Kind.TRANSFER else None
     os_call = function = around = None
-    if not on_gpu and kind != Kind.TRANSFER:
+    if not suspect.on_gpu and kind != Kind.TRANSFER:
         os_call = _holder(trace, timeline, suspect, trace.events.os_calls)
         function = _holder(trace, timeline, suspect, trace.events.samples)
         around = _calls_around(trace, timeline, suspect)
@@ -50,9 +49,7 @@ def describe(trace: Trace, timeline: Timeline, suspect: Suspect, gain_ns: float 
     excess = suspect.excess.sum() / group.sum()
     others = max(totals[group].mean() - excess, 0.0)
     runner_up = int(np.argmax(np.where(group, -1, totals)))
-    close_behind = (
-        not group.all() and suspect.pattern != "moving" and totals[runner_up] - others > 0.3 * excess
-    )
+    close_behind = not group.all() and suspect.pattern != "moving" and totals[runner_up] - others > 0.3 * excess
     hosts, host = trace.hosts()
     whole_hosts = len(hosts) > 1 and group.sum() > 1 and not np.isin(host[~group], host[group]).any()
     return Cause(
@@ -86,10 +83,7 @@ def _calls_around(trace: Trace, timeline: Timeline, suspect: Suspect) -> list[st
     pair = group_ids(*sides)
     best = np.argmax(pair == group_sum(pair, suspect.excess[own], 0).argmax())
     ends = ("the start", "the end")
-    return [
-        trace.events.names[side[best]] if side[best] >= 0 else end
-        for side, end in zip(sides, ends, strict=True)
-    ]
+    return [trace.events.names[side[best]] if side[best] >= 0 else end for side, end in zip(sides, ends, strict=True)]
 
 
 def _holder(trace: Trace, timeline: Timeline, suspect: Suspect, spans: Spans) -> str | None:
@@ -102,17 +96,13 @@ def _holder(trace: Trace, timeline: Timeline, suspect: Suspect, spans: Spans) ->
 
     def time_in(occurrences: Array) -> Array:
         segments = workload.pieces[on_host & occurrences[workload.of_piece]]
-        inside = covered(
-            timeline.bounds[segments], timeline.bounds[segments + 1], *timeline.tape.intervals(spans)
-        )
+        inside = covered(timeline.bounds[segments], timeline.bounds[segments + 1], *timeline.tape.intervals(spans))
         return group_sum(spans.name, inside, group_count(spans.name))
 
     # Compare like with like: scale the rest to the time that the suspects should have taken.
     duration = workload.occurrences.duration
     own = suspect.own & ((suspect.excess > 0) | (suspect.pattern != "moving"))
     rest = suspect.counted & ~own
-    surplus = time_in(own) - time_in(rest) * (duration - suspect.excess)[own].sum() / max(
-        duration[rest].sum(), 1
-    )
+    surplus = time_in(own) - time_in(rest) * (duration - suspect.excess)[own].sum() / max(duration[rest].sum(), 1)
     best = int(surplus.argmax())
     return trace.events.names[best] if surplus[best] >= _HOLDS_THE_EXCESS * suspect.excess.sum() else None

@@ -25,18 +25,14 @@ class HiddenWaits(Table):
     partner: Array = column(np.int64)
 
 
-def find_hidden_waits(
-    trace: Trace, waits: Waits, tape: Tape, host_calls: Array, range_changes: Array
-) -> HiddenWaits:
+def find_hidden_waits(trace: Trace, waits: Waits, tape: Tape, host_calls: Array, range_changes: Array) -> HiddenWaits:
     calls, names = trace.events.calls, trace.events.names
     follows_poll = names.map(lambda name: name.startswith(("MPI_Test", "MPI_Mrecv", "MPI_Imrecv")))
     suspect = (follows_poll | names.map(lambda name: name == "MPI_Recv"))[calls.name[host_calls]]
     place = np.flatnonzero(suspect[1:]) + 1
     call, previous = host_calls[place], host_calls[place - 1]
     arrivals = waits.arrivals[waits.arrivals.state != State.LATE_RECEIVER]
-    partner = pick(
-        arrivals.partner, group_argmax(arrivals.call, calls.start[arrivals.partner], len(calls))[call]
-    )
+    partner = pick(arrivals.partner, group_argmax(arrivals.call, calls.start[arrivals.partner], len(calls))[call])
 
     rank = calls.rank[call]
     entered, sent = tape.at(rank, calls.start[call]), tape.at(rank, calls.start[partner])

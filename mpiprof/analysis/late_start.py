@@ -64,9 +64,7 @@ def _best_shift(start: Array, end: Array, other_start: Array, other_end: Array, 
         difference = end[own] - other_end[own + shift]
         return float(np.abs(np.diff(difference)).mean()) if len(own) > 1 else 0.0
 
-    nearest_first = sorted(
-        range(guess - _FURTHEST_SHIFT, guess + _FURTHEST_SHIFT), key=lambda s: abs(s - guess)
-    )
+    nearest_first = sorted(range(guess - _FURTHEST_SHIFT, guess + _FURTHEST_SHIFT), key=lambda s: abs(s - guess))
     best = min([*nearest_first, 0], key=scatter)
     return 0 if equal and scatter(0) <= 2 * scatter(best) else best
 
@@ -80,9 +78,7 @@ def message_shifts(
         return np.zeros(len(parts), np.int64), np.ones(len(parts), bool)
     calls, count = trace.events.calls, group_count(channel)
     rank, sends = calls.rank[parts.posted], parts.role == Role.SEND
-    sent, taken = (
-        np.bincount(channel[parts.role == role], minlength=count) for role in (Role.SEND, Role.RECEIVE)
-    )
+    sent, taken = (np.bincount(channel[parts.role == role], minlength=count) for role in (Role.SEND, Role.RECEIVE))
     surplus = (sent - taken)[channel]
     from_start, from_end = (seen[rank] & pick(seen, parts.peer, False) for seen in (began, ended))
     by_time = np.zeros(len(parts), np.int64)
@@ -91,9 +87,7 @@ def message_shifts(
         last_seen = group_max(calls.rank, calls.end, trace.size)
         arrived = pick(calls.end, parts.done)
         tested = np.flatnonzero(~sends & (parts.done >= 0) & (arrived <= pick(last_seen, parts.peer)))
-        latest = latest_before(
-            channel[sends], calls.start[parts.posted[sends]], channel[tested], arrived[tested]
-        )
+        latest = latest_before(channel[sends], calls.start[parts.posted[sends]], channel[tested], arrived[tested])
         room = pick(ordinal[sends], latest) - ordinal[tested]
         by_time = group_min(channel[tested], room, count, len(parts))[channel]
         by_time = np.where(by_time == len(parts), surplus, by_time)

@@ -11,6 +11,8 @@ from mpiprof.trace.events import Role
 from mpiprof.trace.merged import ABSENT, ANY, Trace
 from mpiprof.trace.table import Array
 
+_CLOCK_ERROR_NS = 500_000  # that may remain after aligning
+
 
 @dataclass(frozen=True)
 class Matches:
@@ -38,9 +40,7 @@ def match_messages(trace: Trace, clocks_aligned: bool) -> Array:
     Wildcards and captures that began mid-run are matched by time, so those wait for aligned clocks.
     """
     transfers = trace.events.transfers
-    rows = np.flatnonzero(
-        (transfers.role != Role.COLLECTIVE) & (transfers.comm >= 0) & (transfers.peer != ABSENT)
-    )
+    rows = np.flatnonzero((transfers.role != Role.COLLECTIVE) & (transfers.comm >= 0) & (transfers.peer != ABSENT))
     parts = transfers[rows]
     rank, sends = trace.events.calls.rank[parts.posted], parts.role == Role.SEND
     source, destination = np.where(sends, rank, parts.peer), np.where(sends, parts.peer, rank)
@@ -73,7 +73,7 @@ def _match_wildcards(trace: Trace, rows: Array, inbox: Array, source: Array) -> 
     posted = calls.start[parts.posted]
     order = np.lexsort((posted, inbox))
     sends, receives = order[parts.role[order] == Role.SEND], order[parts.role[order] != Role.SEND]
-    deadline = pick(calls.end, parts.done, np.iinfo(np.int64).max)
+    deadline = pick(calls.end + _CLOCK_ERROR_NS, parts.done, np.iinfo(np.int64).max)
     return for_rows(_take_in_order, len(rows))(
         sends, receives, inbox, source, parts.tag, posted, deadline, parts.role == Role.RECEIVE
     )

@@ -13,6 +13,7 @@ from mpiprof.analysis.describe import describe
 from mpiprof.analysis.matching import Matches, match_collectives, match_messages
 from mpiprof.analysis.replay import Replay
 from mpiprof.analysis.result import Findings
+from mpiprof.analysis.suspects import Suspect
 from mpiprof.analysis.tape import Tape
 from mpiprof.analysis.time_slicing import TimeSlicing
 from mpiprof.analysis.timeline import Kind, Timeline, build_timeline
@@ -23,16 +24,14 @@ from mpiprof.trace import operations
 from mpiprof.trace.arrays import covered, group_sum
 from mpiprof.trace.events import Role
 from mpiprof.trace.merged import ANY, Trace
-from mpiprof.trace.wording import ranks_phrase
+from mpiprof.trace.wording import duration, ranks_phrase
+
+_NOTABLE_VIOLATION_NS = 50_000
 
 
 def analyse(trace: Trace, region: str | None = None, doubt: str | None = None) -> Findings:
     """`doubt` is a reason, known from outside the trace, why no verdict can be given."""
-    instance = match_collectives(trace)
-    one_host = len(trace.hosts()[0]) == 1
-    first_pass = Matches(match_messages(trace, clocks_aligned=one_host), instance)
-    trace, clocks = align_clocks(trace, first_pass)
-    matches = first_pass if one_host else Matches(match_messages(trace, clocks_aligned=True), instance)
+    trace, matches, clocks = _match_and_align(trace)
     trace = end_finalize_at_last_entry(trace)
     waits = find_waits(trace, matches)
 
@@ -54,15 +53,14 @@ def analyse(trace: Trace, region: str | None = None, doubt: str | None = None) -
     # A replay would keep unseen and unmatched waiting as it is, and so promise too little.
     predictable = hidden < IMBALANCED and evidence.unmatched < IMBALANCED and trace.size == trace.expected
     replay = Replay(trace, matches, waits, timeline, window) if predictable and (headline or minor) else None
-    causes = [
-        describe(
-            trace,
-            timeline,
-            s,
-            replay and replay.gain(s.workload.spread_over_pieces(s.excess, len(timeline.pieces))),
-        )
-        for s in (*headline, *minor)
-    ]
+
+    def gain(suspect: Suspect) -> float | None:
+        # On a shared GPU a shorter kernel also shortens the other ranks' queues, by an amount that no trace shows.
+        if replay is None or slicing.on_shared_gpu(suspect):
+            return None
+        return replay.gain(suspect.workload.spread_over_pieces(suspect.excess, len(timeline.pieces)))
+
+    causes = [describe(trace, timeline, suspect, gain(suspect)) for suspect in (*headline, *minor)]
 
     useful, gpu = efficiency.useful_times(trace, timeline), efficiency.gpu_times(trace, window)
     knowable = evidence.calls > 0 and trace.size > 1 and length > 0 and doubt is None
@@ -93,18 +91,29 @@ def analyse(trace: Trace, region: str | None = None, doubt: str | None = None) -
     )
 
 
+def _match_and_align(trace: Trace) -> tuple[Trace, Matches, Clocks]:
+    """The clocks come from the matches, but some matches need the clocks."""
+    one_host = len(trace.hosts()[0]) == 1
+    matches = Matches(match_messages(trace, clocks_aligned=one_host), match_collectives(trace))
+    aligned, clocks = align_clocks(trace, matches)
+    if not one_host:
+        partner = match_messages(aligned, clocks_aligned=True)
+        if (partner != matches.partner).any():
+            matches = Matches(partner, matches.instance)
+            # Pairs that were made by time on unaligned clocks must not vouch for those clocks.
+            if np.isfinite(clocks.uncertain).all():
+                aligned, clocks = align_clocks(trace, matches)
+    return aligned, matches, clocks
+
+
 def _evidence(
     trace: Trace, waits: Waits, timeline: Timeline, blame: Blame, times: summaries.CallTimes, whole: float,
     hidden: float, ranking: Ranking, slicing: TimeSlicing, clocks: Clocks, doubt: str | None,
 ) -> Evidence:  # fmt: skip
     calls, transfers, names = trace.events.calls, trace.events.transfers, trace.events.names
     kinds = timeline.activities.kind
-    bookends = names.map(
-        lambda name: operations.is_init(name) or operations.is_finalize(name) or "File" in name
-    )
-    is_transfer = (kinds == Kind.TRANSFER) & ~bookends[
-        np.where(kinds == Kind.TRANSFER, timeline.activities.name, -1)
-    ]
+    bookends = names.map(lambda name: operations.is_init(name) or operations.is_finalize(name) or "File" in name)
+    is_transfer = (kinds == Kind.TRANSFER) & ~bookends[np.where(kinds == Kind.TRANSFER, timeline.activities.name, -1)]
 
     def share(wanted: np.ndarray) -> float:
         """In the GPU's view, where there is one: there kernels hide what they overlap."""
@@ -120,9 +129,7 @@ def _evidence(
         wait -= timeline.time_by_rank(
             real.all(axis=0) & (timeline.waits_in[0] != timeline.waits_in[1]), trace.size
         ).sum()
-    sent = transfers[
-        times.selected[transfers.posted] & (transfers.role != Role.RECEIVE) & (transfers.size > 0)
-    ]
+    sent = transfers[times.selected[transfers.posted] & (transfers.role != Role.RECEIVE) & (transfers.size > 0)]
     return Evidence(
         found=trace.size,
         expected=trace.expected,
@@ -136,9 +143,7 @@ def _evidence(
         gb_per_s=float(sent.size.sum() / max(times.transfer.sum(), 1)),
         has_cause=bool(ranking.headline),
         time_slicing=slicing.circumstances(),
-        unaligned_hosts=[
-            host for host, error in zip(clocks.hosts, clocks.uncertain, strict=True) if math.isinf(error)
-        ],
+        unaligned_hosts=[host for host, error in zip(clocks.hosts, clocks.uncertain, strict=True) if math.isinf(error)],
         doubt=doubt,
     )
 
@@ -169,21 +174,18 @@ def _warnings(trace: Trace, waits: Waits, evidence: Evidence, verdict: str, reas
             f"{ranks_phrase(trace.numbers(late)).capitalize()}: the capture began mid-run, so calls are paired by time."
         )
     if ((transfers.role == Role.RECEIVE) & (transfers.peer == ANY) & (transfers.done >= 0)).any():
-        warnings.append(
-            "Some receives from any source do not say who sent. They are paired in order of sending."
-        )
+        warnings.append("Some receives from any source do not say who sent. They are paired in order of sending.")
     if evidence.time_slicing and "time slicing" not in (reason or ""):
         beyond = " The causes named exceed what it explains." if verdict == "imbalanced" else ""
         warnings.append(f"Time slicing stretches these times: {' and '.join(evidence.time_slicing)}.{beyond}")
     if verdict == "imbalanced" and evidence.has_cause:
         if evidence.hidden >= IMBALANCED:
-            warnings.append(
-                f"Up to {evidence.hidden:.0%} more of the time may be waiting in untraced probes or polls."
-            )
+            warnings.append(f"Up to {evidence.hidden:.0%} more of the time may be waiting in untraced probes or polls.")
         if evidence.unmatched >= IMBALANCED:
             warnings.append(f"{evidence.unmatched:.0%} of the time is in calls whose partners are unknown.")
-    if waits.violations:
+    if waits.worst_violation > _NOTABLE_VIOLATION_NS:
         warnings.append(
-            f"{waits.violations} messages or collectives end before their partners begin, on the aligned clocks."
+            f"{waits.violations} messages or collectives end before their partners begin, "
+            f"by up to {duration(waits.worst_violation / 1e9)}. Waits may be wrong by that much."
         )
     return warnings

@@ -73,9 +73,7 @@ class Regions:
         self._ranges, self._tape = ranges, tape
         own = ranges.thread == working_thread[ranges.rank]
         has_own = np.bincount(ranges.rank[own], minlength=len(working_thread)) > 0
-        self.thread = np.where(
-            has_own, working_thread, busiest_threads(ranges, len(has_own), ranges.duration)
-        )
+        self.thread = np.where(has_own, working_thread, busiest_threads(ranges, len(has_own), ranges.duration))
         self._main_rows = np.flatnonzero(ranges.thread == self.thread[ranges.rank])
         self._main = Innermost.of(*tape.intervals(ranges[self._main_rows]))
 
@@ -95,8 +93,7 @@ class Regions:
         ranges = self._ranges[others]
         keys = np.unique(ranges.rank.astype(np.int64) << 32 | ranges.thread)
         lane, asked = (
-            find(keys, r.astype(np.int64) << 32 | t)
-            for r, t in ((ranges.rank, ranges.thread), (rank, thread))
+            find(keys, r.astype(np.int64) << 32 | t) for r, t in ((ranges.rank, ranges.thread), (rank, thread))
         )
         own = Innermost.of(self._tape.at(lane, ranges.start), self._tape.at(lane, ranges.end))
         return np.where(asked >= 0, pick(others, own.at(self._tape.at(asked, time))), found)

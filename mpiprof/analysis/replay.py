@@ -19,9 +19,7 @@ class Replay:
     Waiting costs nothing; it comes back only if its partner is still late.
     """
 
-    def __init__(
-        self, trace: Trace, matches: Matches, waits: Waits, timeline: Timeline, window: Window
-    ) -> None:
+    def __init__(self, trace: Trace, matches: Matches, waits: Waits, timeline: Timeline, window: Window) -> None:
         calls, transfers, tape = trace.events.calls, trace.events.transfers, timeline.tape
         ops, bounds = trace.events.gpu_ops[timeline.gpu_ops], timeline.bounds
         op_end, op_start = np.arange(len(ops)), len(ops) + np.arange(len(ops))
@@ -31,9 +29,7 @@ class Replay:
             return first_bound + np.searchsorted(bounds, times)
 
         enter, leave = np.full((2, len(calls)), -1)
-        enter[timeline.host_calls], leave[timeline.host_calls] = map(
-            point, tape.intervals(calls[timeline.host_calls])
-        )
+        enter[timeline.host_calls], leave[timeline.host_calls] = map(point, tape.intervals(calls[timeline.host_calls]))
         op_of = np.full(len(trace.events.gpu_ops) + 1, -1)
         op_of[timeline.gpu_ops] = op_end
         kernels = np.flatnonzero(op_of[calls.gpu_op] >= 0)
@@ -45,8 +41,12 @@ class Replay:
         )
         self._time = time = np.concatenate([ops.end, ops.start, bounds % tape.span, hub_time])
         launched = point(tape.at(ops.rank, np.minimum(ops.launch, ops.start - 1)))
+        # A clock error can put an arrival just after the exit that it caused. Then it holds up the next point.
+        waiter, arrived = calls[waits.arrivals.call], calls.start[waits.arrivals.partner]
+        after_arrival = np.where(waiter.gpu_op < 0, point(tape.at(waiter.rank, arrived + 1)), -1)
+        released = leave[waits.arrivals.call]
         edges = [
-            (enter[waits.arrivals.partner], leave[waits.arrivals.call]),
+            (enter[waits.arrivals.partner], np.where(released >= 0, np.maximum(released, after_arrival), -1)),
             (enter[transfers.posted[members]], first_hub + matches.instance[members]),
             (first_hub + matches.instance[held], leave[transfers.done[held]]),
             (timeline.blocks.op, point(timeline.blocks.end)),
@@ -62,23 +62,17 @@ class Replay:
         forward = (source >= 0) & (target >= 0) & (place[source] < place[target])
         source, target = source[forward], target[forward]
         ready = group_max(target, time[source], len(time), 0)
-        np.maximum.at(ready, leave[leave >= 0], calls.start[leave >= 0])
+        np.maximum.at(ready, leave[leave >= 0], (calls.start + waits.wait)[leave >= 0])
         np.maximum.at(ready, point(timeline.blocks.end), timeline.blocks.start % tape.span)
         self._lag = time - ready
         self._sources = source[np.argsort(target, kind="stable")]
         self._first_source = np.append(0, np.cumsum(np.bincount(target, minlength=len(time))))
 
-        self._point_after = np.concatenate(
-            [first_bound + 1 + np.arange(len(bounds) - 1), op_end]
-        )  # each piece
+        self._point_after = np.concatenate([first_bound + 1 + np.arange(len(bounds) - 1), op_end])  # each piece
         self._previous, self._cost = np.full(len(time), -1), np.zeros(len(time))
-        self._previous[self._point_after] = np.concatenate(
-            [first_bound + np.arange(len(bounds) - 1), op_start]
-        )
+        self._previous[self._point_after] = np.concatenate([first_bound + np.arange(len(bounds) - 1), op_start])
         self._previous[(time == 0) | (place[self._previous] > place)] = -1
-        self._cost[self._point_after] = timeline.pieces.duration * ~np.append(
-            timeline.idle, np.zeros(len(ops), bool)
-        )
+        self._cost[self._point_after] = timeline.pieces.duration * ~np.append(timeline.idle, np.zeros(len(ops), bool))
         self._window, self._window_points = window, (point(window.starts), point(window.ends))
         self.length = self._window_length(self._cost)
 

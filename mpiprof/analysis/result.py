@@ -53,9 +53,7 @@ class Findings:
 class Result:
     """A merged run. `to_dict()` is the JSON of `mpiprof merge`; the tables are its lists as DataFrames."""
 
-    def __init__(
-        self, findings: Findings, run: dict[str, Any], ranks: dict[str, Any], warnings: list[str]
-    ) -> None:
+    def __init__(self, findings: Findings, run: dict[str, Any], ranks: dict[str, Any], warnings: list[str]) -> None:
         self.verdict: str = findings.verdict
         self.elapsed_s: float = findings.elapsed_s
         self.causes: list[Cause] = findings.causes

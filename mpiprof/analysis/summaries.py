@@ -43,9 +43,7 @@ class CallTimes:
         rest = (calls.duration - waits.wait) * selected
         kernels = union(*window.tape.intervals(ops[ops.kind == GpuKind.KERNEL]))
         overlapped = covered(*kernels, *window.tape.intervals(calls)) * selected
-        return cls(
-            selected, waits.wait * selected, rest * ~waits.unmatched, rest * waits.unmatched, overlapped
-        )
+        return cls(selected, waits.wait * selected, rest * ~waits.unmatched, rest * waits.unmatched, overlapped)
 
     @property
     def total(self) -> Array:
@@ -62,19 +60,14 @@ def operation_rows(trace: Trace, times: CallTimes) -> Rows:
     number = np.bincount(calls.name[times.selected], minlength=count)
 
     # What a rank sends or contributes. A posted receive's size is only its buffer's.
-    sized = transfers[
-        (transfers.role != Role.PROBE) & (transfers.size >= 0) & times.selected[transfers.posted]
-    ]
+    sized = transfers[(transfers.role != Role.PROBE) & (transfers.size >= 0) & times.selected[transfers.posted]]
     sized = sized[(sized.role != Role.RECEIVE) | names.map(lambda name: name == "MPI_Recv")[sized.operation]]
     posted_in = calls.name[sized.posted]
     moved, parts = group_sum(posted_in, sized.size, count), np.bincount(posted_in, minlength=count)
-    on_bus = group_sum(
-        sized.done + 1, _bus_bytes(trace, sized.operation, sized.comm, sized.size), len(calls) + 1
-    )[1:]
+    inexact = np.bincount(posted_in[sized.maybe_larger], minlength=count) > 0
+    on_bus = group_sum(sized.done + 1, _bus_bytes(trace, sized.operation, sized.comm, sized.size), len(calls) + 1)[1:]
     timed = (on_bus > 0) & (times.transfer > 0)
-    bus_bytes, bus_ns = (
-        group_sum(calls.name[timed], values[timed], count) for values in (on_bus, times.transfer)
-    )
+    bus_bytes, bus_ns = (group_sum(calls.name[timed], values[timed], count) for values in (on_bus, times.transfer))
     has_gpu = len(trace.events.gpu_ops) > 0
     total = wait + transfer + unmatched
     return [
@@ -89,6 +82,7 @@ def operation_rows(trace: Trace, times: CallTimes) -> Rows:
             "overlapped_s": float(overlapped[name]) if has_gpu else None,
             "bytes": int(moved[name]) if parts[name] else None,
             "mean_bytes": float(moved[name] / parts[name]) if parts[name] else None,
+            "size_is_lower_bound": bool(inexact[name]),
             "bus_gb_per_s": float(bus_bytes[name] / bus_ns[name]) if bus_ns[name] else None,
         }
         for name in np.argsort(-total, kind="stable").tolist()
@@ -116,11 +110,7 @@ def wait_state_rows(waits: Waits, times: CallTimes) -> Rows:
     seconds = group_sum(waits.state[waited], times.wait[waited], len(State)) / 1e9
     calls = np.bincount(waits.state[waited], minlength=len(State))
     ordered = sorted(State, key=lambda state: -seconds[state])
-    return [
-        {"name": _STATE_NAMES[s], "calls": int(calls[s]), "wait_s": float(seconds[s])}
-        for s in ordered
-        if calls[s]
-    ]
+    return [{"name": _STATE_NAMES[s], "calls": int(calls[s]), "wait_s": float(seconds[s])} for s in ordered if calls[s]]
 
 
 def per_rank_rows(trace: Trace, times: CallTimes, useful: Array, gpu_times: dict[str, Array]) -> Rows:
@@ -134,10 +124,7 @@ def per_rank_rows(trace: Trace, times: CallTimes, useful: Array, gpu_times: dict
     columns |= {"kernel_s": gpu_times["kernel"], "useful_s": useful}
     return [
         {"rank": rank.number, "host": rank.host}
-        | {
-            key: None if np.isnan(values[index]) else float(values[index]) / 1e9
-            for key, values in columns.items()
-        }
+        | {key: None if np.isnan(values[index]) else float(values[index]) / 1e9 for key, values in columns.items()}
         for index, rank in enumerate(trace.ranks)
     ]
 
@@ -164,10 +151,7 @@ def _over_ranks(trace: Trace, name: Array, rank: Array, duration: Array, has_dat
     place = np.full(len(totals), len(top))
     place[top] = np.arange(len(top))
     table = (
-        group_sum(place[name] * trace.size + rank, duration, (len(top) + 1) * trace.size).reshape(
-            -1, trace.size
-        )
-        / 1e9
+        group_sum(place[name] * trace.size + rank, duration, (len(top) + 1) * trace.size).reshape(-1, trace.size) / 1e9
     )
     return [
         {

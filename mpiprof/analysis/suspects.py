@@ -13,10 +13,10 @@ _TOTAL_SIGMAS = 4.0
 _OUTLIER_SIGMAS = 3.5
 _SIMILAR_COST = 0.7
 _TIED_EXCESS = 0.1
-_START_UP_FACTOR = 3  # times the cost of the rank's worst later occurrence
+_START_UP_FACTOR = 3  # times the worst excess that comes later
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Suspect:
     workload: Workload
     group: Array  # for each rank
@@ -29,29 +29,34 @@ class Suspect:
     def own(self) -> Array:
         return self.group[self.workload.occurrences.rank] & self.counted
 
+    @property
+    def on_gpu(self) -> bool:
+        return bool(self.excess[self.workload.occurrences.gpu_name >= 0].sum() > self.excess.sum() / 2)
+
 
 def find_suspects(workload: Workload, early: Array, innocent: Array) -> list[Suspect]:
     """`early` marks the occurrences near the run's start; `innocent` the ranks that may be waiting unseen."""
     rank, cost, part = workload.occurrences.rank, workload.occurrences.cost, workload.occurrences.part
-    worst_later = group_max(rank[~early], cost[~early], workload.ranks, 0)
-    one_off = early & (cost > _START_UP_FACTOR * worst_later[rank]) & (cost > 0.01 * cost.sum())
+    excess, noise = workload.excess(), workload.noise()
+    far_out = excess > np.maximum(_START_UP_FACTOR * excess[~early].max(initial=0), _OUTLIER_SIGMAS * noise[0])
+    one_off = early & far_out & (cost > 0)
     turn = part * (len(rank) + 1) + workload.occurrences.ordinal
     start_up = early & np.isin(turn, turn[one_off])
-    suspects = list(_Search(workload, ~start_up, innocent).suspects())
+    suspects = list(_Search(workload, ~start_up, innocent, noise).suspects())
     if start_up.any():
-        search = _Search(workload, start_up, innocent)
-        groups = search.groups(search.cost, search.cost > 0)
+        search = _Search(workload, start_up, innocent, noise)
+        groups = search.groups(search.cost, workload.by_rank(far_out & start_up) > 0)
         suspects += [search.suspect(group, "start-up", search.cost[group].sum()) for group in groups]
     return [suspect for suspect in suspects if suspect.excess.sum() > 0]
 
 
 class _Search:
-    def __init__(self, workload: Workload, counted: Array, innocent: Array) -> None:
+    def __init__(self, workload: Workload, counted: Array, innocent: Array, noise: tuple[Array, float]) -> None:
         self.workload, self.counted, self.innocent = workload, counted, innocent
         self.totals = workload.by_rank(workload.occurrences.duration * counted)
         self.above = self.totals - median_of_others(self.totals)
         self.cost = workload.by_rank(workload.occurrences.cost * counted)
-        self.sigma, self.total_sigma = workload.noise()
+        self.sigma, self.total_sigma = noise
 
     def suspects(self) -> Iterator[Suspect]:
         workload, occurrences = self.workload, self.workload.occurrences

@@ -6,16 +6,28 @@ import numpy as np
 
 from mpiprof.analysis.suspects import Suspect
 from mpiprof.analysis.timeline import Kind, Timeline
-from mpiprof.trace.arrays import group_ids, group_sum
+from mpiprof.analysis.workload import weighted_median
+from mpiprof.trace.arrays import group_ids, group_median, group_sum
 from mpiprof.trace.events import GpuKind
 from mpiprof.trace.merged import Trace
 from mpiprof.trace.table import Array
 from mpiprof.trace.wording import ranks_phrase
 
 _UNEVEN_PLACEMENT = 1.5  # the kernel may put three ranks on one core and one on another
-_STALLS, _STALL_NS = 3, 30e6  # a few long preemptions can hit any rank
-_SLICE_NS = 4e6
-_STANDS_OUT = 3
+_SLICE_NS = 4e6  # a scheduler tick on most kernels
+_STALL_NS = 100e6  # a rare preemption can last this long
+_REPEATED = 5
+_QUIET = 0.03
+_STEADILY_SLOWER = 1.5  # sharing caches and hyperthreads does less than this
+
+
+def _beyond_slices(excess: Array, usual: Array, crowd: float) -> bool:
+    """Whether most of the excess is in occurrences longer than a small share of the core and lost slices make them."""
+    possible = (_UNEVEN_PLACEMENT * crowd - 1) * usual + crowd * _SLICE_NS
+    beyond = excess > possible
+    if beyond.sum() < _REPEATED:
+        beyond = excess > possible + _STALL_NS
+    return bool(excess[beyond].sum() > 0.75 * excess.sum())
 
 
 class TimeSlicing:
@@ -26,9 +38,7 @@ class TimeSlicing:
         self._cores = np.array([rank.cores or math.inf for rank in trace.ranks])
         self.ranks_per_core = np.ceil(self._per_host / self._cores)
         ops = trace.events.gpu_ops
-        users = np.unique(
-            ops.device[ops.device >= 0].astype(np.int64) * trace.size + ops.rank[ops.device >= 0]
-        )
+        users = np.unique(ops.device[ops.device >= 0].astype(np.int64) * trace.size + ops.rank[ops.device >= 0])
         shared = np.bincount(users // trace.size)[users // trace.size] > 1
         self.gpu_sharers = np.unique(users[shared] % trace.size)
 
@@ -58,32 +68,37 @@ class TimeSlicing:
         )
         if self._timeline.activities.kind[workload.activity] == Kind.TRANSFER:
             return bool(crowded or shares_gpu)  # a rank that is off its core or GPU cannot leave a call
-        on_gpu = suspect.excess[workload.occurrences.gpu_name >= 0].sum() > suspect.excess.sum() / 2
-        if on_gpu:
-            return bool(shares_gpu) and self._by_other_kernels(suspect)
+        if suspect.on_gpu:
+            return self.on_shared_gpu(suspect) and self._by_other_kernels(suspect)
         return bool(crowded) and self._by_other_ranks(suspect)
 
+    def on_shared_gpu(self, suspect: Suspect) -> bool:
+        return suspect.on_gpu and bool(suspect.group[self.gpu_sharers].any())
+
     def _by_other_ranks(self, suspect: Suspect) -> bool:
-        workload, own = suspect.workload, suspect.own
-        occurrences = workload.occurrences
-        crowd = self.ranks_per_core[suspect.group].max()
-        stretch = _UNEVEN_PLACEMENT * crowd
-        usual = occurrences.duration - suspect.excess
-        stalls = np.clip(
-            np.sort(suspect.excess[own])[-_STALLS * int(suspect.group.sum()) :], 0, _STALL_NS
-        ).sum()
-        excess = suspect.excess.sum() - stalls
-        if excess <= suspect.excess.sum() / 10:
+        """Totals cannot tell: one rank may lose a time slice in every fourth occurrence while the others never do."""
+        workload, own, excess = suspect.workload, suspect.own, suspect.excess
+        occurrences, crowd = workload.occurrences, self.ranks_per_core[suspect.group].max()
+        usual = occurrences.duration - excess
+        if _beyond_slices(excess[own], usual[own], crowd):
+            return False
+        long = suspect.counted & (usual >= weighted_median(usual[own], usual[own]) / 4)
+        others = long & (~own | (excess == 0))
+        if not others.any() or (own & long).sum() < _REPEATED:
             return True
-        if excess > (stretch - 1) * usual[own].sum():
+        # Work that outlasts a time slice and yet takes the same time everywhere is not competing for a core.
+        typical = float(np.median(usual[others]))
+        unrest = np.quantile(workload.above_fastest()[others], 0.9)
+        if typical >= _SLICE_NS and unrest < _QUIET * typical and (excess > 10 * unrest).sum() >= _REPEATED:
             return False
-        # Again and again longer than a full share of the core and a round of time slices.
-        beyond = suspect.excess > (stretch - 1) * usual + crowd * _SLICE_NS
-        if beyond.sum() > 2 * _STALLS and suspect.excess[beyond].sum() > 0.8 * suspect.excess.sum():
-            return False
-        # Sharing a core slows both ranks. One that is slow alone is slow for a reason of its own.
-        above = workload.by_rank(workload.above_fastest() * suspect.counted)
-        return not (suspect.group.sum() == 1 and excess > _STANDS_OUT * above[~suspect.group].max())
+        # Even the suspects' fastest occurrences are slow. Ranks that share a core can slow each other that
+        # steadily, but not one of them alone.
+        slowdown = np.quantile(occurrences.duration[own & long] / np.maximum(usual[own & long], 1), 0.1)
+        if suspect.group.sum() > 1:
+            return bool(slowdown <= _UNEVEN_PLACEMENT * crowd)
+        medians = group_median(occurrences.rank[others], occurrences.duration[others], workload.ranks)
+        runner_up = max(medians[~suspect.group].max() / max(typical, 1), 1)
+        return bool(slowdown <= _STEADILY_SLOWER * runner_up)
 
     def _by_other_kernels(self, suspect: Suspect) -> bool:
         """While n ranks have a kernel running on one GPU, each gets about an n-th of it."""
@@ -108,9 +123,7 @@ class TimeSlicing:
         lane = group_ids(ops.device[rows]) * self._timeline.tape.span
         start, end = lane + ops.start[rows], lane + ops.end[rows]
         times = np.unique(np.concatenate([start, end]))
-        running = np.searchsorted(np.sort(start), times, "right") - np.searchsorted(
-            np.sort(end), times, "right"
-        )
+        running = np.searchsorted(np.sort(start), times, "right") - np.searchsorted(np.sort(end), times, "right")
         received = np.append(0, np.cumsum(np.diff(times) / np.maximum(running[:-1], 1)))
         got = received[np.searchsorted(times, end)] - received[np.searchsorted(times, start)]
         share[rows] = got / np.maximum(end - start, 1)

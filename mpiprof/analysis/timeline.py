@@ -140,11 +140,12 @@ def build_timeline(trace: Trace, waits: Waits, window: Window) -> Timeline:
     step = np.searchsorted(call_start, at, side="right") - 1
     in_call, waiting = at < pick(call_end, step), at < pick(wait_end, step)
     call, in_range = pick(host_calls, step), regions.at(at)
+    untraced, unmatched = (at < first[rank]) | (at >= last[rank]), in_call & pick(waits.unmatched, call, False)
     kind = np.select(
-        [waiting, in_call & pick(waits.unmatched, call, False), in_call, (at < first[rank]) | (at >= last[rank]), in_range >= 0],
+        [waiting, unmatched, in_call, untraced, in_range >= 0],
         [Kind.WAIT, Kind.UNMATCHED, Kind.TRANSFER, Kind.UNTRACED, Kind.REGION],
         Kind.GAP,
-    )  # fmt: skip
+    )
     name = np.select(
         [kind == Kind.TRANSFER, kind == Kind.REGION, kind == Kind.GAP],
         [
@@ -183,27 +184,21 @@ def build_timeline(trace: Trace, waits: Waits, window: Window) -> Timeline:
 
     unseen = containing(hidden.start, hidden.end, at)
     host_wait = np.where(waiting, call, pick(hidden.call, unseen))
-    host = np.stack(
-        [np.where(unseen >= 0, activity[-2], activity[: len(at)]), np.arange(len(at)), host_wait]
-    ).astype(np.int32)
+    host = np.stack([np.where(unseen >= 0, activity[-2], activity[: len(at)]), np.arange(len(at)), host_wait]).astype(
+        np.int32
+    )
     views, idle = host[:, None, :], waiting
     if len(ops):
         running = _running(ops.kind, op_start, op_end, at)
-        queued = np.searchsorted(np.sort(launch), at, "right") > np.searchsorted(
-            np.sort(op_start), at, "right"
-        )
+        queued = np.searchsorted(np.sort(launch), at, "right") > np.searchsorted(np.sort(op_start), at, "right")
         stalled = at < pick(op_wait_end, running)
         doing = np.where(stalled, activity[-2], pick(activity[len(at) :], running, activity[-1]))
-        gpu = np.stack(
-            [doing, np.where(running >= 0, len(at) + running, -1), np.where(stalled, op_call[running], -1)]
-        )
+        gpu = np.stack([doing, np.where(running >= 0, len(at) + running, -1), np.where(stalled, op_call[running], -1)])
         active, blocked = (
             (running >= 0) | queued,
             (containing(*union(blocks.start, released), at) >= 0) & ~in_call,
         )
-        views = np.stack([np.where(blocked & active, gpu, host), np.where(active, gpu, host)], axis=1).astype(
-            np.int32
-        )
+        views = np.stack([np.where(blocked & active, gpu, host), np.where(active, gpu, host)], axis=1).astype(np.int32)
         idle = waiting | blocked
     return Timeline(
         tape=tape,
@@ -229,9 +224,7 @@ def _gap_classes(trace: Trace, host_calls: Calls, step: Array, rank: Array) -> A
     All point-to-point calls count as one: neighbours often do them in opposite orders.
     """
     distinct = trace.events.names.map(
-        lambda name: (
-            operations.is_collective(name) or operations.is_init(name) or operations.is_finalize(name)
-        )
+        lambda name: operations.is_collective(name) or operations.is_init(name) or operations.is_finalize(name)
     )
     label = group_ids(np.where(distinct[host_calls.name], host_calls.name, -1)) + 1
     label, owner = np.append(label, 0), np.append(host_calls.rank, -1)
@@ -248,9 +241,7 @@ def _blocks(trace: Trace, tape: Tape, op_end: Array, threads: tuple[Array, ...])
     order = np.argsort(op_end, kind="stable")
     op = pick(order, np.searchsorted(op_end[order], end, side="right") - 1)
     always = trace.events.names.map(lambda name: "Synchronize" in name)[calls.name]
-    binding = (always | (pick(op_end, op) - start > _BLOCKED_NS)) & (
-        pick(op_end, op) // tape.span == calls.rank
-    )
+    binding = (always | (pick(op_end, op) - start > _BLOCKED_NS)) & (pick(op_end, op) // tape.span == calls.rank)
     return Blocks.of(start=start, end=end, op=op)[binding]
 
 

@@ -74,9 +74,7 @@ def _cannot_clear(evidence: Evidence) -> str | None:
     lost = max(evidence.unmatched, evidence.blamed_on_unmatched)
     if evidence.found < evidence.expected:
         hint = (
-            f" Those found spend {evidence.unmatched:.0%} of the time in calls with them."
-            if lost >= IMBALANCED
-            else ""
+            f" Those found spend {evidence.unmatched:.0%} of the time in calls with them." if lost >= IMBALANCED else ""
         )
         return f"None of the ranks found is to blame, but the missing ones may be.{hint}"
     if evidence.hidden >= IMBALANCED:

@@ -48,6 +48,7 @@ class Waits:
     arrivals: Arrivals
     meets_all: Array  # for each transfer: it ended only after every member had entered
     violations: int
+    worst_violation: int
     mismatches: int
 
 
@@ -91,6 +92,7 @@ def find_waits(trace: Trace, matches: Matches) -> Waits:
         arrivals=arrivals,
         meets_all=meets_all,
         violations=int((too_early > _CLOCK_GRAIN_NS).sum()),
+        worst_violation=int(too_early.max(initial=0)),
         mismatches=int((too_early > _MISMATCH_NS).sum()),
     )
 
@@ -115,9 +117,7 @@ def _collectives(trace: Trace, matches: Matches) -> tuple[Arrivals, Array, Array
     rows = np.flatnonzero(matches.instance >= 0)
     parts, instance = transfers[rows], matches.instance[rows]
     count, ended = group_count(instance), parts.done >= 0
-    pattern = np.where(
-        parts.size == 0, Pattern.LOOSE, names.map(operations.pattern, np.int8)[parts.operation]
-    )
+    pattern = np.where(parts.size == 0, Pattern.LOOSE, names.map(operations.pattern, np.int8)[parts.operation])
     left, is_root = pick(calls.end, parts.done), parts.peer == calls.rank[parts.posted]
     last = parts.posted[group_argmax(instance, calls.start[parts.posted], count)[instance]]
     root = np.full(count, -1)
@@ -137,9 +137,7 @@ def _collectives(trace: Trace, matches: Matches) -> tuple[Arrivals, Array, Array
     seen = entries[group_argmax(of_entry, calls.start[entries], count)[instance]]
     ahead = np.flatnonzero(ended & (calls.start[seen] > left))
     if len(ahead):
-        seen[ahead] = pick(
-            entries, latest_before(of_entry, calls.start[entries], instance[ahead], left[ahead])
-        )
+        seen[ahead] = pick(entries, latest_before(of_entry, calls.start[entries], instance[ahead], left[ahead]))
 
     def arrivals(partner: Array, wanted: Array) -> Arrivals:
         barrier = names.map(lambda name: operations.stem(name) == "barrier")[parts.operation]

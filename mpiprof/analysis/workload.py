@@ -9,6 +9,7 @@ from mpiprof.trace.arrays import group_count, group_ids, group_max, group_min, g
 from mpiprof.trace.table import Array, Table, column
 
 _MAD_TO_SIGMA = 1.4826
+_MEAN_DEVIATION_TO_SIGMA = 1.2533
 _LEAST_NOISE = 0.01  # of an occurrence's length
 
 
@@ -35,9 +36,7 @@ class Workload:
             own &= pieces.selected
         self.activity, self.ranks, self.pieces = activity, ranks, np.flatnonzero(own)
         pieces, on_gpu = pieces[self.pieces], pieces.gpu_name[self.pieces] >= 0
-        self.of_piece = group_ids(
-            pieces.gpu_name, pieces.rank, pieces.step, pieces.range, self.pieces * on_gpu
-        )
+        self.of_piece = group_ids(pieces.gpu_name, pieces.rank, pieces.step, pieces.range, self.pieces * on_gpu)
         count = group_count(self.of_piece)
         first = pieces[group_min(self.of_piece, np.arange(len(pieces)), count, len(pieces))]
         part = group_ids(first.gpu_name)
@@ -80,9 +79,7 @@ class Workload:
             others = np.ones(len(table), bool) if group is None else ~group[rank[table[:, 0]]]
             if others.any():
                 times = duration[table]
-                excess[table] = times - (
-                    median_of_others(times) if group is None else np.median(times[others], axis=0)
-                )
+                excess[table] = times - (median_of_others(times) if group is None else np.median(times[others], axis=0))
                 loose[table] = False
         if (loose & counted).any():
             # Occurrences that cannot be paired share their rank's total excess as they share its blame.
@@ -115,14 +112,15 @@ class Workload:
         for number, table in enumerate(self._tables):
             rows = part == number
             if len(table):
-                scatter, usual = _scatter(duration[table]), np.median(duration[table], axis=0)
+                (robust, plain), usual = _scatter(duration[table]), np.median(duration[table], axis=0)
                 repeats = usual.sum() ** 2 / max((usual**2).sum(), 1)  # short ones add next to nothing
             else:
                 usual = duration[rows]
-                scatter = _MAD_TO_SIGMA * float(np.median(abs(usual - np.median(usual))))
+                robust = plain = _MAD_TO_SIGMA * float(np.median(abs(usual - np.median(usual))))
                 repeats = rows.sum() / self.ranks
-            sigma[rows] = max(scatter, _LEAST_NOISE * _weighted_median(usual, usual))
-            variance += sigma[rows][0] ** 2 * repeats
+            floor = _LEAST_NOISE * weighted_median(usual, usual)
+            sigma[rows] = max(robust, floor)
+            variance += max(plain, floor) ** 2 * repeats
         return sigma, float(np.sqrt(variance))
 
     def spread_over_pieces(self, removed: Array, pieces: int) -> Array:
@@ -142,23 +140,25 @@ def median_of_others(values: Array) -> Array:
     return sum(middles, np.zeros(values.shape)) / 2
 
 
-def _scatter(times: Array) -> float:
-    """A robust standard deviation of a matrix of ranks by occurrences, that a slow rank does not inflate."""
+def _scatter(times: Array) -> tuple[float, float]:
+    """The standard deviation in a matrix of ranks by occurrences, without and with the effect of outliers.
+
+    A rank that is always slow inflates neither.
+    """
     residual, usual = times - median_of_others(times), np.median(times, axis=0)
-    weight = np.broadcast_to(usual, times.shape).ravel()
     if usual.sum() < 4 * usual.max():  # too few to take out each rank's own level
-        return _MAD_TO_SIGMA * _weighted_median(abs(residual).ravel(), weight) if len(times) >= 6 else 0.0
-    long = usual >= _weighted_median(usual, usual) / 4
-    level = np.median(residual[:, long], axis=1, keepdims=True)
-    scatter = _MAD_TO_SIGMA * float(np.median(abs(residual[:, long] - level)))
-    if (
-        len(times) == 2 and long.sum() > 1
-    ):  # two that take turns at being slow have no quiet third to compare with
-        scatter = min(scatter, 2 * _MAD_TO_SIGMA * float(np.median(abs(np.diff(times.min(axis=0)[long])))))
-    return scatter
+        weight = np.broadcast_to(usual, times.shape).ravel()
+        across = _MAD_TO_SIGMA * weighted_median(abs(residual).ravel(), weight) if len(times) >= 6 else 0.0
+        return across, across
+    long = usual >= weighted_median(usual, usual) / 4
+    deviation = abs(residual[:, long] - np.median(residual[:, long], axis=1, keepdims=True))
+    robust = _MAD_TO_SIGMA * float(np.median(deviation))
+    if len(times) <= 3 and long.sum() > 1:  # so few that one slow rank is in every other rank's median
+        robust = min(robust, 2 * _MAD_TO_SIGMA * float(np.median(abs(np.diff(times.min(axis=0)[long])))))
+    return robust, max(robust, _MEAN_DEVIATION_TO_SIGMA * float(deviation.mean()))
 
 
-def _weighted_median(values: Array, weights: Array) -> float:
+def weighted_median(values: Array, weights: Array) -> float:
     order = np.argsort(values)
     reached = np.cumsum(weights[order])
     return float(values[order][np.searchsorted(reached, reached[-1] / 2)])

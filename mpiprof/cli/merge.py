@@ -10,12 +10,8 @@ from mpiprof.cli.output import format_option, print_result
 @format_option
 @click.option("--region", metavar="NAME", help="Count only what happens inside this NVTX range.")
 @click.option("--run", metavar="NAME", help="Which of several runs. Default: the newest.")
-@click.option(
-    "--details", is_flag=True, help="Add all ranks, wait states, regions, kernels and the critical path."
-)
-def merge(
-    paths: tuple[Path, ...], output_format: str, region: str | None, run: str | None, details: bool
-) -> None:
+@click.option("--details", is_flag=True, help="Add all ranks, wait states, regions, kernels and the critical path.")
+def merge(paths: tuple[Path, ...], output_format: str, region: str | None, run: str | None, details: bool) -> None:
     """Merge per-rank reports, and say who makes the others wait.
 
     Reads .nsys-rep files, their SQLite and Parquet exports, and the built-in recorder's files.

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import sys
 import textwrap
 from typing import Any
 
@@ -19,10 +20,8 @@ def _width() -> int:
 
 def warn(message: str, label: str = "Note") -> None:
     message = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", f"{label}: {message}" if label else message)
-    if click.get_text_stream("stderr").isatty():  # in a log, one line is easier to search
-        wrapper = textwrap.TextWrapper(
-            _width(), subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
-        )
+    if sys.stderr.isatty():  # in a log, one line is easier to search
+        wrapper = textwrap.TextWrapper(_width(), subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
         message = "\n".join(map(wrapper.fill, message.split("\n")))
     click.echo(message, err=True)
 

@@ -17,7 +17,8 @@ class _WithProgram(click.Command):
             rest = super().parse_args(context, args[:at])
         except click.UsageError as error:
             if isinstance(error, click.NoSuchOption) or "extra argument" in error.message:
-                error.message += " The program and its own arguments go after `--`."
+                advice = "The program and its own arguments go after `--`."
+                raise click.UsageError(f"{error.format_message()}\n{advice}", context) from None
             raise
         context.params["arguments"] = tuple(args[at + 1 :])
         return rest
@@ -28,9 +29,7 @@ class _WithProgram(click.Command):
 
 @click.command(cls=_WithProgram)
 @click.argument("job", required=False)
-@click.option(
-    "--ranks", "-n", type=click.IntRange(min=1), metavar="N", help="MPI ranks. Default: the job file's."
-)
+@click.option("--ranks", "-n", type=click.IntRange(min=1), metavar="N", help="MPI ranks. Default: the job file's.")
 @click.option("--nodes", "-N", type=click.IntRange(min=1), metavar="N", help="Nodes, under Slurm.")
 @click.option(
     "--tool",
@@ -38,9 +37,7 @@ class _WithProgram(click.Command):
     default="auto",
     help="Default: nsys, or where that is absent the built-in recorder for mpi4py.",
 )
-@click.option(
-    "--scheduler", type=click.Choice(["auto", "slurm", "local"]), default="auto", help="Default: the site's."
-)
+@click.option("--scheduler", type=click.Choice(["auto", "slurm", "local"]), default="auto", help="Default: the site's.")
 @click.option("--site", metavar="NAME", help="A site in site.toml.")
 @click.option(
     "--site-file",
@@ -55,9 +52,7 @@ class _WithProgram(click.Command):
     metavar="DIR",
     help="Where run folders go. Default: reports/.",
 )
-@click.option(
-    "--postpone-export", is_flag=True, help="Export nsys's reports in the merge, not in the allocation."
-)
+@click.option("--postpone-export", is_flag=True, help="Export nsys's reports in the merge, not in the allocation.")
 @click.option("--dry-run", is_flag=True, help="Print the script, and run nothing.")
 @format_option
 @click.pass_context
@@ -73,16 +68,12 @@ def submit(context: click.Context, /, output_format: str, postpone_export: bool,
     from mpiprof.launch.script import render_script
     from mpiprof.workflows import submit as workflow
 
-    plan, environment = workflow.prepare(
-        workflow.Options(export_on_node=not postpone_export, **options), warn
-    )
+    plan, environment = workflow.prepare(workflow.Options(export_on_node=not postpone_export, **options), warn)
     if options["dry_run"]:
         click.echo(os.fsencode(render_script(plan)), nl=False)
         return
     folder, job = workflow.start(plan, environment)
-    progress(
-        f"Run folder: {os.path.relpath(folder.path) if folder.path.is_relative_to(Path.cwd()) else folder.path}"
-    )
+    progress(f"Run folder: {os.path.relpath(folder.path) if folder.path.is_relative_to(Path.cwd()) else folder.path}")
     finished = workflow.wait(folder, job, progress, lambda text: click.echo(text, nl=False, err=True))
     status, failure = workflow.outcome(folder, plan) if finished else (130, "The job was stopped.")
     if plan.tool != "none":

@@ -115,9 +115,7 @@ class _Tracer:
     def __init__(self, mpi: ModuleType, recording: Recording, comms: Communicators, requests: Requests):
         self.mpi, self.recording, self.comms, self.requests = mpi, recording, comms, requests
 
-    def _call(
-        self, method: Method, name: int, comm: Any, args: Any, kwargs: Any, track: Any, *parts: Any
-    ) -> Any:
+    def _call(self, method: Method, name: int, comm: Any, args: Any, kwargs: Any, track: Any, *parts: Any) -> Any:
         """Run a call that sends, receives or joins a collective. `parts` are (kind, peer, tag, bytes)."""
         recording, number, start = self.recording, self.comms.number(comm), clock()
         if track is None:
@@ -174,9 +172,7 @@ class _Tracer:
 
         return wrapper
 
-    def _receive(
-        self, method: Method, row: Any, comm: Any, args: Any, kwargs: Any, at: int, tag_name: str
-    ) -> Any:
+    def _receive(self, method: Method, row: Any, comm: Any, args: Any, kwargs: Any, at: int, tag_name: str) -> Any:
         recording, (kind, name, start) = self.recording, row
         source, tag = self._source(args, kwargs, at, tag_name)
         kind = self._kind(kind, source)

@@ -62,9 +62,7 @@ def _trace_mpi(mpi: ModuleType, recording: Recording, path: str) -> None:
         finalizing()
         finalize()
 
-    vars(mpi).update(
-        Init=wrap_init(mpi.Init), Init_thread=wrap_init(mpi.Init_thread), Finalize=record_and_finalize
-    )
+    vars(mpi).update(Init=wrap_init(mpi.Init), Init_thread=wrap_init(mpi.Init_thread), Finalize=record_and_finalize)
     # mpi4py finalizes after Python has ended, so the entry is all that can be seen.
     atexit.register(finalizing)
     if mpi.Is_initialized():

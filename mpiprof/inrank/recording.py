@@ -103,9 +103,7 @@ class Recording:
         state = self.thread
         thread, state.poll = state.number, None
         try:
-            _ROW.pack_into(
-                chunk, offset, start, 0, size, request, name, thread, comm, peer, tag, operation, kind
-            )
+            _ROW.pack_into(chunk, offset, start, 0, size, request, name, thread, comm, peer, tag, operation, kind)
         except struct.error:  # a wrong argument, which mpi4py is about to report
             _ROW.pack_into(chunk, offset, start, 0, -1, 0, name, thread, -1, -1, -1, -1, CALL)
         return place

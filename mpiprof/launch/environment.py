@@ -41,9 +41,7 @@ def site_environment(site: Site, job_env: Mapping[str, str]) -> Environment:
     try:
         printed = _run([*shell.interpreter(site), "-c", script], os.environ).stdout
     except subprocess.TimeoutExpired:
-        raise MpiprofError(
-            f"The modules and set-up of site '{site.name}' took over {_TIMEOUT_S} s."
-        ) from None
+        raise MpiprofError(f"The modules and set-up of site '{site.name}' took over {_TIMEOUT_S} s.") from None
     messages, mark, dump = printed.partition(_MARK)
     if not mark:
         said = messages.decode(errors="replace").strip()[-600:]
@@ -59,9 +57,7 @@ def beside_mpiprof(program: str) -> str | None:
     return shutil.which(program, path=str(Path(sys.executable).parent))
 
 
-def _run(
-    command: "tuple[str, ...] | list[str]", env: Mapping[str, str]
-) -> subprocess.CompletedProcess[bytes]:
+def _run(command: "tuple[str, ...] | list[str]", env: Mapping[str, str]) -> subprocess.CompletedProcess[bytes]:
     return subprocess.run(
         command,
         env=env,

@@ -118,9 +118,7 @@ class _Planner:
             )
         mpi, local = mpi or family, scheduler == "local"
         if (family or mpi) == "mpich":
-            return mpirun.hydra(
-                path, site, request.ranks, local and request.ranks > mpirun.usable_cores()
-            ), mpi
+            return mpirun.hydra(path, site, request.ranks, local and request.ranks > mpirun.usable_cores()), mpi
         exported = {**site.env, **request.job.env}
         return mpirun.open_mpi(path, site, request.ranks, local, exported, os.geteuid() == 0), mpi
 
@@ -165,9 +163,7 @@ class _Planner:
     def check_recorder(self) -> None:
         program = self.program
         if program.kind == "compiled":
-            self.refuse(
-                f"The built-in recorder traces only mpi4py programs. This one needs nsys. {_GET_NSYS}"
-            )
+            self.refuse(f"The built-in recorder traces only mpi4py programs. This one needs nsys. {_GET_NSYS}")
         elif program.mpi4py_error == "no mpi4py":
             self.refuse(
                 f"{program.python} has no mpi4py. Install it there, or run the script with mpiprof's own "

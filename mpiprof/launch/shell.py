@@ -21,9 +21,7 @@ def environment_lines(site: Site, job_env: Mapping[str, str]) -> list[str]:
 def _with_variables(value: str) -> str:
     """Quoted so that $NAME and ${NAME} are expanded, and nothing else is."""
     parts = _VARIABLE.split(value)
-    return (
-        "".join(f'"{part}"' if n % 2 else shlex.quote(part) for n, part in enumerate(parts) if part) or "''"
-    )
+    return "".join(f'"{part}"' if n % 2 else shlex.quote(part) for n, part in enumerate(parts) if part) or "''"
 
 
 def interpreter(site: Site) -> list[str]:

@@ -22,7 +22,7 @@ def headline(result: Facts) -> list[str]:
             f"and transfers take {result['transfer_share']:.1%}."
         ]
     top = max(result["operations"], key=lambda row: row["transfer_s"])
-    size = f", {bytes_text(top['mean_bytes'])} at a time" if top["mean_bytes"] else ""
+    size = f", {size_text(top)} at a time" if top["mean_bytes"] else ""
     return [
         f"The run is transfer-bound: moving data takes {result['transfer_share']:.0%} of it, most in "
         f"{top['name']}{size}. No rank is late. Send less, send less often, or overlap it with work."
@@ -46,9 +46,9 @@ def cause_text(cause: Facts, result: Facts) -> str:
     if cause["predicted_gain_s"] is not None:
         saving = f"{duration(cause['predicted_gain_s'])} of {duration(result['elapsed_s'])}"
         if 2 * len(cause["ranks"]) > len(result["ranks"]["found"]) and cause["pattern"] != "moving":
-            text += f" If they were as fast as the rest, that would save about {saving}."
+            text += f"\nIf they were as fast as the rest, that would save about {saving}."
         else:
-            text += f" Fixing it would save about {saving}."
+            text += f"\nFixing it would save about {saving}."
         if cause["next_slowest_rank"] is not None:
             text += f" Rank {cause['next_slowest_rank']} is slow there too, which limits the saving."
     return text
@@ -73,8 +73,10 @@ def _evidence(cause: Facts) -> str:
     return ", ".join([*parts, f"{duration(time)} against the others' {duration(others)}"])
 
 
-def bytes_text(size: float) -> str:
-    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if size >= 0.9995 * scale:
-            return f"{size / scale:.3g} {unit}"
-    return f"{size:.0f} B"
+def size_text(operation: Facts) -> str:
+    size = operation["mean_bytes"]
+    if size is None:
+        return "-"
+    units = (("GB", 1e9), ("MB", 1e6), ("kB", 1e3))
+    unit, scale = next((pair for pair in units if size >= 0.9995 * pair[1]), ("B", 1))
+    return f"{'>=' * operation['size_is_lower_bound']}{size / scale:.3g} {unit}"

@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from mpiprof.reports.answer import Facts, bytes_text, cause_text, headline
+from mpiprof.reports.answer import Facts, cause_text, headline, size_text
 from mpiprof.trace.wording import duration
 
 WIDTH = 80
@@ -64,7 +63,7 @@ def _table(
     for index, head in enumerate(heads):
         name = index in left and isinstance(head, str)
         table.add_column(
-            head, justify="left" if index in left else "right", no_wrap=True, max_width=30 if name else None
+            head, justify="left" if index in left else "right", no_wrap=True, max_width=24 if name else None
         )
     for row in rows:
         table.add_row(*(cell if isinstance(cell, Text) else plain(cell.replace("\n", " ")) for cell in row))
@@ -112,37 +111,28 @@ def _print_ranks(result: Facts, console: Console, details: bool) -> None:
     heads: list[str | Text] = [Text.assemble(f"{name} ", (mark, colour)) for name, mark, colour in parts]
     _table(console, ["rank", *heads, Text(), ""], map(cells, shown), left=(len(parts) + 1, len(parts) + 2))
     if len(shown) < len(rows):
-        _print(
-            console, f"These have the most and the least work. --details lists all {len(rows)} ranks.", "dim"
-        )
+        _print(console, f"These have the most and the least work. --details lists all {len(rows)} ranks.", "dim")
 
 
 def _print_operations(rows: Sequence[Facts], console: Console, details: bool) -> None:
     if not details:
         rows = [row for row in rows if row["total_s"] >= rows[0]["total_s"] / 200][:_OPERATIONS]
-    columns: list[tuple[str, str, Any]] = [
-        ("calls", "calls", str),
-        ("wait", "wait_s", duration),
-        ("transfer", "transfer_s", duration),
-    ]
-    if any(row["unmatched_s"] > row["total_s"] / 100 for row in rows):
-        columns.append(("unmatched", "unmatched_s", duration))
-    else:
-        columns.append(
-            ("stretch", "stretch", lambda value: f"{value:.1f}x" if value < 100 else f"{value:.0f}x")
-        )
-    columns += [
-        ("size", "mean_bytes", bytes_text),
-        ("bus GB/s", "bus_gb_per_s", lambda value: f"{value:.3f}"),
-    ]
-    _table(
-        console,
-        ["operation", *(head for head, _, _ in columns)],
-        (
-            [row["name"], *("-" if row[key] is None else show(row[key]) for _, key, show in columns)]
-            for row in rows
-        ),
-    )
+    unmatched = any(row["unmatched_s"] > row["total_s"] / 100 for row in rows)
+
+    def cells(row: Facts) -> list[str]:
+        stretch, bandwidth = row["stretch"], row["bus_gb_per_s"]
+        return [
+            row["name"],
+            str(row["calls"]),
+            duration(row["wait_s"]),
+            duration(row["transfer_s"]),
+            duration(row["unmatched_s"]) if unmatched else "-" if stretch is None else f"{stretch:.1f}x",
+            size_text(row),
+            "-" if bandwidth is None else "<0.01" if bandwidth < 0.01 else f"{bandwidth:.2f}",
+        ]
+
+    heads = ["operation", "calls", "wait", "transfer", "unmatched" if unmatched else "stretch", "size", "bus GB/s"]
+    _table(console, heads, map(cells, rows))
 
 
 def _print_details(result: Facts, console: Console) -> None:
@@ -164,10 +154,12 @@ def _print_details(result: Facts, console: Console) -> None:
     clocks = result["clocks"]
     if len(clocks["ahead_s"]) > 1:
         known = [(host, ahead) for host, ahead in clocks["ahead_s"].items() if ahead is not None]
-        rows = (
-            [host, f"{ahead * 1e3:+.3f} ms", f"{clocks['drift_ppm'][host]:+.1f} ppm"] for host, ahead in known
-        )
+        rows = ([host, f"{ahead * 1e3:+.3f} ms", f"{clocks['drift_ppm'][host]:+.1f} ppm"] for host, ahead in known)
         _table(console, ["clock of", "ahead", "drift"], rows)
+
+
+def _percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.01 else "<1%"
 
 
 def _print_efficiency(efficiency: Facts, console: Console) -> None:
@@ -175,8 +167,8 @@ def _print_efficiency(efficiency: Facts, console: Console) -> None:
     for label, values in (("Efficiency", efficiency), ("On the GPUs", efficiency["gpu"])):
         if values and values["parallel"] is not None:
             keys = [key for key in ("load_balance", "communication", "orchestration") if key in values]
-            factors = " x ".join(f"{key.replace('_', ' ')} {values[key]:.0%}" for key in keys)
-            lines.append(f"{label} {values['parallel']:.0%} = {factors}")
+            factors = " x ".join(f"{key.replace('_', ' ')} {_percent(values[key])}" for key in keys)
+            lines.append(f"{label} {_percent(values['parallel'])} = {factors}")
     if lines:
         console.print()
         _print(console, "\n".join(lines))

@@ -96,8 +96,8 @@ def group_argmax(groups: Array, values: Array, count: int) -> Array:
 
 def group_median(groups: Array, values: Array, count: int) -> Array:
     ordered, sizes = values[np.lexsort((values, groups))], np.bincount(groups, minlength=count)
-    first = np.where(sizes > 0, np.cumsum(sizes) - sizes, -2 - len(values))
-    return (pick(ordered, first + (sizes - 1) // 2, 0) + pick(ordered, first + sizes // 2, 0)) / 2
+    middles = (np.where(sizes > 0, np.cumsum(sizes) - sizes + at, -1) for at in ((sizes - 1) // 2, sizes // 2))
+    return sum((pick(ordered, middle, 0) for middle in middles), np.zeros(count)) / 2
 
 
 def latest_before(keys: Array, times: Array, wanted_keys: Array, wanted_times: Array) -> Array:
@@ -135,9 +135,7 @@ def covered(starts: Array, ends: Array, lows: Array, highs: Array) -> Array:
 
     def up_to(times: Array) -> Array:
         at = np.searchsorted(starts, times, side="right") - 1
-        return pick(before, at, 0) + np.where(
-            at >= 0, np.minimum(times, pick(ends, at)) - pick(starts, at), 0
-        )
+        return pick(before, at, 0) + np.where(at >= 0, np.minimum(times, pick(ends, at)) - pick(starts, at), 0)
 
     return up_to(highs) - up_to(lows)
 

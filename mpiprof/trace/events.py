@@ -60,6 +60,7 @@ class Transfers(Table):
     peer: Array = column(np.int32)  # or the root, numbered within the communicator; -1: any source
     tag: Array = column(np.int32)  # -1: any
     size: Array = column(np.int64)  # bytes
+    maybe_larger: Array = column(np.bool_, 0)  # the report allows a larger size too
 
 
 @dataclass(frozen=True)

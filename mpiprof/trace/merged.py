@@ -106,11 +106,11 @@ class _Communicators:
                 # Where a report does not say, the communicator is taken to be numbered like the world.
                 members[number, index] = (process.rank or 0) if comm.local_rank is None else comm.local_rank
                 sizes[number] = comm.size or (expected if comm.key == WORLD else sizes.get(number, 0))
-        comm, self._rank = np.array(list(members), np.int64).reshape(-1, 2).T
-        self._local_keys = comm << 32 | np.array(list(members.values()), np.int64)
-        self.member_keys = comm * len(processes) + self._rank
+        owner, self._rank = np.array(list(members), np.int64).reshape(-1, 2).T
+        self._local_keys = owner << 32 | np.array(list(members.values()), np.int64)
+        self.member_keys = owner * len(processes) + self._rank
         # One of unknown size is complete only if no rank is missing.
-        seen = np.bincount(comm, minlength=len(numbers)) + (expected > len(processes))
+        seen = np.bincount(owner, minlength=len(numbers)) + (expected > len(processes))
         self.sizes = np.array([sizes[number] or seen[number] for number in range(len(numbers))], np.int64)
 
     def with_world_peers(self, transfers: Transfers) -> Transfers:

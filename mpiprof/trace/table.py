@@ -35,9 +35,7 @@ class Table:
     def concat(cls, tables: Sequence[Self]) -> Self:
         if not tables:
             return cls.of()
-        return cls(
-            **{f.name: np.concatenate([getattr(table, f.name) for table in tables]) for f in fields(cls)}
-        )
+        return cls(**{f.name: np.concatenate([getattr(table, f.name) for table in tables]) for f in fields(cls)})
 
     def __len__(self) -> int:
         return len(getattr(self, fields(self)[0].name))
@@ -48,7 +46,6 @@ class Table:
     def but(self, **columns: Any) -> Self:
         """The same table with some columns replaced, by arrays or scalars."""
         typed = {
-            name: np.broadcast_to(value, len(self)).astype(getattr(self, name).dtype)
-            for name, value in columns.items()
+            name: np.broadcast_to(value, len(self)).astype(getattr(self, name).dtype) for name, value in columns.items()
         }
         return replace(self, **typed)

@@ -52,9 +52,7 @@ def find_sources(paths: Sequence[Path]) -> list[Source]:
             raise MpiprofError(f"'{path}' is not a report. {_WHAT_IS_READ}")
     sources = []
     if named:
-        sources.append(
-            Source(Path(os.path.commonpath([path.absolute().parent for path in named])), _reports(named))
-        )
+        sources.append(Source(Path(os.path.commonpath([path.absolute().parent for path in named])), _reports(named)))
     for folder in (path for path in paths if path.is_dir() and path not in named):
         entries = _entries(folder)
         own = Source(folder, _reports(entries))
@@ -69,9 +67,7 @@ def find_sources(paths: Sequence[Path]) -> list[Source]:
     return sources
 
 
-_WHAT_IS_READ = (
-    "mpiprof reads .nsys-rep files, their SQLite and Parquet exports, and its own .mpiprof recordings."
-)
+_WHAT_IS_READ = "mpiprof reads .nsys-rep files, their SQLite and Parquet exports, and its own .mpiprof recordings."
 
 
 def _may_hold_a_run(path: Path) -> bool:
@@ -84,17 +80,13 @@ def _entries(folder: Path) -> list[Path]:
     except OSError as error:
         raise MpiprofError(f"Cannot read the folder '{folder}': {error.strerror}.") from None
     if len(names) > 4 * MOST_REPORTS:
-        raise MpiprofError(
-            f"'{folder}' has over {4 * MOST_REPORTS:,} files. Put the run in a folder of its own."
-        )
+        raise MpiprofError(f"'{folder}' has over {4 * MOST_REPORTS:,} files. Put the run in a folder of its own.")
     return [folder / name for name in sorted(names) if not name.startswith(".")]
 
 
 def _form(path: Path, sniff: bool = False) -> str | None:
     if path.is_dir():
-        return (
-            "parquet" if path.name.endswith("_pqtdir") or os.path.exists(path / "StringIds.parquet") else None
-        )
+        return "parquet" if path.name.endswith("_pqtdir") or os.path.exists(path / "StringIds.parquet") else None
     if path.suffix in _SUFFIXES or not sniff:
         return _SUFFIXES.get(path.suffix)
     try:
@@ -108,13 +100,10 @@ def _form(path: Path, sniff: bool = False) -> str | None:
 def _reports(paths: Iterable[Path]) -> tuple[Report, ...]:
     forms: dict[Path, list[tuple[str, Path]]] = defaultdict(list)
     for path in dict.fromkeys(paths):
-        if form := _form(
-            path, sniff=path.suffix not in (".log", ".sh", ".json", ".txt", ".out") and path.is_file()
-        ):
+        if form := _form(path, sniff=path.suffix not in (".log", ".sh", ".json", ".txt", ".out") and path.is_file()):
             name = path.name.removesuffix("_pqtdir").removesuffix(".parquet")
             stem = name.removesuffix(path.suffix) if path.suffix in _SUFFIXES else name
             forms[path.with_name(stem.removesuffix(".nsys-rep") or name)].append((form, path))
     return tuple(
-        Report(key.name, tuple(sorted(found, key=lambda item: FORMS.index(item[0]))))
-        for key, found in forms.items()
+        Report(key.name, tuple(sorted(found, key=lambda item: FORMS.index(item[0])))) for key, found in forms.items()
     )

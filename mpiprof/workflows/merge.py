@@ -35,9 +35,7 @@ class _Candidate:
     run: Run | None = None
 
 
-def merge(
-    path: PathLike | Sequence[PathLike], *, region: str | None = None, run: str | None = None
-) -> Result:
+def merge(path: PathLike | Sequence[PathLike], *, region: str | None = None, run: str | None = None) -> Result:
     """Merge the per-rank reports in a folder, or the files given, into one result.
 
     `region` keeps only what happens inside NVTX ranges of that name. `run` chooses among several runs
@@ -49,25 +47,22 @@ def merge(
     candidates = _candidates(find_sources(paths))
     chosen = _choose(candidates, run)
     warnings, manifest, folder = [], None, chosen.source.run_folder
-    if others := [other.name for other in candidates if other is not chosen]:
-        if run is None:
-            more = f" and {len(others) - _MOST_NAMED} more" if len(others) > _MOST_NAMED else ""
-            warnings.append(
-                f"This is the newest run, {chosen.name}. For another add --run: {', '.join(others[:_MOST_NAMED])}{more}."
-            )
+    others = [other.name for other in candidates if other is not chosen]
+    if others and run is None:
+        more = f" and {len(others) - _MOST_NAMED} more" if len(others) > _MOST_NAMED else ""
+        named = ", ".join(others[:_MOST_NAMED]) + more
+        warnings.append(f"This is the newest run, {chosen.name}. Choose another with --run: {named}.")
     if folder:
         try:
             manifest = read_manifest(folder.path)
         except DamagedManifest as error:
             warnings.append(str(error))
     found = chosen.run or _read_run_folder(chosen.source, manifest)
-    processes, expected, notes = with_ranks(found, manifest and manifest.ranks)
+    processes, expected, notes = with_ranks(found, manifest.ranks if manifest else None)
     statuses = RunFolder(chosen.source.folder).rank_statuses()
     doubt = _lone_worlds(processes, expected, manifest)
     if doubt:  # their communicators have nothing to do with each other
-        processes = [
-            replace(p, comms=tuple(replace(c, key=(p.rank, c.key)) for c in p.comms)) for p in processes
-        ]
+        processes = [replace(p, comms=tuple(replace(c, key=(p.rank, c.key)) for c in p.comms)) for p in processes]
 
     trace = merge_processes(_with_usable_cores(processes, statuses), expected)
     numbers = [rank.number for rank in trace.ranks]
@@ -124,14 +119,12 @@ def _choose(candidates: Sequence[_Candidate], name: str | None) -> _Candidate:
         if found := next((item for item in candidates if fits(item.name, name.rstrip("/"))), None):
             return found
     names = [candidate.name for candidate in candidates]
-    raise MpiprofError(
-        f"There is no run '{name}'.{did_you_mean(name, names)} The runs are: {', '.join(names[:20])}."
-    )
+    raise MpiprofError(f"There is no run '{name}'.{did_you_mean(name, names)} The runs are: {', '.join(names[:20])}.")
 
 
 def _read_run_folder(source: Source, manifest: Manifest | None) -> Run:
     folder = RunFolder(source.folder)
-    loaded = load_reports(source.reports, find_nsys(manifest and manifest.nsys))
+    loaded = load_reports(source.reports, find_nsys(manifest.nsys if manifest else None))
     run = Run([item for item in loaded if item.processes], [item for item in loaded if not item.processes])
     if run.members:
         return run
@@ -162,11 +155,9 @@ def _lone_worlds(processes: Sequence[Process], expected: int, manifest: Manifest
     if expected < 2 or any(process.world_size != 1 for process in processes):
         return None
     plugins = {"openmpi": '"pmix"', "mpich": '"pmi2"'}
-    plugin = plugins.get(manifest and manifest.mpi or "", '"pmi2" (MPICH) or "pmix" (Open MPI)')
+    plugin = plugins.get((manifest.mpi or "") if manifest else "", '"pmi2" (MPICH) or "pmix" (Open MPI)')
     under_srun = f"set mpi_plugin = {plugin} in site.toml, which is srun's --mpi"
-    under_mpirun = (
-        "use the mpirun of the MPI that the program loads: load its module, or set `mpirun` in site.toml"
-    )
+    under_mpirun = "use the mpirun of the MPI that the program loads: load its module, or set `mpirun` in site.toml"
     if manifest is None:
         fix = f"Under srun, {under_srun}. Otherwise {under_mpirun}."
     else:
@@ -185,6 +176,5 @@ def _with_usable_cores(processes: Sequence[Process], statuses: dict[int, RankSta
                 quotas[process.host] = status.cpu_quota
     limits = [(p.cores, len(cpus[p.host]), quotas.get(p.host)) for p in processes]
     return [
-        replace(p, cores=min(filter(None, limit), default=None))
-        for p, limit in zip(processes, limits, strict=True)
+        replace(p, cores=min(filter(None, limit), default=None)) for p, limit in zip(processes, limits, strict=True)
     ]

@@ -40,9 +40,7 @@ def split_into_runs(loaded: Sequence[Loaded]) -> list[Run]:
     for item in readable:
         own = _Group(item)
         for template in _templates(item):
-            home = next(
-                (group for group in reversed(by_template[template]) if group.fits(own, strict=False)), None
-            )
+            home = next((group for group in reversed(by_template[template]) if group.fits(own, strict=False)), None)
             if home:
                 home.absorb(own)
                 break
@@ -115,32 +113,25 @@ def _overlap(one: tuple[int, int], other: tuple[int, int], slack: int) -> bool:
 def with_ranks(run: Run, expected: int | None) -> tuple[list[Process], int, list[str]]:
     """The run's processes with distinct ranks, how many there should be, and warnings."""
     processes, warnings = run.processes, []
-    known = [_own_rank(process) for process in processes]
-    if None in known or len(set(known)) < len(known):
-        from_names = _ranks_in_names([member.report.stem for member in run.members], expected)
-        if len(processes) == 1 and processes[0].rank is not None:
-            known = [processes[0].rank]
-        elif from_names and len(from_names) == len(processes):
-            known = [
-                rank if rank is not None and known.count(rank) == 1 else named
-                for rank, named in zip(known, from_names, strict=True)
-            ]
-        if None in known or len(set(known)) < len(known):
-            order = sorted(range(len(processes)), key=lambda n: _place(processes[n]))
-            known = [order.index(n) for n in range(len(processes))]
-            if len(processes) > 1:
-                warnings.append(
-                    "Nothing in the reports or their names gives the ranks. They are numbered by host and GPU."
-                )
-    sizes = [
-        process.launcher_size if process.world_size in (None, 1) else process.world_size
-        for process in processes
-    ]
-    size = max(size or 0 for size in sizes) if any(p.world_size not in (None, 1) for p in processes) else 0
-    size = size or expected or max(size or 0 for size in sizes)
-    ranks = [rank or 0 for rank in known]
-    numbered = [replace(process, rank=rank) for process, rank in zip(processes, ranks, strict=True)]
-    return numbered, max(size, max(ranks) + 1), warnings
+    ranks: list[int | None] = [_own_rank(process) for process in processes]
+    if None in ranks:
+        named = _ranks_in_names([member.report.stem for member in run.members], expected)
+        if named and len(named) == len(processes):
+            ranks = [from_name if rank is None else rank for rank, from_name in zip(ranks, named, strict=True)]
+    unknown = sorted((n for n, rank in enumerate(ranks) if rank is None), key=lambda n: _place(processes[n]))
+    for n, free in zip(unknown, sorted(set(range(len(ranks))) - set(ranks)), strict=False):
+        ranks[n] = free
+    if unknown and len(processes) > 1:
+        warnings.append("Nothing in some reports or their names gives the rank. They are numbered by host and GPU.")
+
+    numbered: dict[int, Process] = {}
+    for process, rank in zip(processes, ranks, strict=True):
+        kept = numbered.setdefault(rank or 0, replace(process, rank=rank))
+        if kept.events is not process.events:
+            warnings.append(f"{process.file} is left out: {kept.file} is rank {rank} too.")
+    worlds = [process.world_size for process in processes if process.world_size not in (None, 1)]
+    sizes = worlds or [expected or process.launcher_size for process in processes]
+    return list(numbered.values()), max(max(numbered) + 1, *(size or 0 for size in sizes)), warnings
 
 
 def _place(process: Process) -> tuple[str, str, str]:

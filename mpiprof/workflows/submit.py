@@ -56,9 +56,7 @@ def prepare(options: Options, notify: Say) -> tuple[Plan, Environment]:
     elif options.arguments:
         job = job_for_command(options.arguments, python)
     else:
-        raise MpiprofError(
-            "Name a job, as in `mpiprof submit jacobi`, or a program: mpiprof submit --ranks 4 -- ./app"
-        )
+        raise MpiprofError("Name a job, as in `mpiprof submit jacobi`, or a program: mpiprof submit --ranks 4 -- ./app")
     ranks, nodes = options.ranks or job.ranks, options.nodes or job.nodes
     if ranks is None:
         raise MpiprofError("Say how many ranks to start, such as --ranks 4.")
@@ -69,7 +67,8 @@ def prepare(options: Options, notify: Say) -> tuple[Plan, Environment]:
     folder = RunFolder.propose(options.output, job.name, datetime.now())
     if set(str(folder.path)) & set(":\n\r"):
         raise MpiprofError(
-            f"The output folder {str(folder.path.parent)!r} has a colon or a line break in its path. Choose another with --output."
+            f"The output folder {str(folder.path.parent)!r} has a colon or a line break in its path. "
+            "Choose another with --output."
         )
     request = Request(
         site,
@@ -98,7 +97,7 @@ def start(plan: Plan, environment: Environment) -> tuple[RunFolder, StartedJob]:
         launcher=plan.launcher.name,
         site=plan.site.name,
         mpi=plan.mpi,
-        nsys=plan.nsys and plan.nsys.path,
+        nsys=plan.nsys.path if plan.nsys else None,
         mpiprof=__version__,
     )
     try:
@@ -159,9 +158,7 @@ def wait(folder: RunFolder, job: StartedJob, notify: Say, echo: Say) -> bool:
 def outcome(folder: RunFolder, plan: Plan) -> tuple[int, str | None]:
     """The exit status for mpiprof, and what went wrong."""
     statuses = folder.rank_statuses().values()
-    failed = sorted(
-        (status for status in statuses if status.program_exit), key=lambda status: status.ended_s or 0
-    )
+    failed = sorted((status for status in statuses if status.program_exit), key=lambda status: status.ended_s or 0)
     if failed:
         code = failed[0].program_exit or 1
         how = (

@@ -9,6 +9,13 @@ from mpiprof.launch.environment import Environment, beside_mpiprof
 from mpiprof.launch.plan import Launcher
 from mpiprof.launch.program import Program
 
+# A waiting MPICH rank spins, and keeps the core from the rank that it waits for.
+_YIELD_THE_CORE = (
+    ("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1"),
+    ("MPIR_CVAR_CH4_PROGRESS_THROTTLE", "1"),
+    ("MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT", "200"),
+)
+
 
 def open_mpi(path: str, site: Site, ranks: int, local: bool, exported: Iterable[str], root: bool) -> Launcher:
     command = [path, "-n", str(ranks)]
@@ -22,8 +29,7 @@ def open_mpi(path: str, site: Site, ranks: int, local: bool, exported: Iterable[
 
 
 def hydra(path: str, site: Site, ranks: int, oversubscribed: bool) -> Launcher:
-    # A waiting MPICH rank spins, and keeps the core from the rank that it waits for.
-    env = (("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1"),) if oversubscribed else ()
+    env = _YIELD_THE_CORE if oversubscribed else ()
     return Launcher("hydra", (path, "-n", str(ranks), *site.mpirun_args), "PMI_RANK", env)
 
 

@@ -11,9 +11,17 @@ from mpiprof.launch.environment import Environment
 from mpiprof.launch.plan import Plan
 from mpiprof.run.folder import RunFolder
 
-_ENDED = frozenset(
-    "BOOT_FAIL CANCELLED COMPLETED DEADLINE FAILED NODE_FAIL OUT_OF_MEMORY PREEMPTED TIMEOUT".split()
-)
+_ENDED = {
+    "BOOT_FAIL",
+    "CANCELLED",
+    "COMPLETED",
+    "DEADLINE",
+    "FAILED",
+    "NODE_FAIL",
+    "OUT_OF_MEMORY",
+    "PREEMPTED",
+    "TIMEOUT",
+}
 _LONGEST_PAUSE_S = 10  # centres ask that squeue is not run in a tight loop
 
 

@@ -34,9 +34,7 @@ class Communicators:
                 # Duplicates have no identity of their own, but every rank makes them in the same order.
                 duplicates[original] += 1
                 like = self.memberships[original]
-                self.memberships.append(
-                    Membership((like.key, duplicates[original]), like.local_rank, like.size)
-                )
+                self.memberships.append(Membership((like.key, duplicates[original]), like.local_rank, like.size))
             else:
                 number = -1
             current[handle] = number

@@ -39,9 +39,7 @@ class Export(ABC):
                 result[name] = np.full(data.num_rows, -1, np.int64)
         for name in texts.split():
             if name in wanted[1] and data.num_rows:
-                coded = pc.dictionary_encode(
-                    data[name].cast(pa.large_binary()).fill_null(b"").combine_chunks()
-                )
+                coded = pc.dictionary_encode(data[name].cast(pa.large_binary()).fill_null(b"").combine_chunks())
                 distinct = [text.decode(errors="replace") for text in coded.dictionary.to_pylist()]
                 result[name] = np.array(distinct, object)[coded.indices.to_numpy()]
                 result[name + "_code"] = coded.indices.to_numpy()

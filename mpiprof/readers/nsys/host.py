@@ -10,9 +10,7 @@ from mpiprof.trace.arrays import find, group_argmax, group_count, group_ids, pic
 
 _LONG_OS_CALL_NS = 50_000
 # Time in these belongs to whoever called them.
-_SYSTEM_MODULE = re.compile(
-    r"^\[|/(libc|libm|libpthread|libgfortran|libstdc\+\+|ld-linux|libToolsInj)[^/]*\.so"
-)
+_SYSTEM_MODULE = re.compile(r"^\[|/(libc|libm|libpthread|libgfortran|libstdc\+\+|ld-linux|libToolsInj)[^/]*\.so")
 
 
 def read_os_calls(session: Session) -> Columns:

@@ -62,6 +62,7 @@ def mpi_of_process(rows: Columns, names: Names, comms: Communicators) -> Mpi:
         peer=np.maximum(parts["remoteRank"], -1),
         tag=np.maximum(parts["tag"], -1),
         size=parts["size"],
+        maybe_larger=parts["maybe_larger"],
     )
     return Mpi(calls, transfers, (*open_call_notes(names, calls, still_open), *_notes(rows, names)))
 
@@ -75,6 +76,7 @@ def _messages(rows: Columns, names: Names) -> Columns:
     rows, exchange, receives = rows_where(rows, order), exchange[order], receives[order]
     first = ordinals(rows["call"]) == 0
     rows["role"] = np.where(np.where(exchange, first, ~receives), Role.SEND, Role.RECEIVE)
+    rows["maybe_larger"] = np.zeros(len(first), bool)
     # With one peer, tag and size in both directions there is a single row.
     alone = rows_where(rows, exchange & (np.bincount(rows["call"])[rows["call"]] == 1))
     alone["role"] = np.full(len(alone["call"]), Role.RECEIVE)
@@ -90,24 +92,28 @@ def _collectives(rows: Columns, names: Names, comms: Communicators) -> Columns:
     known = (rows["table"] == _COLLECTIVE) & (rows["commHandle"] != -1)
     rows = rows_where(rows, known | ((rows["table"] == _NVTX) & blocking[rows["name"]]))
     rows["role"], rows["remoteRank"] = np.full(len(rows["call"]), Role.COLLECTIVE), rows["rootRank"]
-    rows["size"] = _buffer_bytes(rows, names, comms)
+    rows["size"], rows["maybe_larger"] = _buffer_bytes(rows, names, comms)
     return rows
 
 
-def _buffer_bytes(rows: Columns, names: Names, comms: Communicators) -> Array:
-    """nsys multiplies a collective's size by the number of ranks, or by one less if it is in place."""
-    sizes = np.array([*(comm.size or 1 for comm in comms.memberships), 1])
-    ranks = sizes[comms.number(rows["commHandle"], rows["start"])]
+def _buffer_bytes(rows: Columns, names: Names, comms: Communicators) -> tuple[Array, Array]:
+    """The size of one rank's buffer, and whether it could be larger.
+
+    nsys multiplies it by the number of ranks, or by one less if the call is in place, and does not say which.
+    """
+    sizes = np.array([*(member.size or 1 for member in comms.memberships), 1])
+    comm = comms.number(rows["commHandle"], rows["start"])
+    ranks = sizes[comm]
     sent, received = rows["size"], rows["recvSize"]
+    fits_in_place = (sent % np.maximum(4 * ranks - 4, 1) == 0) & (sent > 0)  # elements have 4 bytes or more, mostly
+    in_place = (sent % ranks != 0) | (fits_in_place & (sent % (4 * ranks) != 0))
     symmetric = names.map(operations.pattern, np.int8)[rows["name"]] == operations.Pattern.ALL
-    in_place = (sent % ranks != 0) | (sent // ranks % 4 != 0) & (sent % np.maximum(4 * ranks - 4, 1) == 0)
-    one_rank = sent // np.maximum(ranks - in_place, 1)
-    whole = names.map(
-        lambda name: operations.stem(name) in ("alltoall", "reducescatter", "reducescatterblock")
-    )
-    unscaled = np.where((sent > 0) & (received > 0), np.minimum(sent, received), np.maximum(sent, received))
-    size = np.where(symmetric, one_rank * np.where(whole[rows["name"]], ranks, 1), unscaled)
-    return np.where(np.maximum(sent, received) >= 0, size, -1)
+    whole = names.map(lambda name: operations.stem(name) in ("alltoall", "reducescatter", "reducescatterblock"))
+    block = sent // np.maximum(ranks - in_place, 1) * np.where(whole[rows["name"]], ranks, 1)
+    # At a root one of the two is scaled, and only that one is there if the call is in place.
+    at_root = rows["rootRank"] == np.array([*(member.local_rank or 0 for member in comms.memberships), -2])[comm]
+    rooted = np.where(at_root, np.minimum(sent, received), np.maximum(sent, received))
+    return np.where(symmetric, np.where(sent >= 0, block, -1), rooted), symmetric & fits_in_place & ~in_place
 
 
 def _started(parts: Columns, rows: Columns, names: Names) -> Columns:
@@ -142,12 +148,8 @@ def _notes(rows: Columns, names: Names) -> list[str]:
     notes = []
     bare = {names[name] for name in np.unique(rows["name"][rows["table"] == _NVTX])}
     if any(map(operations.is_collective, bare)):
-        notes.append(
-            "some collectives name no communicator. They are matched by name and order on the world."
-        )
+        notes.append("some collectives name no communicator. They are matched by name and order on the world.")
     if any(re.search("send|recv", name, re.IGNORECASE) for name in bare):
-        advice = (
-            " Export the reports again with nsys 2024 or newer." if (rows["table"] == _NVTX).all() else ""
-        )
+        advice = " Export the reports again with nsys 2024 or newer." if (rows["table"] == _NVTX).all() else ""
         notes.append(f"some sends and receives name no peer, and stay unmatched.{advice}")
     return notes

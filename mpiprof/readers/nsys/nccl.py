@@ -31,7 +31,7 @@ def nccl_of_process(rows: Columns, ops: GpuOps, names: Names) -> Nccl:
     rows = rows_where(rows, np.argsort(rows["start"], kind="stable"))
     code = rows["jsonText_code"]
     example = group_max(code, np.arange(len(code)), group_count(code))
-    payloads = {int(n): _parse(rows["jsonText"][example[n]]) for n in np.unique(code)}
+    payloads = {int(n): _parse(str(rows["jsonText"][example[n]])) for n in np.unique(code)}
     made = [
         (
             payload.get(_ID),
@@ -53,16 +53,12 @@ def nccl_of_process(rows: Columns, ops: GpuOps, names: Names) -> Nccl:
     kernel = _kernel_of(rows, kernels, names)
     is_message = names.map(lambda name: name in ("ncclSend", "ncclRecv"))[rows["name"]]
     peer = for_each_value(code, lambda n: payloads[n].get("Peer rank", payloads[n].get("Root", -1)))
-    usable = (kernel >= 0) & np.where(
-        is_message, peer >= 0, names.map(operations.is_collective)[rows["name"]]
-    )
+    usable = (kernel >= 0) & np.where(is_message, peer >= 0, names.map(operations.is_collective)[rows["name"]])
     roles = names.map({"ncclSend": Role.SEND, "ncclRecv": Role.RECEIVE}.get, object)
     described = Transfers.of(
         posted=kernel,
         done=kernel,
-        role=for_each_value(
-            rows["name"], lambda name: Role.COLLECTIVE if roles[name] is None else roles[name]
-        ),
+        role=for_each_value(rows["name"], lambda name: Role.COLLECTIVE if roles[name] is None else roles[name]),
         operation=rows["name"],
         comm=for_each_value(code, lambda n: numbers[payloads[n].get(_ID)]),
         peer=peer,
@@ -93,11 +89,7 @@ def _parse(text: str) -> dict[str, Any]:
         payload = json.loads(text)
     except ValueError:
         return {}
-    return (
-        {key: value for key, value in payload.items() if isinstance(value, int)}
-        if type(payload) is dict
-        else {}
-    )
+    return {key: value for key, value in payload.items() if isinstance(value, int)} if type(payload) is dict else {}
 
 
 def _operation(kernel: str) -> str:
@@ -107,9 +99,7 @@ def _operation(kernel: str) -> str:
 
 def _kernel_of(rows: Columns, kernels: GpuOps, names: Names) -> Array:
     """The kernel that serves each of NCCL's API calls: launched in it, or in its group's outermost end."""
-    step = names.map(lambda name: (name == "ncclGroupStart") - (name == "ncclGroupEnd"), np.int64)[
-        rows["name"]
-    ]
+    step = names.map(lambda name: (name == "ncclGroupStart") - (name == "ncclGroupEnd"), np.int64)[rows["name"]]
     launcher = np.arange(len(step))
     for thread in np.unique(rows["thread"][step != 0]):
         own = np.flatnonzero(rows["thread"] == thread)

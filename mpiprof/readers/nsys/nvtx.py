@@ -52,9 +52,7 @@ def read_nvtx(session: Session) -> Nvtx:
     ]
     found = ((process, re.fullmatch(r"MPI Rank (\d+)", names[name])) for process, name in labels if name >= 0)
     return Nvtx(
-        program=rows_where(
-            rows, is_range & ~names.map(lambda name: bool(_LIBRARIES.fullmatch(name)))[domain]
-        ),
+        program=rows_where(rows, is_range & ~names.map(lambda name: bool(_LIBRARIES.fullmatch(name)))[domain]),
         mpi=of_domain("MPI"),
         nccl=of_domain("NCCL"),
         probes=of_domain("mpiprof"),

@@ -28,14 +28,10 @@ def add_probes(
     probes = Calls.of(thread=marks["thread"], start=start, end=end, name=name)
 
     comm = transfers.comm.copy()
-    matched = (receive >= 0) & names.map(lambda text: "mrecv" in text.lower())[
-        pick(transfers.operation, receive)
-    ]
+    matched = (receive >= 0) & names.map(lambda text: "mrecv" in text.lower())[pick(transfers.operation, receive)]
     comm[receive[matched]] = comms.number(handle, marks["start"])[matched]
     transfers = transfers.but(comm=comm)
     known = np.flatnonzero((receive >= 0) & (pick(comm, receive) == comms.number(handle, marks["start"])))
     call = len(calls) + known
-    waits = transfers[receive[known]].but(
-        posted=call, done=call, role=Role.PROBE, operation=name[known], size=-1
-    )
+    waits = transfers[receive[known]].but(posted=call, done=call, role=Role.PROBE, operation=name[known], size=-1)
     return Calls.concat([calls, probes]), Transfers.concat([transfers, waits])

@@ -60,9 +60,7 @@ class _Report:
         gpu_ops, cuda_waits = self.cuda.of_process(process, calls)
         nccl = nccl_of_process(own(self.nvtx.nccl), gpu_ops, names)
         kernel = nccl.transfers.posted + len(calls)
-        on_gpu = nccl.transfers.but(
-            posted=kernel, done=kernel, comm=nccl.transfers.comm + len(comms.memberships)
-        )
+        on_gpu = nccl.transfers.but(posted=kernel, done=kernel, comm=nccl.transfers.comm + len(comms.memberships))
 
         marks = own(self.nvtx.program)
         last = max(int(ends.max(initial=0)) for ends in (marks["end"], calls.end, gpu_ops.end))
@@ -77,14 +75,10 @@ class _Report:
             samples=spans(own(self.samples)),
         )
         size = comms.world_size
-        launcher_rank, launcher_size = (
-            (session.launcher_rank, session.launcher_size) if alone else (None, None)
-        )
+        launcher_rank, launcher_size = (session.launcher_rank, session.launcher_size) if alone else (None, None)
         if rank is None and nccl.widest and (nccl.widest.size or 0) >= (launcher_size or 0):
             rank, size = nccl.widest.local_rank, nccl.widest.size
-        began, ended = (
-            names.map(test)[calls.name].any() for test in (operations.is_init, operations.is_finalize)
-        )
+        began, ended = (names.map(test)[calls.name].any() for test in (operations.is_init, operations.is_finalize))
         return Process(
             file=file,
             host=session.host,
