@@ -213,7 +213,7 @@ def build_timeline(trace: Trace, waits: Waits, window: Window) -> Timeline:
         gpu_ops=gpu_ops,
         blocks=blocks,
         hidden=hidden,
-        working_thread=regions.thread,
+        working_thread=np.where(regions.thread >= 0, regions.thread, working_thread),
         range_names=range_names,
     )
 

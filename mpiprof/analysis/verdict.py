@@ -53,8 +53,8 @@ def _nothing_to_judge(evidence: Evidence) -> str | None:
     if evidence.calls == 0:
         return (
             "No communication was traced. If the program does communicate, trace it with nsys -t mpi and the "
-            "right --mpi-impl. A library that is loaded late, as by Python, can escape nsys; `mpiprof submit` "
-            "sees to both."
+            "right --mpi-impl. By itself nsys misses mpi4py and Fortran's mpi_f08; `mpiprof submit` sees to all "
+            "of that."
         )
     if evidence.mismatched > 0.05:
         return (

@@ -63,7 +63,8 @@ def _mark_probes(mpi: ModuleType) -> None:
         def wrap(method: Method) -> Method:
             def wrapper(comm: Any, *args: Any, **kwargs: Any) -> Any:
                 # nsys leaves the communicator out of MPI_Mrecv's row, so the range names it.
-                nvtx.push_range(f"{call} {mpi._handleof(comm)}", domain="mpiprof")
+                handle = mpi._handleof(comm) % 256 ** mpi._sizeof(comm)  # MPICH's are 32 bits, and signed
+                nvtx.push_range(f"{call} {handle}", domain="mpiprof")
                 try:
                     return method(comm, *args, **kwargs)
                 finally:

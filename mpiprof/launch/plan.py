@@ -5,6 +5,7 @@ from pathlib import Path
 
 from mpiprof.config.job import Job
 from mpiprof.config.site import Site
+from mpiprof.launch.program import Program
 
 
 @dataclass(frozen=True)
@@ -21,13 +22,13 @@ class Nsys:
     profile_args: tuple[str, ...]
     export_args: tuple[str, ...] | None  # None: postponed until the merge
     export_suffix: str
-    libmpi: str | None
 
 
 @dataclass(frozen=True)
 class Plan:
     site: Site
     job: Job
+    program: Program
     ranks: int
     nodes: int | None
     scheduler: str  # slurm or local

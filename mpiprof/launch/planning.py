@@ -69,11 +69,11 @@ class _Planner:
         tool = self.choose_tool(scheduler)
         profiler = None
         if tool == "nsys":
-            libmpi = program.library if program.kind == "python" else None
-            profiler = nsys.plan_nsys(self.site, self.environment, mpi, libmpi, request.export_on_node)
+            profiler = nsys.plan_nsys(self.site, self.environment, mpi, request.export_on_node)
         plan = Plan(
             site=self.site,
             job=request.job,
+            program=program,
             ranks=request.ranks,
             nodes=request.nodes,
             scheduler=scheduler,
@@ -151,6 +151,10 @@ class _Planner:
             self.refuse(
                 f"{self.site.nsys or 'nsys'} is not found. {_GET_NSYS} "
                 + (other if compiled else "Or use --tool builtin.")
+            )
+        elif self.program.f08_bindings and " " in str(self.request.run_folder):
+            self.refuse(
+                "To trace mpi_f08 a library is preloaded, whose path can have no space. Choose another --output."
             )
         elif self.program.hidden_from_nsys:
             self.notify(

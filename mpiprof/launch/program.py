@@ -11,6 +11,7 @@ from pathlib import Path
 from mpiprof import inrank
 from mpiprof.inrank import large_count
 from mpiprof.launch.environment import Environment
+from mpiprof.launch.tools import mpi_f08
 
 _PYTHON = re.compile(r"python[\d.]*t?")
 _LIBMPI = re.compile(r"(libmpi(?:ch|_cray|_gnu\w*|_intel|_nvidia)?\.so[.\d]*) => (/.*) \(0x")
@@ -23,6 +24,8 @@ class Program:
     problem: str | None = None  # why it cannot start at all
     mpi: str | None = None  # openmpi, or mpich for all that share its ABI
     library: str | None = None
+    linked: tuple[str, ...] = ()
+    f08_bindings: str | None = None
     python: str | None = None
     mpi4py_error: str | None = None
     hidden_from_nsys: bool = False
@@ -39,7 +42,9 @@ def inspect_program(command: Sequence[str], environment: Environment) -> Program
     if head.startswith(_BINARY_MAGIC):
         linked = environment.output("ldd", path)
         if found := _LIBMPI.search(linked):
-            return Program("compiled", mpi=_family(found[1]), library=found[2])
+            libraries = tuple(re.findall(r" => (/.*) \(0x", linked))
+            f08 = mpi_f08.find_bindings(path, libraries)
+            return Program("compiled", mpi=_family(found[1]), library=found[2], linked=libraries, f08_bindings=f08)
         if missing := re.search(r"(libmpi\S*) => not found", linked):
             return Program(
                 "compiled",

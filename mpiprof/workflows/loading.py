@@ -47,6 +47,8 @@ def _load(report: Report, nsys: str | None) -> Loaded:
             failures.append((path.name, str(error)))
         except OSError as error:
             failures.append((path.name, f"it cannot be read ({error.strerror or error})"))
+        except (ArithmeticError, LookupError, ValueError) as error:  # tables that contradict each other
+            failures.append((path.name, f"its content is not as expected ({error!r})"))
         else:
             if stale and form != "nsys-rep":
                 note = "the export is older than the .nsys-rep beside it, which could not be read."

@@ -25,6 +25,7 @@ from mpiprof.launch.schedulers import StartedJob
 from mpiprof.launch.schedulers.local import LocalJob
 from mpiprof.launch.schedulers.slurm import SlurmJob
 from mpiprof.launch.script import render_script
+from mpiprof.launch.tools import mpi_f08
 from mpiprof.run.folder import RunFolder
 from mpiprof.run.manifest import Manifest
 from mpiprof.version import __version__
@@ -112,6 +113,8 @@ def start(plan: Plan, environment: Environment) -> tuple[RunFolder, StartedJob]:
                 folder.path / "python/sitecustomize",
                 ignore=shutil.ignore_patterns("__pycache__"),
             )
+        if plan.nsys and plan.program.f08_bindings:
+            mpi_f08.write_traceable_copy(plan.program.f08_bindings, plan.program.linked, folder.path / "fortran/lib")
     except OSError as error:
         raise MpiprofError(
             f"Cannot write to {folder.path.parent}: {error.strerror}. Choose another folder with --output."

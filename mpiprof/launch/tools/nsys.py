@@ -12,7 +12,7 @@ def find_nsys(site: Site, environment: Environment) -> str | None:
     return environment.which(site.nsys or "nsys")
 
 
-def plan_nsys(site: Site, environment: Environment, mpi: str | None, libmpi: str | None, export_on_node: bool) -> Nsys:
+def plan_nsys(site: Site, environment: Environment, mpi: str | None, export_on_node: bool) -> Nsys:
     path = find_nsys(site, environment)
     arguments = ["--trace=cuda,nvtx,mpi,osrt"]
     if mpi:
@@ -22,4 +22,4 @@ def plan_nsys(site: Site, environment: Environment, mpi: str | None, libmpi: str
     if not path or "--cuda-graph-trace" in environment.output(path, "profile", "--help"):
         arguments.append("--cuda-graph-trace=node")
     export, suffix = export_options(environment.output(path, "export", "--help") if path else _CURRENT_EXPORT_HELP)
-    return Nsys(path or site.nsys or "nsys", tuple(arguments), export if export_on_node else None, suffix, libmpi)
+    return Nsys(path or site.nsys or "nsys", tuple(arguments), export if export_on_node else None, suffix)

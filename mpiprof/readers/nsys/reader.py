@@ -22,7 +22,10 @@ def read_export(path: Path, shown_as: str) -> list[Process]:
         report = _Report(Session(export))
         processes = report.ranks_or_best_guess()
         if not processes:
-            raise UnreadableReport("it holds no MPI, NVTX or CUDA events")
+            raise UnreadableReport(
+                "it holds no MPI, NVTX or CUDA events. nsys needs -t mpi, and by itself misses mpi4py and "
+                "Fortran's mpi_f08, which `mpiprof submit` can trace"
+            )
         return [report.process(process, shown_as, alone=len(processes) == 1) for process in processes]
 
 

@@ -1,0 +1,89 @@
+"""A real two-node Slurm on loopback, which needs no root."""
+
+import contextlib
+import getpass
+import os
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+CONFIGURATION = """
+ClusterName=test
+SlurmctldHost={host}(127.0.0.1)
+SlurmctldPort={ports[0]}
+SlurmUser={user}
+SlurmdUser={user}
+AuthType=auth/munge
+CredType=cred/munge
+AuthInfo=socket={folder}/munge.sock
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/spool-%n
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdPidFile={folder}/slurmd-%n.pid
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SchedulerParameters=batch_sched_delay=0
+SlurmdParameters=config_overrides
+MpiDefault=none
+ReturnToService=2
+MailProg=/bin/true
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[1]} CPUs=32
+NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[2]} CPUs=32
+PartitionName=test Nodes=n[1-2] Default=YES State=UP
+"""
+PROGRAMS = ("munged", "slurmctld", "slurmd", "sbatch")
+
+
+def wait_until(condition, what, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {seconds} s for {what}")
+        time.sleep(0.1)
+
+
+def _free_ports(count):
+    with contextlib.ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+@contextlib.contextmanager
+def slurm_cluster(path):
+    """Yields the path of its slurm.conf. `path` is where to look for the daemons."""
+    with tempfile.TemporaryDirectory(prefix="slurm") as name, contextlib.ExitStack() as stack:
+        folder = Path(name)
+        folder.chmod(0o755)
+        host, config, key = socket.gethostname().split(".")[0], folder / "slurm.conf", folder / "munge.key"
+        config.write_text(CONFIGURATION.format(host=host, ports=_free_ports(3), user=getpass.getuser(), folder=folder))
+        key.touch(0o600)
+        key.write_bytes(os.urandom(128))
+        env = {"PATH": path, "SLURM_CONF": str(config)}
+        log = stack.enter_context((folder / "daemons.log").open("w"))
+
+        def start(*command):
+            daemon = stack.enter_context(subprocess.Popen(command, env=env, stdout=log, stderr=log, cwd=folder))
+            stack.callback(daemon.terminate)
+
+        def ask(*command):
+            return subprocess.run(command, env=env, capture_output=True, text=True).stdout
+
+        files = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "seed")]
+        start("munged", "--foreground", "--force", f"--socket={folder}/munge.sock", *files)
+        try:
+            wait_until((folder / "munge.sock").exists, "munged")
+            start("slurmctld", "-D")
+            for node in ("n1", "n2"):
+                start("slurmd", "-D", "-N", node)
+            wait_until(lambda: ask("sinfo", "-hN", "-o%T").split() == ["idle", "idle"], "the nodes")
+        except TimeoutError as error:
+            raise RuntimeError(f"{error}:\n{(folder / 'daemons.log').read_text()[-3000:]}") from None
+        try:
+            yield config
+        finally:
+            ask("scancel", "--partition=test")
+            wait_until(lambda: not ask("squeue", "-h"), "the jobs to end")

@@ -1,0 +1,74 @@
+import pytest
+
+from mpiprof import MpiprofError
+from mpiprof.config.job import job_for_command, load_job
+from mpiprof.config.site import Site, load_site
+from tests.conftest import ROOT
+
+CLEAN = '[sites.centre]\naccount = "1234"\ntime = "00:10:00"\nmodules = ["CUDA", "OpenMPI"]\ngpus_per_node = 4\n'
+CENTRE = Site("centre", account="1234", time="00:10:00", modules=("CUDA", "OpenMPI"), gpus_per_node=4)
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    monkeypatch.delenv("MPIPROF_SITE", raising=False)
+
+    def load(content, name=None):
+        (tmp_path / "site.toml").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return load_site(name, tmp_path / "site.toml")
+
+    return load
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        ("# Zürich\n" + CLEAN).encode("cp1252"),
+        '[sites.centre]\nAccount = 1234\ntime = 00:10:00\nmodules = "CUDA OpenMPI"\ngpus-per-node = "4"',
+        'format = 1\naccount = "1234"\ndefault = "centre"\n[sites.other]\n' + CLEAN.replace('account = "1234"\n', ""),
+    ],
+)
+def test_a_site_as_people_type_it(site, content):
+    assert site(content) == CENTRE
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('acount = "x"', "unknown key 'acount'. Did you mean 'account'"),
+        ("partition = gpu", "straight quotes.*\n.*partition = gpu"),
+        ('time = "ten minutes"', "'time' must be a Slurm time"),
+        ("gpus_per_node = 0", "1 or more"),
+        ('scheduler = "pbs"', "one of auto, slurm, local"),
+        ('account = "a\\nb"', "one line"),
+        ('[centre]\naccount = "x"', r"A site's heading is \[sites.NAME\]"),
+        ("[sites.a]\n[sites.b]", "several sites"),
+        ('default = "b"\n[sites.a]', "no site 'b'"),
+        ("format = 2", "upgrade mpiprof"),
+        ("#" * (2 << 20), "larger than 1 MiB"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_bad_site_names_its_fault(site, content, message):
+    with pytest.raises(MpiprofError, match=message):
+        site(content)
+
+
+def test_the_shipped_files_load():
+    assert load_site("cluster", ROOT / "site.toml").scheduler == "slurm"
+    assert load_job("jacobi", ["-nx", "9"], "py").command == ("py", str(ROOT / "examples/jacobi/jacobi.py"), "-nx", "9")
+
+
+def test_a_job_in_the_project_comes_before_a_shipped_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "jobs").mkdir()
+    (tmp_path / "jobs/jacobi.toml").write_text("command = \"./app 'two words'\"\nranks = 3")
+    job = load_job("jacobi", ["{python}"], "py")
+    assert (job.command, job.ranks) == (("./app", "two words", "{python}"), 3)
+
+
+def test_a_command_is_named_after_its_script():
+    assert job_for_command(["python3", "my solver%.py"], "py").name == "my_solver"

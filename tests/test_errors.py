@@ -1,0 +1,72 @@
+"""Each mistake gets one clear message, no traceback, and costs no queue time."""
+
+import sys
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("submit jacoby", "There is no job 'jacoby'. Did you mean 'jacobi'?"),
+        ("submit", "Name a job"),
+        ("submit -- true", "--ranks"),
+        ("submit -n 2 -- ./nothing", "'./nothing' is not found"),
+        ("submit -n 2 -- nothing.py", "'nothing.py' is not found"),
+        ("submit -n 2 -- ./site.toml", "chmod +x"),
+        ("submit jacobi --slow-rank 2", "go after `--`"),
+        ("submit jacobi --site mars", "no site 'mars'"),
+        ("submit jacobi --nodes 2", "needs Slurm"),
+        ("submit jacobi --output site.toml/reports", "Cannot write"),
+        ("submit jacobi --output a:b", "colon"),
+        ("submit jacobi -n 99999999", "limit"),
+        ("submit -n 2 --tool builtin -- true", "only mpi4py programs"),
+        ("merge nowhere", "no file or folder 'nowhere'"),
+        ("merge .", "no reports in '.'"),
+        ("merge site.toml", "is not a report"),
+    ],
+)
+def test_wrong_usage(mpiprof, arguments, message):
+    assert message in mpiprof.error(*arguments.split())
+    assert not (mpiprof.folder / "reports").exists()
+
+
+@pytest.mark.parametrize(
+    ("site", "message"),
+    [
+        ("partition = [", "site.toml is not valid TOML"),
+        ('scheduler = "local"\nsetup = "echo no licence; exit 1"', "no licence"),
+        ('scheduler = "local"\nmodules = ["no-such-module"]', "modules or set-up lines"),
+        ('scheduler = "local"\nmpirun = "no-mpirun"', "No MPI is found"),
+        ('scheduler = "local"\nenv = { MPI4PY_LIBMPI = "/no/libmpi.so" }', "pip install mpich"),
+    ],
+)
+def test_a_site_that_cannot_work(mpiprof, site, message):
+    mpiprof.site(site)
+    assert message in mpiprof.error("submit", "jacobi")
+
+
+def test_a_compiled_program_without_nsys_is_refused_before_queueing(slurm, build):
+    slurm.hide("nsys")
+    assert "nsys is not found" in slurm.error("submit", "-n", "2", "--", build("patterns.c"))
+    assert not (slurm.folder / "reports").exists()
+
+
+def test_the_wrong_mpirun_is_refused(mpiprof, build):
+    mpiprof.site('scheduler = "local"\nmpirun = "mpirun"')
+    message = mpiprof.error("submit", "-n", "2", "--tool", "none", "--", build("patterns.c", open_mpi=True))
+    assert "uses Open MPI" in message and "its own world" in message
+
+
+def test_an_unknown_region_lists_the_known_ones(mpiprof, recording):
+    assert "Did you mean 'solve'?" in mpiprof.error("merge", recording("cpu-even"), "--region", "slove")
+
+
+def test_the_programs_exit_status_is_passed_on(mpiprof):
+    done = mpiprof("submit", "-n", "1", "--tool", "builtin", "--", sys.executable, "-c", "exit(7)", status=7)
+    assert "Rank 0 ended with exit status 7" in done.stderr
+
+
+def test_a_program_that_leaves_no_recording_says_why(mpiprof):
+    done = mpiprof("submit", "-n", "1", "--tool", "builtin", "--", sys.executable, "-c", "pass", status=4)
+    assert "did not import mpi4py" in done.stderr

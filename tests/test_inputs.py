@@ -1,0 +1,183 @@
+"""Folders as users keep them."""
+
+import hashlib
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from mpiprof import MpiprofError, merge
+from tests.conftest import top_cause
+
+
+def edit(path, script):
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript(script)
+
+
+def ranks(result):
+    found = result.to_dict()["ranks"]
+    return found["found"], found["missing"], [item["file"] for item in found["unreadable"]]
+
+
+@pytest.mark.parametrize("content", [b"", b"not a database", None])
+def test_a_broken_report_is_named_and_the_rest_is_merged(recording, content):
+    folder = recording("cpu-waitall")
+    (folder / "app.0.sqlite").unlink()
+    broken = folder / "app.3.sqlite"
+    broken.write_bytes(broken.read_bytes()[:30000] if content is None else content)
+    result = merge(folder)
+    assert ranks(result) == ([1, 2], [0, 3], ["app.3.sqlite"])
+    assert result.causes[0].ranks == [1] and result.causes[0].predicted_gain_s is None
+    assert "partial" in result.warnings[0]
+
+
+@pytest.mark.parametrize("lost", [[1], [0, 1, 3]])
+def test_without_the_culprits_report_its_victims_are_not_blamed(recording, lost):
+    folder = recording("cpu-waitall")
+    for rank in lost:
+        (folder / f"app.{rank}.sqlite").unlink()
+    result = merge(folder)
+    assert (result.verdict, result.causes, result.minor_causes) == ("unknown", [], [])
+
+
+@pytest.mark.parametrize("names", ["{run}_8908_rank{rank}", "report{number}", "host_{pid}"])
+def test_runs_in_one_folder_are_never_mixed(recording, tmp_path, names):
+    both = tmp_path / "both"
+    both.mkdir()
+    for order, run in enumerate(("cpu-even", "cpu-waitall")):
+        for rank, path in enumerate(sorted(recording(run).iterdir())):
+            number = 4 * order + 3 - rank
+            path.rename(both / (names.format(run=run, rank=rank, number=number, pid=7000 + number) + ".sqlite"))
+    newest = merge(both).to_dict()
+    (other,) = newest["run"]["other_runs"]
+    older = merge(both, run=other).to_dict()
+    assert {newest["verdict"], older["verdict"]} == {"balanced", "imbalanced"}
+    assert newest["ranks"]["found"] == older["ranks"]["found"] == [0, 1, 2, 3]
+    assert other in newest["warnings"][0]
+    with pytest.raises(MpiprofError, match="no run 'nothing'"):
+        merge(both, run="nothing")
+
+
+def test_two_half_runs_do_not_make_a_whole_one(recording, tmp_path):
+    files = sorted(recording("cpu-even").iterdir())[:2] + sorted(recording("cpu-waitall").iterdir())[2:]
+    (tmp_path / "both").mkdir()
+    for path in files:
+        path.rename(tmp_path / "both" / path.name)
+    assert len(ranks(merge(tmp_path / "both"))[0]) == 2
+
+
+def test_files_given_one_by_one_with_any_names_are_not_changed(recording, mpiprof):
+    folder = recording("cpu-waitall")
+    files = [
+        path.rename(folder / name)
+        for path, name in zip(sorted(folder.iterdir()), ["a b.db", "é?#%20", "c", "d.x"], strict=True)
+    ]
+    before = {path: hashlib.sha256(path.read_bytes()).digest() for path in files}
+    folder.chmod(0o555)
+    assert top_cause(mpiprof.json("merge", *reversed(files)))["ranks"] == [1]
+    assert {path: hashlib.sha256(path.read_bytes()).digest() for path in folder.iterdir()} == before
+    folder.chmod(0o755)
+
+
+def test_a_report_and_its_export_count_once(recording):
+    folder = recording("cpu-waitall")
+    for suffix in (".nsys-rep", ".qdstrm"):
+        (folder / "app.0").with_name("app.0" + suffix).write_bytes(b"never opened")
+    assert ranks(merge(folder)) == ([0, 1, 2, 3], [], [])
+
+
+def test_a_copy_of_one_rank_in_a_run_folder_is_left_out(recording):
+    folder = recording("format-1")
+    shutil.copy(folder / "jacobi.1.mpiprof", folder / "jacobi.1 copy.mpiprof")
+    result = merge(folder)
+    assert ranks(result) == ([0, 1], [], []) and any("left out" in warning for warning in result.warnings)
+
+
+def test_a_damaged_manifest_loses_nothing_and_a_newer_one_is_refused(recording):
+    folder = recording("format-1")
+    manifest = json.loads((folder / "manifest.json").read_text())
+    (folder / "manifest.json").write_text("{")
+    assert merge(folder).causes[0].ranks == [1]
+    (folder / "manifest.json").write_text(json.dumps(manifest | {"format": 99}))
+    with pytest.raises(MpiprofError, match="newer mpiprof"):
+        merge(folder)
+
+
+@pytest.mark.parametrize(("suffix", "reason"), [(".nsys-rep", "nsys is not found"), (".qdstrm", "QdstrmImporter")])
+def test_what_needs_nsys_is_explained_without_it(recording, mpiprof, suffix, reason):
+    folder = recording("cpu-waitall")
+    (folder / "app.3.sqlite").rename(folder / f"app.3{suffix}")
+    mpiprof.hide("nsys")
+    assert reason in mpiprof.json("merge", folder)["ranks"]["unreadable"][0]["reason"]
+
+
+def test_a_qdstrm_is_imported(mpiprof, nsys, build):
+    """nsys leaves one where its importer is missing, as in this copy of its own folder."""
+    alone = mpiprof.folder / "install" / Path(nsys).resolve().parent.name
+    shutil.copytree(
+        Path(nsys).resolve().parent, alone, symlinks=True, ignore=shutil.ignore_patterns("python", "plugins")
+    )
+    profile = [alone / "nsys", "profile", "-t", "mpi", "--mpi-impl=mpich", "-s", "none", "-o", "raw.%q{PMI_RANK}"]
+    mpiprof.shell("mpirun", "-n", "2", *profile, build("patterns.c"), "allreduce", "1", "20")
+    shutil.rmtree(alone)
+    before = sorted(mpiprof.folder.glob("raw.*"))
+    assert [path.suffix for path in before] == [".qdstrm"] * 2
+    assert top_cause(mpiprof.json("merge", *before))["ranks"] == [1]
+    assert sorted(mpiprof.folder.glob("raw.*")) == before
+
+
+def test_the_layout_of_nsys_2022_is_read(recording):
+    """MPI calls are NVTX ranges, and the rank is only in a thread's name."""
+    folder = recording("cpu-one-report")
+    moved = "INSERT INTO NVTX_EVENTS (start, end, eventType, globalTid, textId, domainId) SELECT start, end, 59, globalTid, textId, 1"
+    tables = ("MPI_COLLECTIVES_EVENTS", "MPI_OTHER_EVENTS")
+    edit(folder / "all.sqlite", "".join(f"{moved} FROM {table}; DROP TABLE {table};" for table in tables))
+    edit(folder / "all.sqlite", "DROP TABLE MPI_RANKS; DROP TABLE MPI_COMMUNICATORS")
+    result = merge(folder)
+    assert (result.causes[0].ranks, result.causes[0].region) == ([3], "prepare")
+    assert any("name no communicator" in warning for warning in result.warnings)
+
+
+@pytest.mark.parametrize("name", ["cpu-waitall", "cpu-two-hosts", "cpu-ring"])
+def test_captures_that_begin_and_end_at_different_iterations(recording, name):
+    folder = recording(name)
+    whole = merge(folder).causes[0]
+    for rank, path in enumerate(sorted(folder.iterdir())):
+        with closing(sqlite3.connect(path)) as database:
+            ((init,),) = database.execute("SELECT min(end) FROM MPI_OTHER_EVENTS")
+            tables = [row[0] for row in database.execute("SELECT name FROM sqlite_master WHERE name GLOB 'MPI*EVENTS'")]
+        outside = f"start NOT BETWEEN {init + (rank + 1) * 17_000_000} AND {init + 900_000_000 - rank % 2 * 26_000_000}"
+        edit(path, "".join(f"DELETE FROM {table} WHERE {outside};" for table in tables))
+        edit(path, f"DELETE FROM NVTX_EVENTS WHERE eventType = 59 AND {outside}")
+    result = merge(folder)
+    assert [(cause.ranks, cause.region) for cause in result.causes] == [(whole.ranks, whole.region)]
+    assert any("began mid-run" in warning for warning in result.warnings)
+
+
+def test_a_program_without_nvtx_is_described_by_its_calls(recording):
+    folder = recording("cpu-waitall")
+    for path in folder.iterdir():
+        edit(path, "DELETE FROM NVTX_EVENTS WHERE eventType = 59")
+    (cause,) = merge(folder).causes
+    assert (cause.ranks, cause.region) == ([1], "code between MPI_Allreduce and MPI_Irecv")
+    assert cause.predicted_gain_s == pytest.approx(0.481, rel=0.05)
+
+
+def test_only_init_and_finalize_is_no_verdict(recording):
+    folder = recording("cpu-even")
+    for path in folder.iterdir():
+        edit(path, "DROP TABLE MPI_COLLECTIVES_EVENTS; DROP TABLE MPI_COMMUNICATORS")
+    result = merge(folder).to_dict()
+    assert result["verdict"] == "unknown" and "No communication was traced" in result["reason"]
+    assert result["efficiency"]["parallel"] is None
+
+
+def test_names_from_a_trace_stay_text(recording, mpiprof):
+    folder = recording("cpu-waitall")
+    for path in folder.iterdir():
+        edit(path, "UPDATE NVTX_EVENTS SET text = '[red]' || char(27) || '[2J' WHERE text = 'assemble'")
+    assert mpiprof("merge", folder, "--details").stdout.startswith("Rank 1 is late in '[red]?[2J'")

@@ -1,0 +1,92 @@
+import sys
+
+import numpy as np
+import pytest
+
+from mpiprof import merge
+from mpiprof.analysis.matching import match_collectives, match_messages
+from mpiprof.readers.recording import read_recording
+from mpiprof.trace.events import Role
+from mpiprof.trace.merged import merge_processes
+from tests.conftest import PROGRAMS, operations, top_cause
+
+
+def record(mpiprof, ranks, source, status=0):
+    (mpiprof.folder / "app.py").write_text("import os, time\nfrom mpi4py import MPI\nworld = MPI.COMM_WORLD\n" + source)
+    return mpiprof.json("submit", "--tool", "builtin", "-n", ranks, "--", "app.py", status=status)
+
+
+def test_every_call_finds_its_partner(mpiprof):
+    result = mpiprof.json("submit", "--tool", "builtin", "-n", "3", "--", sys.executable, PROGRAMS / "every_call.py")
+    assert "rank 2 is done" in (mpiprof.runs[0] / "logs/rank.2.log").read_text()
+    assert {row["name"] for row in result["regions"]} == {"messages", "requests", "collectives"}
+    counts = {name: row["calls"] for name, row in operations(result).items()}
+    expected = {"MPI_Sendrecv": 18, "MPI_Startall": 6, "MPI_Comm_split": 6, "MPI_Bcast": 9, "MPI_Barrier": 9}
+    assert counts.items() >= expected.items()
+    assert result["clocks"]["violations"] == 0
+
+    trace = merge_processes([read_recording(path)[0] for path in mpiprof.runs[0].glob("*.mpiprof")], 3)
+    transfers, instance = trace.events.transfers, match_collectives(trace)
+    collective = transfers.role == Role.COLLECTIVE
+    assert (transfers.done >= 0).all() and (transfers.peer[~collective] >= 0).all()
+    assert (match_messages(trace, clocks_aligned=True)[~collective] >= 0).all()
+    assert (
+        np.bincount(instance[collective])[instance[collective]] == trace.comm_sizes[transfers.comm[collective]]
+    ).all()
+
+
+def test_nsys_changes_no_result_either(mpiprof, nsys):
+    result = mpiprof.json("submit", "--tool", "nsys", "-n", "2", "--", sys.executable, PROGRAMS / "every_call.py")
+    assert "rank 1 is done" in (mpiprof.runs[0] / "logs/rank.1.log").read_text()
+    assert {"MPI_Sendrecv", "MPI_Allgatherv", "MPI_Iallreduce", "MPI_Mprobe", "MPI_Probe"} <= set(operations(result))
+
+
+def test_a_killed_rank_keeps_what_it_had(mpiprof):
+    source = "for _ in range(5000): world.Barrier()\nif world.rank: time.sleep(0.3); os.kill(os.getpid(), 9)\nworld.bcast(0, 1)"
+    result = record(mpiprof, 2, source, status=137)
+    assert operations(result)["MPI_Barrier"]["calls"] == 10000
+    assert any("Rank 0: still in MPI_Bcast" in warning for warning in result["warnings"])
+
+
+def test_an_exception_on_one_rank_ends_the_job(mpiprof):
+    result = record(mpiprof, 2, "world.Barrier()\nassert world.rank == 0\nworld.Barrier()", status=1)
+    assert result["ranks"]["found"] == [0, 1]
+    assert "AssertionError" in (mpiprof.runs[0] / "logs/rank.1.log").read_text()
+
+
+def test_a_polling_loop_is_waiting(mpiprof):
+    source = """
+for _ in range(10):
+    time.sleep(0.002 + 0.04 * world.rank)
+    request = world.Ibarrier()
+    while not request.Test():
+        pass
+"""
+    result = record(mpiprof, 2, source)
+    assert top_cause(result)["ranks"] == [1]
+    assert operations(result)["MPI_Test"]["wait_s"] > result["elapsed_s"] / 2
+
+
+def test_the_users_sitecustomize_and_child_processes_are_left_alone(mpiprof):
+    (mpiprof.folder / "sitecustomize.py").write_text("import os; os.environ['CUSTOMISED'] = 'yes'")
+    mpiprof.site('scheduler = "local"\nenv = { PYTHONPATH = ".:$PYTHONPATH" }')
+    source = """
+import nvtx
+assert os.environ["CUSTOMISED"]
+if os.fork() == 0:
+    with nvtx.annotate("child"):
+        os._exit(0)
+os.wait()
+with nvtx.annotate("parent"):
+    world.Barrier()
+"""
+    assert [row["name"] for row in record(mpiprof, 2, source)["regions"]] == ["parent"]
+
+
+@pytest.mark.parametrize("keep", [0, 10, 64, 3000])
+def test_a_recording_cut_anywhere_is_read_or_named(recording, keep):
+    folder = recording("format-1")
+    path = folder / "jacobi.1.mpiprof"
+    path.write_bytes(path.read_bytes()[:keep])
+    ranks = merge(folder).to_dict()["ranks"]
+    assert (ranks["missing"], len(ranks["unreadable"])) == (([], 0) if keep == 3000 else ([1], 1))
