@@ -117,6 +117,7 @@ def test_two_causes_are_both_named_in_order():
 
 def test_a_rank_that_is_nearly_as_slow_limits_the_gain():
     def program(rank):
+        yield from patterns.allreduce(rank)
         for _ in range(20):
             rank.work({1: 20e6, 2: 16e6}.get(rank.number, 5e6))
             yield from patterns.allreduce(rank)

@@ -62,6 +62,26 @@ def test_the_figures_of_nccl(recording):
     assert any("share a GPU" in warning for warning in result["warnings"])
 
 
+@pytest.mark.parametrize(
+    ("name", "window", "expected"),
+    [
+        ("gpu-jacobi", None, [[2], "compute", None, "steady"]),
+        ("gpu-kernel", None, [[1], "iterate", "iterate", "steady"]),
+        ("gpu-graph", None, [[1], "step", "iterate", "steady"]),
+        ("gpu-host", None, [[1], "read batch", None, "steady"]),
+        ("gpu-skew", "solve", [[1], "compute", "jacobi_kernel", "steady"]),
+    ],
+)
+def test_blame_crosses_the_gpu(recording, name, window, expected):
+    (cause,) = merged(recording(name), window)["causes"]
+    assert [cause[key] for key in ("ranks", "region", "kernel", "pattern")] == expected
+
+
+def test_even_ranks_on_one_gpu_are_not_blamed(recording):
+    result = merged(recording("gpu-even"), None)
+    assert (result["causes"], result["minor_causes"]) == ([], []) and "share a GPU" in result["reason"]
+
+
 @pytest.mark.parametrize(("name", "verdict"), [("cpu-even", "balanced"), ("cpu-big-messages", "transfer-bound")])
 def test_runs_without_a_fault(recording, name, verdict):
     result = merged(recording(name))

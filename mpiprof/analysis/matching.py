@@ -99,7 +99,9 @@ def _take_in_order(
             send = sends[following[before] - 1]
             if inbox[send] != inbox[receive] or posted[send] > deadline[receive]:
                 break
-            if source[receive] in (-1, source[send]) and tag[receive] in (-1, tag[send]):
+            if (source[receive] < 0 or source[receive] == source[send]) and (
+                tag[receive] < 0 or tag[receive] == tag[send]
+            ):
                 found[receive] = send
                 if takes[receive]:
                     following[before] = following[following[before]]

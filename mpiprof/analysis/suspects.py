@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpiprof.analysis.workload import Workload, median_of_others
-from mpiprof.trace.arrays import group_max
+from mpiprof.trace.arrays import group_max, group_sum
 from mpiprof.trace.table import Array
 
 _TOTAL_SIGMAS = 4.0
@@ -64,8 +64,9 @@ class _Search:
         outlier = (excess > _OUTLIER_SIGMAS * self.sigma) & workload.aligned & self.counted
         outlier_cost = workload.by_rank(occurrences.cost * outlier)
         slow = self.above > _TOTAL_SIGMAS * self.total_sigma
-        # Rare: a minority of the rank's occurrences hold most of its excess.
-        usual = np.maximum(occurrences.duration - excess, 0) * self.counted
+        # Rare: a minority of the rank's occurrences, of the kernel or host work in question, hold most of its excess.
+        in_question = occurrences.part == group_sum(occurrences.part, excess * outlier, 1).argmax()
+        usual = np.maximum(occurrences.duration - excess, 0) * (self.counted & in_question)
         often = workload.by_rank(usual * outlier) > 0.6 * workload.by_rank(usual)
         rare = (workload.by_rank(excess * outlier) > 0.7 * self.above) & ~often
         taken = np.zeros(workload.ranks, bool)

@@ -14,7 +14,7 @@ from mpiprof.trace.table import Array
 from mpiprof.trace.wording import ranks_phrase
 
 _UNEVEN_PLACEMENT = 1.5  # the kernel may put three ranks on one core and one on another
-_SLICE_NS = 4e6  # a scheduler tick on most kernels
+_SLICE_NS = 4e6  # a scheduler tick on most kernels; a GPU's slices are shorter
 _STALL_NS = 100e6  # a rare preemption can last this long
 _REPEATED = 5
 _QUIET = 0.03
@@ -39,8 +39,9 @@ class TimeSlicing:
         self.ranks_per_core = np.ceil(self._per_host / self._cores)
         ops = trace.events.gpu_ops
         users = np.unique(ops.device[ops.device >= 0].astype(np.int64) * trace.size + ops.rank[ops.device >= 0])
-        shared = np.bincount(users // trace.size)[users // trace.size] > 1
-        self.gpu_sharers = np.unique(users[shared] % trace.size)
+        company = np.bincount(users // trace.size)[users // trace.size]
+        self._ranks_per_gpu = int(company.max(initial=1))
+        self.gpu_sharers = np.unique(users[company > 1] % trace.size)
 
     @property
     def possible(self) -> bool:
@@ -102,7 +103,10 @@ class TimeSlicing:
 
     def _by_other_kernels(self, suspect: Suspect) -> bool:
         """While n ranks have a kernel running on one GPU, each gets about an n-th of it."""
-        workload = suspect.workload
+        workload, own = suspect.workload, suspect.own
+        usual = workload.occurrences.duration - suspect.excess
+        if _beyond_slices(suspect.excess[own], usual[own], self._ranks_per_gpu):
+            return False
         first_op = len(self._timeline.bounds) - 1
         share = np.ones(len(workload.pieces))
         on_gpu = workload.pieces >= first_op

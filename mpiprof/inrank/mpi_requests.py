@@ -37,12 +37,15 @@ class Requests:
         """Record a poll that has just returned, and give the start of the loop that it belongs to."""
         recording, now = self._recording, clock()
         last = recording.thread.poll
-        if last and start - last[2] < _POLL_GAP_NS:
-            place, start = last[0], last[1]
+        if last and start - last[2] < _POLL_GAP_NS + last[3]:
+            place, first, ended, spun = last
+            # Interrupts leave longer gaps in such a loop. They may add up to as much as it was seen to spin.
+            spun += now - ended if start - ended < _POLL_GAP_NS else ended - start
+            start = first
         else:
-            place = recording.add(CALL, name, start)
+            place, spun = recording.add(CALL, name, start), 0
         recording.end(place, now)
-        recording.thread.poll = None if success else (place, start, now)
+        recording.thread.poll = None if success else (place, start, now, max(spun, 0))
         return start
 
     def trace(self) -> None:

@@ -33,7 +33,8 @@ class _Thread(threading.local):
     def __init__(self, numbers: itertools.count[int]) -> None:
         self.number = next(numbers)
         self.ranges: dict[Any, list[Place]] = {}
-        self.poll: tuple[Place, int, int] | None = None  # a failed poll with no row since: its start and end
+        # Failed polls with no row since: their row, start, end, and time spent spinning.
+        self.poll: tuple[Place, int, int, int] | None = None
 
 
 class Recording:

@@ -120,7 +120,8 @@ class _Planner:
         if (family or mpi) == "mpich":
             return mpirun.hydra(path, site, request.ranks, local and request.ranks > mpirun.usable_cores()), mpi
         exported = {**site.env, **request.job.env}
-        return mpirun.open_mpi(path, site, request.ranks, local, exported, os.geteuid() == 0), mpi
+        has_ssh = any(map(self.environment.which, ("ssh", "rsh")))
+        return mpirun.open_mpi(path, site, request.ranks, local, exported, os.geteuid() == 0, has_ssh), mpi
 
     def choose_tool(self, scheduler: str) -> str:
         tool, program = self.request.tool, self.program

@@ -47,7 +47,7 @@ def test_the_first_norm_at_8192_rows():
 
 
 def test_it_stops_once_it_has_converged():
-    _, norms, iterations = solve("-nx 5 -ny 8 -niter 5000")
+    _, norms, iterations = solve("-nx 3 -ny 8 -niter 5000")
     assert iterations < 5000 and norms[iterations - 1] <= 1e-8 < norms[iterations - 2]
 
 

@@ -17,7 +17,9 @@ _YIELD_THE_CORE = (
 )
 
 
-def open_mpi(path: str, site: Site, ranks: int, local: bool, exported: Iterable[str], root: bool) -> Launcher:
+def open_mpi(
+    path: str, site: Site, ranks: int, local: bool, exported: Iterable[str], root: bool, has_ssh: bool
+) -> Launcher:
     command = [path, "-n", str(ranks)]
     if local:
         command.append("--oversubscribe")  # or it refuses more ranks than physical cores
@@ -25,7 +27,9 @@ def open_mpi(path: str, site: Site, ranks: int, local: bool, exported: Iterable[
         command.append("--allow-run-as-root")
     for name in exported:
         command += ["-x", name]  # it passes only named variables to other hosts
-    return Launcher("openmpi", (*command, *site.mpirun_args), "OMPI_COMM_WORLD_RANK")
+    # Open MPI 4 does not start without a remote shell, though it needs none on one host.
+    env = (("OMPI_MCA_plm_rsh_agent", "false"),) if local and not has_ssh else ()
+    return Launcher("openmpi", (*command, *site.mpirun_args), "OMPI_COMM_WORLD_RANK", env)
 
 
 def hydra(path: str, site: Site, ranks: int, oversubscribed: bool) -> Launcher:
