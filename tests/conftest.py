@@ -1,9 +1,11 @@
+import contextlib
 import json
 import os
 import shutil
 import subprocess
 import sys
 import tarfile
+import time
 from pathlib import Path
 
 import pytest
@@ -21,6 +23,19 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--soak", type=int, default=0, metavar="TIMES", help="repeat the tests of survival")
+
+
+def pytest_generate_tests(metafunc):
+    soak = metafunc.config.getoption("soak")
+    if "repetition" in metafunc.fixturenames:
+        metafunc.parametrize("repetition", range(soak or 1))
+    if "time_limit_margin" in metafunc.fixturenames:
+        # With no margin it is Slurm that ends the job, which takes over a minute.
+        metafunc.parametrize("time_limit_margin", [50, 0] if soak else [50])
+
+
 def need(what, present):
     """Skip where a tool is absent. In CI that is a failure: there only GPU tests may skip."""
     if not present:
@@ -30,6 +45,11 @@ def need(what, present):
 def need_programs(*names):
     need(" and ".join(names), all(shutil.which(name, path=PATH) for name in names))
     return shutil.which(names[0], path=PATH)
+
+
+class Done(subprocess.CompletedProcess):
+    def json(self):
+        return json.loads(self.stdout)
 
 
 class Mpiprof:
@@ -70,13 +90,13 @@ class Mpiprof:
             process.kill()
         assert status in (None, process.returncode), out + err
         assert "mpiprof/cli" not in err, err  # a traceback of ours, and not of the program
-        return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+        return Done(process.args, process.returncode, out, err)
 
     def __call__(self, *arguments, status=0):
         return self.finish(self.start(*arguments), status)
 
     def json(self, command, *arguments, status=0):
-        return json.loads(self(command, "--format", "json", *arguments, status=status).stdout)
+        return self(command, "--format", "json", *arguments, status=status).json()
 
     def error(self, *arguments):
         """The message of a command that must be refused."""
@@ -88,6 +108,25 @@ class Mpiprof:
         done = subprocess.run(command, cwd=self.folder, env=self.env, capture_output=True, text=True, timeout=200)
         assert done.returncode == status, done.stdout + done.stderr
         return done
+
+    @staticmethod
+    def command_of(pid):
+        with contextlib.suppress(OSError):
+            return Path(f"/proc/{pid}/cmdline").read_bytes().replace(b"\0", b" ").decode().strip()
+        return ""
+
+    def processes(self):
+        """What this test's commands have left running, after a moment for Slurm to collect its own."""
+        mark = f"XDG_CONFIG_HOME={self.env['XDG_CONFIG_HOME']}\0".encode()
+        for _ in range(20):
+            found = []
+            for path in Path("/proc").glob("[0-9]*/environ"):
+                with contextlib.suppress(OSError):
+                    found += [self.command_of(path.parent.name)] * (mark in path.read_bytes())
+            if not found:
+                break
+            time.sleep(0.1)
+        return found
 
     @property
     def runs(self):

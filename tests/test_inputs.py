@@ -133,7 +133,8 @@ def test_a_qdstrm_is_imported(mpiprof, nsys, build):
 def test_the_layout_of_nsys_2022_is_read(recording):
     """MPI calls are NVTX ranges, and the rank is only in a thread's name."""
     folder = recording("cpu-one-report")
-    moved = "INSERT INTO NVTX_EVENTS (start, end, eventType, globalTid, textId, domainId) SELECT start, end, 59, globalTid, textId, 1"
+    moved = "INSERT INTO NVTX_EVENTS (start, end, eventType, globalTid, textId, domainId)"
+    moved += " SELECT start, end, 59, globalTid, textId, 1"
     tables = ("MPI_COLLECTIVES_EVENTS", "MPI_OTHER_EVENTS")
     edit(folder / "all.sqlite", "".join(f"{moved} FROM {table}; DROP TABLE {table};" for table in tables))
     edit(folder / "all.sqlite", "DROP TABLE MPI_RANKS; DROP TABLE MPI_COMMUNICATORS")

@@ -42,7 +42,14 @@ def test_nsys_changes_no_result_either(mpiprof, nsys):
 
 
 def test_a_killed_rank_keeps_what_it_had(mpiprof):
-    source = "for _ in range(5000): world.Barrier()\nif world.rank: time.sleep(0.3); os.kill(os.getpid(), 9)\nworld.bcast(0, 1)"
+    source = """
+for _ in range(5000):
+    world.Barrier()
+if world.rank:
+    time.sleep(0.3)
+    os.kill(os.getpid(), 9)
+world.bcast(0, 1)
+"""
     result = record(mpiprof, 2, source, status=137)
     assert operations(result)["MPI_Barrier"]["calls"] == 10000
     assert any("Rank 0: still in MPI_Bcast" in warning for warning in result["warnings"])

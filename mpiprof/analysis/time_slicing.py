@@ -104,8 +104,8 @@ class TimeSlicing:
     def _by_other_kernels(self, suspect: Suspect) -> bool:
         """While n ranks have a kernel running on one GPU, each gets about an n-th of it."""
         workload, own = suspect.workload, suspect.own
-        usual = workload.occurrences.duration - suspect.excess
-        if _beyond_slices(suspect.excess[own], usual[own], self._ranks_per_gpu):
+        excess = suspect.excess[own]
+        if _beyond_slices(excess, workload.occurrences.duration[own] - excess, self._ranks_per_gpu):
             return False
         first_op = len(self._timeline.bounds) - 1
         share = np.ones(len(workload.pieces))

@@ -76,7 +76,7 @@ def _cannot_clear(evidence: Evidence) -> str | None:
         hint = (
             f" Those found spend {evidence.unmatched:.0%} of the time in calls with them." if lost >= IMBALANCED else ""
         )
-        return f"None of the ranks found is to blame, but the missing ones may be.{hint}"
+        return f"None of the ranks found is to blame, but those without a report may be.{hint}"
     if evidence.hidden >= IMBALANCED:
         return (
             f"Up to {evidence.hidden:.0%} of the time may be waiting in probes or polling loops, which the trace "

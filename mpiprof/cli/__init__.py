@@ -4,8 +4,10 @@ from typing import Any
 
 import click
 
+from mpiprof.cli.cancel import cancel
 from mpiprof.cli.merge import merge
 from mpiprof.cli.output import warn
+from mpiprof.cli.status import status
 from mpiprof.cli.submit import submit
 from mpiprof.errors import MpiprofError
 from mpiprof.version import __version__
@@ -30,5 +32,5 @@ def main() -> None:
     """
 
 
-main.add_command(submit)
-main.add_command(merge)
+for command in (submit, merge, status, cancel):
+    main.add_command(command)

@@ -5,6 +5,8 @@ import re
 import shutil
 import sys
 import textwrap
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
@@ -12,6 +14,12 @@ import click
 format_option = click.option(
     "--format", "output_format", type=click.Choice(["text", "json"]), default="text", show_default=True
 )
+
+
+def site_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    where = "Default: $MPIPROF_SITE_FILE, then ./site.toml, then ~/.config/mpiprof/site.toml."
+    command = click.option("--site-file", type=click.Path(path_type=Path), help=where)(command)
+    return click.option("--site", metavar="NAME", help="A site in site.toml. Default: $MPIPROF_SITE.")(command)
 
 
 def _width() -> int:

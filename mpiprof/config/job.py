@@ -5,11 +5,13 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from mpiprof.config import toml_file
 from mpiprof.config.bundled import BUNDLED
+from mpiprof.config.nsys_options import profile_table
 from mpiprof.config.site import slurm_time
-from mpiprof.config.toml_file import count, environment, words
+from mpiprof.config.toml_file import count, environment, line, words
 from mpiprof.errors import MpiprofError, did_you_mean
 
 
@@ -20,7 +22,9 @@ class Job:
     ranks: int | None = None
     nodes: int | None = None
     time: str | None = None
+    stdin: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
+    profile: Mapping[str, Any] = field(default_factory=dict)
 
 
 _CHECKS: dict[str, toml_file.Check] = {
@@ -28,7 +32,9 @@ _CHECKS: dict[str, toml_file.Check] = {
     "ranks": count,
     "nodes": count,
     "time": slurm_time,
+    "stdin": line,
     "env": environment,
+    "profile": profile_table,
 }
 
 
@@ -40,6 +46,8 @@ def load_job(name: str, arguments: Sequence[str], python: str) -> Job:
         raise MpiprofError(f'{path} has no command. Add one, such as command = ["./app", "input.dat"].')
     here = str(path.resolve().parent)
     command = [_fill(word, python, here) for word in values.pop("command")]
+    if "stdin" in values:
+        values["stdin"] = _fill(values["stdin"], python, here)
     return Job(name=_file_name(path.stem), command=(*command, *arguments), **values)
 
 

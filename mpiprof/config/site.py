@@ -3,6 +3,7 @@
 import datetime
 import os
 import re
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +11,9 @@ from typing import Any
 
 from mpiprof.config import toml_file
 from mpiprof.config.bundled import BUNDLED
-from mpiprof.config.toml_file import count, environment, line, one_of, shell_lines, words
+from mpiprof.config.nsys_options import profile_table
+from mpiprof.config.toml_file import count, environment, line, one_of, shell_lines, whole_number, words
+from mpiprof.config.tools import SiteTool, tool_tables
 from mpiprof.errors import MpiprofError, did_you_mean
 
 
@@ -19,6 +22,9 @@ class Site:
     name: str = "here"
     scheduler: str = "auto"
     launcher: str = "auto"
+    launch: str | None = None  # the site's own line of shell, in place of scheduler and launcher
+    rank_variable: str | None = None
+    container: tuple[str, ...] = ()
     account: str | None = None
     partition: str | None = None
     reservation: str | None = None
@@ -26,9 +32,14 @@ class Site:
     time: str | None = None
     gpus_per_node: int | None = None
     ranks_per_node: int | None = None
+    cpus_per_node: int | None = None
     cpus_per_task: int | None = None
+    cpu_bind: str | None = None
+    gpu_bind: str | None = None
+    stop_margin_s: int | None = None
     modules: tuple[str, ...] = ()
     setup: tuple[str, ...] = ()
+    teardown: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     mpi: str | None = None
     mpi_plugin: str | None = None
@@ -38,6 +49,8 @@ class Site:
     mpirun: str | None = None
     nsys: str | None = None
     python: str | None = None
+    profile: Mapping[str, Any] = field(default_factory=dict)
+    tools: Mapping[str, SiteTool] = field(default_factory=dict)
 
 
 def slurm_time(value: Any) -> str:
@@ -48,44 +61,75 @@ def slurm_time(value: Any) -> str:
     return spelled
 
 
+def _launch_line(value: Any) -> str:
+    """A line as the centre's documentation has it, perhaps continued with backslashes."""
+    if isinstance(value, list):
+        return line(shlex.join(words(value)))
+    joined = line(re.sub(r"\s*\\?\n\s*", " ", toml_file.text(value)))
+    words(joined)
+    return joined
+
+
+def _variable(value: Any) -> str:
+    (name,) = environment({line(value).removeprefix("$"): ""})
+    return name
+
+
 _CHECKS: dict[str, toml_file.Check] = {
     "scheduler": one_of("auto", "slurm", "local"),
     "launcher": one_of("auto", "srun", "mpirun"),
+    "launch": _launch_line,
+    "rank_variable": _variable,
     "mpi": one_of("openmpi", "mpich"),
     "time": slurm_time,
+    "stop_margin_s": whole_number,
     "env": environment,
-    "setup": shell_lines,
-    **dict.fromkeys(("account", "partition", "reservation", "qos", "mpi_plugin"), line),
+    "profile": profile_table,
+    "tools": tool_tables,
+    **dict.fromkeys(("setup", "teardown"), shell_lines),
+    **dict.fromkeys(("account", "partition", "reservation", "qos", "mpi_plugin", "cpu_bind", "gpu_bind"), line),
     **dict.fromkeys(("mpirun", "nsys", "python"), line),
-    **dict.fromkeys(("gpus_per_node", "ranks_per_node", "cpus_per_task"), count),
-    **dict.fromkeys(("modules", "sbatch_args", "srun_args", "mpirun_args"), words),
+    **dict.fromkeys(("gpus_per_node", "ranks_per_node", "cpus_per_node", "cpus_per_task"), count),
+    **dict.fromkeys(("modules", "container", "sbatch_args", "srun_args", "mpirun_args"), words),
 }
+_TABLES = ("env", "profile", "tools")
 
 
-def find_site_file() -> Path:
-    if named := os.environ.get("MPIPROF_SITE_FILE"):
-        return Path(named)
+def site_files(named: Path | None = None) -> list[Path]:
+    """Where sites are looked up, in order."""
+    if named or os.environ.get("MPIPROF_SITE_FILE"):
+        return [named or Path(os.environ["MPIPROF_SITE_FILE"]).expanduser()]
     user = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "mpiprof", "site.toml")
-    return next((path for path in (Path("site.toml"), user) if path.exists()), BUNDLED / "site.toml")
+    return [path for path in (Path("site.toml"), user) if path.exists()] or [BUNDLED / "site.toml"]
 
 
 def load_site(name: str | None = None, path: Path | None = None) -> Site:
-    """The named site, or else the one that MPIPROF_SITE or the file's `default` names."""
-    path = path or find_site_file()
-    sites, default = _read_sites(path)
-    name = name or os.environ.get("MPIPROF_SITE") or default
-    if name is None:
-        if len(sites) > 1:
-            raise MpiprofError(
-                f"{path} has several sites ({', '.join(sites)}). "
-                'Choose one with --site, or put default = "NAME" at the top of the file.'
-            )
-        return next(iter(sites.values()))
-    if name not in sites:
+    """The named site from the first file that has it, or else the first file's default."""
+    name = name or os.environ.get("MPIPROF_SITE")
+    if name and name.endswith(".toml") and path is None:
+        path = Path(name)
+        name = None
+    paths = site_files(path)
+    known: list[str] = []
+    for file in paths:
+        sites, default = _read_sites(file)
+        name = name or default or _only_site(sites, file)
+        if name in sites:
+            return sites[name]
+        known += sites
+    raise MpiprofError(
+        f"There is no site '{name}' in {' or '.join(map(str, paths))}.{did_you_mean(name or '', known)} "
+        f"The sites are: {', '.join(dict.fromkeys(known))}."
+    )
+
+
+def _only_site(sites: Mapping[str, Site], path: Path) -> str:
+    if len(sites) > 1:
         raise MpiprofError(
-            f"{path} has no site '{name}'.{did_you_mean(name, sites)} Its sites are: {', '.join(sites)}."
+            f"{path} has several sites ({', '.join(sites)}). "
+            'Choose one with --site, or put default = "NAME" at the top of the file.'
         )
-    return sites[name]
+    return next(iter(sites))
 
 
 def _read_sites(path: Path) -> tuple[dict[str, Site], str | None]:
@@ -95,12 +139,13 @@ def _read_sites(path: Path) -> tuple[dict[str, Site], str | None]:
     if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
         raise MpiprofError(f"{path}: each site needs a heading of its own, such as [sites.mycluster].")
     for key, value in content.items():
-        if key.lower() != "env" and isinstance(value, dict):
+        if key.lower() not in _TABLES and isinstance(value, dict):
             raise MpiprofError(f"{path}: unknown heading [{key}]. A site's heading is [sites.NAME].")
     # Keys above the first heading hold for every site; alone, they are the only site.
     shared = toml_file.checked(content, _CHECKS, str(path))
     sites = {}
     for name, table in (tables or {"here": {}}).items():
         own = toml_file.checked(table, _CHECKS, f"{path}, [sites.{name}]")
-        sites[name] = Site(name=name, **{**shared, **own, "env": shared.get("env", {}) | own.get("env", {})})
+        tables_of_both = {key: shared.get(key, {}) | own.get(key, {}) for key in _TABLES}
+        sites[name] = Site(name=name, **{**shared, **own, **tables_of_both})
     return sites, None if default is None else str(default)

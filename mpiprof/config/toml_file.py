@@ -1,10 +1,11 @@
 """Read a TOML file that a person typed, and check its keys and values."""
 
 import codecs
+import contextlib
 import re
 import shlex
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -57,21 +58,55 @@ def _quote_line(source: str, error: Exception) -> str:
     return f"{hint}\n    {line[:200]}" if line else hint
 
 
+class _Misfit(Exception):
+    """A bad key or value. The tables around it put their names in front."""
+
+
+@contextlib.contextmanager
+def inside(key: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise _Misfit(f"'{key}' {error}.") from None
+    except _Misfit as error:
+        raise _Misfit(f"in '{key}', {error}") from None
+
+
 def checked(table: Mapping[str, Any], checks: Mapping[str, Check], where: str) -> dict[str, Any]:
-    """The table's values as the checks return them. Dashes and capitals in keys are accepted."""
-    values: dict[str, Any] = {}
-    for typed, value in table.items():
-        key = typed.lower().replace("-", "_")
-        if key not in checks:
-            hint = did_you_mean(key, checks) or f" The keys are: {', '.join(checks)}."
-            raise MpiprofError(f"{where}: unknown key '{typed}'.{hint}")
-        if key in values:
-            raise MpiprofError(f"{where}: '{key}' is given twice.")
-        try:
-            values[key] = checks[key](value)
-        except ValueError as error:
-            raise MpiprofError(f"{where}: '{typed}' {error}, not {value!r}.") from None
-    return values
+    with reported_for(where):
+        return table_of(checks)(table)
+
+
+@contextlib.contextmanager
+def reported_for(where: str) -> Iterator[None]:
+    try:
+        yield
+    except _Misfit as error:
+        raise MpiprofError(f"{where}: {error}") from None
+
+
+def table_of(checks: Mapping[str, Check]) -> Callable[[Any], dict[str, Any]]:
+    """A check that gives a table's values as their own checks return them. Keys may have dashes and capitals."""
+
+    def check(table: Any) -> dict[str, Any]:
+        if not isinstance(table, dict):
+            raise ValueError("must be a table")
+        values: dict[str, Any] = {}
+        for typed, value in table.items():
+            key = typed.lower().replace("-", "_")
+            if key not in checks:
+                hint = did_you_mean(key, checks) or f" The keys are: {', '.join(checks)}."
+                raise _Misfit(f"unknown key '{typed}'.{hint}")
+            if key in values:
+                raise _Misfit(f"'{key}' is given twice.")
+            with inside(typed):
+                try:
+                    values[key] = checks[key](value)
+                except ValueError as error:
+                    raise ValueError(f"{error}, not {value!r:.200}") from None
+        return values
+
+    return check
 
 
 def text(value: Any) -> str:
@@ -88,12 +123,22 @@ def line(value: Any) -> str:
     return stripped
 
 
-def count(value: Any) -> int:
+def whole_number(value: Any, least: int = 0) -> int:
     if isinstance(value, str) and value.strip().isdecimal():
         value = int(value)
-    if isinstance(value, bool) or not isinstance(value, int) or value < 1:
-        raise ValueError("must be a whole number, 1 or more")
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        raise ValueError(f"must be a whole number, {least} or more")
     return value
+
+
+def count(value: Any) -> int:
+    return whole_number(value, 1)
+
+
+def switch(value: Any) -> bool:
+    if str(value).lower() not in ("true", "false"):
+        raise ValueError("must be true or false")
+    return str(value).lower() == "true"
 
 
 def one_of(*choices: str) -> Check:

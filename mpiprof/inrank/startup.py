@@ -7,7 +7,6 @@ import importlib.util
 import os
 import sys
 from types import ModuleType
-from typing import Any
 
 from . import imports
 
@@ -22,20 +21,14 @@ def start() -> None:
         from . import nsys_support
 
         nsys_support.install()
-    if tool:
-        imports.after_import("mpi4py.MPI", _abort_on_exception)
+    imports.after_import("mpi4py.MPI", _watch_failures)
     _run_hidden_sitecustomize()
 
 
-def _abort_on_exception(mpi: ModuleType) -> None:
-    """Left alone, a rank that raises waits in MPI_Finalize for ranks that wait for it."""
-    report = sys.excepthook
+def _watch_failures(mpi: ModuleType) -> None:
+    from . import failures
 
-    def report_and_abort(*exception: Any) -> None:
-        mpi._set_abort_status(1)  # what `python -m mpi4py` does
-        report(*exception)
-
-    sys.excepthook = report_and_abort
+    failures.watch(mpi)
 
 
 def _run_hidden_sitecustomize() -> None:

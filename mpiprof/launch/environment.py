@@ -1,6 +1,7 @@
 """The environment that the job will have, and short commands run in it before anything is queued."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -19,15 +20,19 @@ _MARK = b"\0mpiprof-environment\0"
 @dataclass(frozen=True)
 class Environment:
     variables: Mapping[str, str]
+    container: tuple[str, ...] = ()  # commands are run inside it
 
     def which(self, program: str) -> str | None:
+        if self.container:
+            inside = re.search(r"^found (.+)", self.output("bash", "-c", 'echo "found $(type -P "$0")"', program), re.M)
+            return inside and inside[1]
         found = shutil.which(os.path.expanduser(program), path=self.variables.get("PATH", os.defpath))
         return found and os.path.abspath(found)
 
     def output(self, *command: str) -> str:
         """What a command prints on both streams, or nothing if it cannot be run."""
         try:
-            return _run(command, self.variables).stdout.decode(errors="replace")
+            return _run([*self.container, *command], self.variables).stdout.decode(errors="replace")
         except (OSError, subprocess.TimeoutExpired):
             return ""
 
@@ -57,7 +62,7 @@ def beside_mpiprof(program: str) -> str | None:
     return shutil.which(program, path=str(Path(sys.executable).parent))
 
 
-def _run(command: "tuple[str, ...] | list[str]", env: Mapping[str, str]) -> subprocess.CompletedProcess[bytes]:
+def _run(command: list[str], env: Mapping[str, str]) -> subprocess.CompletedProcess[bytes]:
     return subprocess.run(
         command,
         env=env,

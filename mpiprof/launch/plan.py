@@ -5,21 +5,28 @@ from pathlib import Path
 
 from mpiprof.config.job import Job
 from mpiprof.config.site import Site
+from mpiprof.config.tools import SiteTool
 from mpiprof.launch.program import Program
 
 
 @dataclass(frozen=True)
 class Launcher:
-    name: str  # srun, openmpi or hydra
-    command: tuple[str, ...]
-    rank_variable: str
+    name: str  # srun, openmpi, hydra, or site for the site's own line
+    line: str  # shell, up to the program
+    rank_variables: tuple[str, ...]  # the first that is set holds the rank
     env: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def rank_variable(self) -> str:
+        """Where it takes a guess, the rank's supervisor exports what it found."""
+        return self.rank_variables[0] if len(self.rank_variables) == 1 else "MPIPROF_RANK"
 
 
 @dataclass(frozen=True)
 class Nsys:
     path: str
     profile_args: tuple[str, ...]
+    node_args: tuple[str, ...]  # for one rank on each node
     export_args: tuple[str, ...] | None  # None: postponed until the merge
     export_suffix: str
 
@@ -33,9 +40,14 @@ class Plan:
     nodes: int | None
     scheduler: str  # slurm or local
     launcher: Launcher
-    tool: str  # nsys, builtin or none
+    tool: str  # nsys, builtin, none, or one of the site's
     nsys: Nsys | None
+    profiled_ranks: tuple[range, ...] | None  # None: all
     mpi: str | None
     run_folder: Path
     directory: Path  # the program's working directory
-    inrank_source: Path
+    package: Path  # mpiprof's own folder
+
+    @property
+    def site_tool(self) -> SiteTool | None:
+        return self.site.tools.get(self.tool)

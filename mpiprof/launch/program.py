@@ -36,6 +36,11 @@ def inspect_program(command: Sequence[str], environment: Environment) -> Program
     if path is None:
         kind = "python" if _PYTHON.fullmatch(Path(command[0]).name) else "compiled"
         return Program(kind, problem=_why_not_found(command[0]))
+    if environment.container:  # its files cannot be read from here
+        if _PYTHON.fullmatch(Path(path).name):
+            return Program("python")
+        found = _LIBMPI.search(environment.output("ldd", path))
+        return Program("compiled", mpi=_family(found[1])) if found else Program("script")
     if _PYTHON.fullmatch(Path(path).name):
         return _inspect_python(path, command[1:], environment)
     head = _head(path)

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 
 from mpiprof.config.site import Site
 
-_VARIABLE = re.compile(r"(\$[A-Za-z_]\w*|\$\{[A-Za-z_]\w*\})", re.ASCII)
+_VARIABLE = r"\$[A-Za-z_]\w*|\$\{[A-Za-z_]\w*\}"
+_PLACEHOLDER = r"\{(?:run|name|rank)\}"  # the job script has variables of these names
 
 
 def environment_lines(site: Site, job_env: Mapping[str, str]) -> list[str]:
@@ -18,10 +19,15 @@ def environment_lines(site: Site, job_env: Mapping[str, str]) -> list[str]:
     return lines
 
 
-def _with_variables(value: str) -> str:
+def _with_variables(value: str, pattern: str = _VARIABLE) -> str:
     """Quoted so that $NAME and ${NAME} are expanded, and nothing else is."""
-    parts = _VARIABLE.split(value)
-    return "".join(f'"{part}"' if n % 2 else shlex.quote(part) for n, part in enumerate(parts) if part) or "''"
+    parts = re.split(f"({pattern})", value, flags=re.ASCII)
+    quoted = (f'"${part.removeprefix("$")}"' if n % 2 else shlex.quote(part) for n, part in enumerate(parts) if part)
+    return "".join(quoted) or "''"
+
+
+def with_placeholders(value: str) -> str:
+    return _with_variables(value, f"{_VARIABLE}|{_PLACEHOLDER}")
 
 
 def interpreter(site: Site) -> list[str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
+from mpiprof.errors import MpiprofError
 from mpiprof.run import manifest
 
 
@@ -19,7 +20,36 @@ class RankStatus:
     cpu_quota: float | None  # cores' worth of time that a container allows
     program_exit: int | None
     profiler_exit: int | None
-    ended_s: float | None
+    stopped: bool  # by its supervisor, while it still ran
+    done: bool
+    left_processes: bool
+    other_scratch: str | None  # where nsys worked because TMPDIR would not do
+
+
+@dataclass(frozen=True)
+class JobFacts:
+    """Where the job script is, from what `submit` and the script itself noted."""
+
+    slurm_job: str | None  # only if the job is ours to cancel
+    cluster: str | None
+    allocation: str | None
+    host: str | None
+    pid: int | None
+    started_s: float | None
+    exit_status: int | None
+
+    @property
+    def was_submitted(self) -> bool:
+        return bool(self.slurm_job or self.pid)
+
+
+@dataclass(frozen=True)
+class Stop:
+    """A line of logs/stop."""
+
+    reason: str
+    rank: int | None
+    status: int | None
 
 
 @dataclass(frozen=True)
@@ -49,15 +79,40 @@ class RunFolder:
     def profiler_log(self, rank: int) -> Path:
         return self.path / "logs" / f"rank.{rank}.profiler.log"
 
+    def created_s(self) -> float:
+        """When it was submitted, or run again."""
+        try:
+            created = datetime.fromisoformat(manifest.read_manifest(self.path).created).timestamp()
+        except (MpiprofError, ValueError):
+            created = 0
+        return max(created, self.job_facts().started_s or 0)
+
     def is_ours(self) -> bool:
         return self.manifest.is_file() and self.script.is_file()
 
-    def started_s(self) -> float | None:
-        return _number(_read_status(self.path / "logs" / "job.status").get("started"))
+    def note_submission(self, **facts: str) -> None:
+        (self.path / "job.id").write_text("".join(f"{key}={value}\n" for key, value in facts.items()))
 
-    def exit_status(self) -> int | None:
-        """The launcher's, once the script has ended."""
-        return _integer(_read_status(self.path / "logs" / "job.status").get("exit"))
+    def job_facts(self) -> JobFacts:
+        values = _read_status(self.path / "job.id") | _read_status(self.path / "logs" / "job.status")
+        return JobFacts(
+            slurm_job=values.get("slurm_job"),
+            cluster=values.get("cluster") or None,
+            allocation=values.get("allocation") or None,
+            host=values.get("host"),
+            pid=_integer(values.get("pid")),
+            started_s=_integer(values.get("started")),
+            exit_status=_integer(values.get("exit")),
+        )
+
+    def ask_to_stop(self) -> None:
+        with (self.path / "logs" / "stop").open("a") as file:
+            file.write("cancel\n")
+
+    def stops(self) -> list[Stop]:
+        """Why the job was ended, in the order in which it was asked for."""
+        lines = [[*line.split(), "", ""] for line in _read_lines(self.path / "logs" / "stop") if line.strip()]
+        return [Stop(words[0], _integer(words[1]), _integer(words[2])) for words in lines if words[0] != "release"]
 
     def rank_statuses(self) -> dict[int, RankStatus]:
         statuses = {}
@@ -72,29 +127,28 @@ class RunFolder:
                     cpu_quota=int(quota) / int(period) if quota.isdecimal() and _integer(period) else None,
                     program_exit=_integer(values.get("program")),
                     profiler_exit=_integer(values.get("profiler")),
-                    ended_s=_number(values.get("ended")),
+                    stopped="stopped" in values,
+                    done="done" in values,
+                    left_processes="leftovers" in values,
+                    other_scratch=values.get("scratch"),
                 )
         return dict(sorted(statuses.items()))
 
 
+def _read_lines(path: Path) -> list[str]:
+    try:
+        return path.read_text(errors="replace").splitlines()
+    except OSError:
+        return []
+
+
 def _read_status(path: Path) -> dict[str, str]:
     """Lines of key=value. A killed rank leaves fewer of them."""
-    try:
-        lines = path.read_text(errors="replace").splitlines()
-    except OSError:
-        return {}
-    return {key: value.strip() for key, _, value in (line.partition("=") for line in lines)}
+    return {key: value.strip() for key, _, value in (line.partition("=") for line in _read_lines(path))}
 
 
 def _integer(text: str | None) -> int | None:
     return int(text) if text and text.isdecimal() else None
-
-
-def _number(text: str | None) -> float | None:
-    try:
-        return float((text or "").replace(",", "."))  # bash's clock follows the locale
-    except ValueError:
-        return None
 
 
 def _cpu_list(text: str) -> frozenset[int]:

@@ -24,6 +24,8 @@ class Manifest:
     mpi: str | None
     nsys: str | None
     mpiprof: str
+    profiled_ranks: list[int] | None = None  # None: all
+    nsys_args: list[str] | None = None
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)}, indent=2) + "\n"
@@ -39,8 +41,10 @@ def read_manifest(folder: Path) -> Manifest:
         content = json.loads(path.read_text(encoding="utf-8"))
         if content["format"] > FORMAT:
             raise MpiprofError(f"{folder} was written by a newer mpiprof. Upgrade mpiprof to read it.")
-        manifest = Manifest(**{item.name: content[item.name] for item in fields(Manifest)})
+        manifest = Manifest(**{item.name: content[item.name] for item in fields(Manifest) if item.name in content})
         if not isinstance(manifest.ranks, int) or not isinstance(manifest.created, str):
+            raise TypeError("wrong type")
+        if not all(isinstance(rank, int) for rank in manifest.profiled_ranks or ()):
             raise TypeError("wrong type")
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise DamagedManifest(f"{path} is damaged ({error!r}), and was ignored.") from None

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from mpiprof.errors import MpiprofError
+from mpiprof.errors import MpiprofError, did_you_mean
 from mpiprof.run.folder import RunFolder
 
 # Cheapest to read first.
@@ -65,6 +65,31 @@ def find_sources(paths: Sequence[Path]) -> list[Source]:
             f"There are no reports in '{paths[0]}'. {_WHAT_IS_READ} To make a run: mpiprof submit jacobi"
         )
     return sources
+
+
+def find_run_folders(path: Path) -> list[RunFolder]:
+    """The run folder, or those in an output folder, newest first."""
+    if not path.is_dir():
+        raise MpiprofError(f"There is no folder '{path}'. To make a run: mpiprof submit jacobi")
+    folders = (
+        [RunFolder(path)] if RunFolder(path).is_ours() else map(RunFolder, filter(_may_hold_a_run, _entries(path)))
+    )
+    found = sorted(
+        filter(RunFolder.is_ours, folders), key=lambda folder: (folder.created_s(), folder.path), reverse=True
+    )
+    if not found:
+        raise MpiprofError(f"There are no runs of mpiprof in '{path}'. To make one: mpiprof submit jacobi")
+    return found
+
+
+def choose_run(names: Sequence[str], wanted: str | None) -> int:
+    """The place of the first name that fits best."""
+    for fits in (str.__eq__, str.startswith, str.__contains__):
+        for place, name in enumerate(names):
+            if wanted is None or fits(name, wanted.rstrip("/")):
+                return place
+    suggestion = did_you_mean(wanted or "", names)
+    raise MpiprofError(f"There is no run '{wanted}'.{suggestion} The runs are: {', '.join(names[:20])}.")
 
 
 _WHAT_IS_READ = "mpiprof reads .nsys-rep files, their SQLite and Parquet exports, and its own .mpiprof recordings."

@@ -4,19 +4,18 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
 from pathlib import Path
 
 from mpiprof.analysis.pipeline import analyse
 from mpiprof.analysis.result import Result
-from mpiprof.errors import MpiprofError, did_you_mean
+from mpiprof.errors import MpiprofError
 from mpiprof.readers.nsys.tool import find_nsys
 from mpiprof.run.folder import RankStatus, RunFolder
 from mpiprof.run.manifest import DamagedManifest, Manifest, read_manifest
 from mpiprof.trace.events import Process
 from mpiprof.trace.merged import merge_processes
 from mpiprof.trace.wording import ranks_phrase
-from mpiprof.workflows.discovery import Source, find_sources
+from mpiprof.workflows.discovery import Source, choose_run, find_sources
 from mpiprof.workflows.loading import Loaded, load_reports
 from mpiprof.workflows.runs import Run, split_into_runs, with_ranks
 
@@ -45,7 +44,7 @@ def merge(path: PathLike | Sequence[PathLike], *, region: str | None = None, run
     if not paths:
         raise MpiprofError("No folder or file was given.")
     candidates = _candidates(find_sources(paths))
-    chosen = _choose(candidates, run)
+    chosen = candidates[choose_run([item.name for item in candidates], run)]
     warnings, manifest, folder = [], None, chosen.source.run_folder
     others = [other.name for other in candidates if other is not chosen]
     if others and run is None:
@@ -64,12 +63,18 @@ def merge(path: PathLike | Sequence[PathLike], *, region: str | None = None, run
     if doubt:  # their communicators have nothing to do with each other
         processes = [replace(p, comms=tuple(replace(c, key=(p.rank, c.key)) for c in p.comms)) for p in processes]
 
+    wanted = set(manifest.profiled_ranks) if manifest and manifest.profiled_ranks else set(range(expected))
+    left_out = sorted(set(range(expected)) - wanted)
     trace = merge_processes(_with_usable_cores(processes, statuses), expected)
     numbers = [rank.number for rank in trace.ranks]
-    missing = sorted(set(range(expected)) - set(numbers))
+    missing = sorted(wanted - set(numbers))
+    if left_out:
+        warnings.append(f"As asked, only {ranks_phrase(wanted)} of {expected} had the profiler.")
     if missing:
         warnings.append(f"This result is partial: there is no usable report of {ranks_phrase(missing)}.")
     warnings += _unreadable(found.unreadable) + notes
+    if folder and statuses and folder.job_facts().exit_status is None and not all(s.done for s in statuses.values()):
+        warnings.append("The job has not ended yet, or it was killed: see `mpiprof status`.")
     if failed := [rank for rank, status in statuses.items() if status.program_exit]:
         warnings.append(
             f"The program failed on {ranks_phrase(failed)}. See the logs in {chosen.source.folder / 'logs'}."
@@ -79,6 +84,7 @@ def merge(path: PathLike | Sequence[PathLike], *, region: str | None = None, run
         "expected": expected,
         "found": numbers,
         "missing": missing,
+        **({"not_profiled": left_out} if left_out else {}),
         "unreadable": [{"file": item.file, "reason": item.failure} for item in found.unreadable],
     }
     return Result(analyse(trace, region, doubt), about, ranks, warnings)
@@ -89,7 +95,7 @@ def _candidates(sources: Sequence[Source]) -> list[_Candidate]:
     candidates, unreadable = [], []
     for source in sources:
         if folder := source.run_folder:
-            candidates.append(_Candidate(folder.path.resolve().name, _started_s(folder), source))
+            candidates.append(_Candidate(folder.path.resolve().name, folder.created_s(), source))
             continue
         loaded = load_reports(source.reports, find_nsys())
         unreadable += [item for item in loaded if not item.processes]
@@ -104,24 +110,6 @@ def _candidates(sources: Sequence[Source]) -> list[_Candidate]:
     return sorted(candidates, key=lambda candidate: (candidate.started_s, candidate.name), reverse=True)
 
 
-def _started_s(folder: RunFolder) -> float:
-    try:
-        created = datetime.fromisoformat(read_manifest(folder.path).created).timestamp()
-    except (MpiprofError, ValueError):
-        created = 0
-    return max(created, folder.started_s() or 0)
-
-
-def _choose(candidates: Sequence[_Candidate], name: str | None) -> _Candidate:
-    if name is None:
-        return candidates[0]
-    for fits in (str.__eq__, str.startswith, str.__contains__):
-        if found := next((item for item in candidates if fits(item.name, name.rstrip("/"))), None):
-            return found
-    names = [candidate.name for candidate in candidates]
-    raise MpiprofError(f"There is no run '{name}'.{did_you_mean(name, names)} The runs are: {', '.join(names[:20])}.")
-
-
 def _read_run_folder(source: Source, manifest: Manifest | None) -> Run:
     folder = RunFolder(source.folder)
     loaded = load_reports(source.reports, find_nsys(manifest.nsys if manifest else None))
@@ -130,15 +118,26 @@ def _read_run_folder(source: Source, manifest: Manifest | None) -> Run:
         return run
     if run.unreadable:
         why = " ".join(_unreadable(run.unreadable))
-    elif manifest and manifest.tool == "none":
-        why = "It ran with --tool none."
-    elif folder.exit_status() is None:
-        why = "It has not ended yet, or it was killed."
-    elif manifest and manifest.tool == "builtin" and folder.exit_status() == 0:
+    elif manifest and manifest.tool not in ("nsys", "builtin"):
+        why = f"It ran with --tool {manifest.tool}, which leaves nothing that mpiprof merges."
+    elif (status := folder.job_facts().exit_status) is None:
+        why = "It has not ended yet, or it was killed: see `mpiprof status`."
+    elif manifest and manifest.tool == "builtin" and status == 0:
         why = "The program did not import mpi4py, or its Python ignores PYTHONPATH (-E, -I or -S)."
+    elif manifest and status == 0 and (trigger := _capture_trigger(manifest)):
+        why = f"The program ended before {trigger}, so nsys collected nothing."
     else:
         why = f"See {folder.log}."
     raise MpiprofError(f"The run {folder.path} has no usable report. {why}")
+
+
+def _capture_trigger(manifest: Manifest) -> str | None:
+    options = dict(str(argument).partition("=")[::2] for argument in manifest.nsys_args or ())
+    if "--nvtx-capture" in options:
+        return f"an NVTX range '{options['--nvtx-capture']}' began"
+    if "--capture-range" in options:
+        return "it called cudaProfilerStart"
+    return f"the delay of {options['--delay']} s was over" if "--delay" in options else None
 
 
 def _unreadable(items: Sequence[Loaded]) -> list[str]:

@@ -130,7 +130,7 @@ def with_ranks(run: Run, expected: int | None) -> tuple[list[Process], int, list
         if kept.events is not process.events:
             warnings.append(f"{process.file} is left out: {kept.file} is rank {rank} too.")
     worlds = [process.world_size for process in processes if process.world_size not in (None, 1)]
-    sizes = worlds or [expected or process.launcher_size for process in processes]
+    sizes = worlds or [expected or process.launcher_size or 0 for process in processes]
     return list(numbered.values()), max(max(numbered) + 1, *(size or 0 for size in sizes)), warnings
 
 

@@ -1,36 +1,31 @@
-"""Plan a run, start it, and wait for it."""
+"""Plan a run and start it."""
 
-import codecs
-import contextlib
-import json
 import os
+import re
 import shutil
-import signal
 import sys
-import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from mpiprof.config.job import job_for_command, load_job
-from mpiprof.config.site import load_site
+from mpiprof.config import toml_file
+from mpiprof.config.job import Job, job_for_command, load_job
+from mpiprof.config.nsys_options import profile_table
+from mpiprof.config.site import Site, load_site, slurm_time
 from mpiprof.errors import MpiprofError
 from mpiprof.launch import shell
 from mpiprof.launch.environment import Environment
 from mpiprof.launch.plan import Plan
 from mpiprof.launch.planning import Request, make_plan
-from mpiprof.launch.schedulers import StartedJob
-from mpiprof.launch.schedulers.local import LocalJob
-from mpiprof.launch.schedulers.slurm import SlurmJob
+from mpiprof.launch.schedulers import local, slurm
 from mpiprof.launch.script import render_script
-from mpiprof.launch.tools import mpi_f08
+from mpiprof.launch.support_files import write_support
 from mpiprof.run.folder import RunFolder
 from mpiprof.run.manifest import Manifest
 from mpiprof.version import __version__
 
-Say = Callable[[str], None]
 MOST_RANKS = 1_000_000
 
 
@@ -40,7 +35,11 @@ class Options:
     arguments: Sequence[str]
     ranks: int | None = None
     nodes: int | None = None
+    time: str | None = None
+    stdin: str | None = None
     tool: str = "auto"
+    profile: Mapping[str, Any] = field(default_factory=dict)
+    profile_ranks: str | None = None
     scheduler: str = "auto"
     site: str | None = None
     site_file: Path | None = None
@@ -49,15 +48,9 @@ class Options:
     dry_run: bool = False
 
 
-def prepare(options: Options, notify: Say) -> tuple[Plan, Environment]:
+def prepare(options: Options, notify: Callable[[str], None]) -> tuple[Plan, Environment]:
     site = load_site(options.site, options.site_file)
-    python = os.path.expanduser(site.python or sys.executable)
-    if options.job:
-        job = load_job(options.job, options.arguments, python)
-    elif options.arguments:
-        job = job_for_command(options.arguments, python)
-    else:
-        raise MpiprofError("Name a job, as in `mpiprof submit jacobi`, or a program: mpiprof submit --ranks 4 -- ./app")
+    job = _job(options, site)
     ranks, nodes = options.ranks or job.ranks, options.nodes or job.nodes
     if ranks is None:
         raise MpiprofError("Say how many ranks to start, such as --ranks 4.")
@@ -71,21 +64,55 @@ def prepare(options: Options, notify: Say) -> tuple[Plan, Environment]:
             f"The output folder {str(folder.path.parent)!r} has a colon or a line break in its path. "
             "Choose another with --output."
         )
+    with toml_file.reported_for("Wrong option"):
+        profile = profile_table(dict(options.profile))
     request = Request(
-        site,
-        job,
-        ranks,
-        nodes,
-        options.scheduler,
-        options.tool,
-        options.export_on_node,
-        folder.path,
-        options.dry_run,
+        site=site,
+        job=job,
+        ranks=ranks,
+        nodes=nodes,
+        scheduler=options.scheduler,
+        tool=options.tool,
+        profile=profile,
+        profiled_ranks=None if options.profile_ranks is None else _rank_ranges(options.profile_ranks, ranks),
+        export_on_node=options.export_on_node,
+        run_folder=folder.path,
+        dry_run=options.dry_run,
     )
     return make_plan(request, notify)
 
 
-def start(plan: Plan, environment: Environment) -> tuple[RunFolder, StartedJob]:
+def python_of(site: Site) -> str:
+    return os.path.expanduser(site.python or ("python3" if site.container else sys.executable))
+
+
+def _job(options: Options, site: Site) -> Job:
+    if options.job:
+        job = load_job(options.job, options.arguments, python_of(site))
+    elif options.arguments:
+        job = job_for_command(options.arguments, python_of(site))
+    else:
+        raise MpiprofError("Name a job, as in `mpiprof submit jacobi`, or a program: mpiprof submit --ranks 4 -- ./app")
+    try:
+        time = slurm_time(options.time) if options.time else job.time
+    except ValueError as error:
+        raise MpiprofError(f"--time {error}.") from None
+    return replace(job, time=time, stdin=options.stdin or job.stdin)
+
+
+def _rank_ranges(text: str, ranks: int) -> tuple[range, ...]:
+    ranges = []
+    for part in re.sub(r"\s*-\s*", "-", text).replace(",", " ").split() or [""]:
+        found = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", part, re.ASCII)
+        if not found or int(found[2] or found[1]) < int(found[1]):
+            raise MpiprofError(f"--profile-ranks takes ranks and rising ranges, such as 0,4-7, not {text!r}.")
+        ranges.append(range(int(found[1]), int(found[2] or found[1]) + 1))
+        if ranges[-1][-1] >= ranks:
+            raise MpiprofError(f"--profile-ranks names rank {ranges[-1][-1]}, but the ranks are 0 to {ranks - 1}.")
+    return tuple(ranges)
+
+
+def start(plan: Plan, environment: Environment) -> RunFolder:
     folder = RunFolder(plan.run_folder)
     manifest = Manifest(
         name=plan.job.name,
@@ -100,92 +127,25 @@ def start(plan: Plan, environment: Environment) -> tuple[RunFolder, StartedJob]:
         mpi=plan.mpi,
         nsys=plan.nsys.path if plan.nsys else None,
         mpiprof=__version__,
+        profiled_ranks=sorted(set().union(*plan.profiled_ranks)) if plan.profiled_ranks else None,
+        nsys_args=[*plan.nsys.profile_args, *plan.nsys.node_args] if plan.nsys else None,
     )
     try:
         folder.path.mkdir(parents=True)
         folder.script.write_bytes(os.fsencode(render_script(plan)))
         folder.script.chmod(folder.script.stat().st_mode | 0o100)
         folder.manifest.write_text(manifest.to_json(), encoding="utf-8")
-        if plan.tool != "none":
-            # Now, so that upgrading mpiprof cannot change a job that is in the queue.
-            shutil.copytree(
-                plan.inrank_source,
-                folder.path / "python/sitecustomize",
-                ignore=shutil.ignore_patterns("__pycache__"),
-            )
-        if plan.nsys and plan.program.f08_bindings:
-            mpi_f08.write_traceable_copy(plan.program.f08_bindings, plan.program.linked, folder.path / "fortran/lib")
+        write_support(plan, environment)
     except OSError as error:
         raise MpiprofError(
             f"Cannot write to {folder.path.parent}: {error.strerror}. Choose another folder with --output."
         ) from None
-    if plan.scheduler == "local" or "SLURM_JOB_ID" in os.environ:
-        return folder, LocalJob(folder, shell.interpreter(plan.site))
+    if plan.scheduler == "local" or slurm.in_allocation():
+        local.start(folder, shell.interpreter(plan.site))
+        return folder
     try:
-        return folder, SlurmJob(folder, environment)
+        slurm.start(folder, environment)
     except MpiprofError:
         shutil.rmtree(folder.path)  # nothing ran, and it would pass for the newest run
         raise
-
-
-def wait(folder: RunFolder, job: StartedJob, notify: Say, echo: Say) -> bool:
-    """Pass on the job's state and output until it ends. False if the user stopped it."""
-    decoder, shown, last_state, stopped = (
-        codecs.getincrementaldecoder("utf-8")("replace"),
-        0,
-        "running",
-        False,
-    )
-    while True:
-        try:
-            state = job.state()
-            if folder.log.exists():
-                with folder.log.open("rb") as log:
-                    log.seek(shown)
-                    while text := log.read(1 << 20):
-                        shown += len(text)
-                        echo(decoder.decode(text))
-            if state is None:
-                return not stopped
-            if state != last_state:
-                notify(last_state := state)
-            time.sleep(0.1)
-        except KeyboardInterrupt:
-            if stopped:
-                raise
-            notify("Stopping the job, and waiting for its reports. Ctrl-C again leaves at once.")
-            stopped = True
-            job.cancel()
-
-
-def outcome(folder: RunFolder, plan: Plan) -> tuple[int, str | None]:
-    """The exit status for mpiprof, and what went wrong."""
-    statuses = folder.rank_statuses().values()
-    failed = sorted((status for status in statuses if status.program_exit), key=lambda status: status.ended_s or 0)
-    if failed:
-        code = failed[0].program_exit or 1
-        how = (
-            f"was killed by {signal.Signals(code - 128).name}"
-            if code - 128 in set(signal.Signals)
-            else f"ended with exit status {code}"
-        )
-        return (
-            code,
-            f"Rank {failed[0].rank} {how}, the first to fail. Its output: {folder.rank_log(failed[0].rank)}",
-        )
-    launcher = folder.exit_status()
-    if broken := [status.rank for status in statuses if status.profiler_exit]:
-        return 4, f"nsys failed on rank {broken[0]}. Its messages: {folder.profiler_log(broken[0])}"
-    if launcher is None:
-        return (
-            1,
-            f"The job was stopped before its end: cancelled, out of time, or its set-up failed. See {folder.log}",
-        )
-    if launcher:
-        return launcher, f"{plan.launcher.command[0]} ended with exit status {launcher}. See {folder.log}"
-    return 0, None
-
-
-def keep_result(folder: RunFolder, result: dict[str, Any]) -> None:
-    with contextlib.suppress(OSError):  # it can be made again from the reports
-        (folder.path / "result.json").write_text(json.dumps(result, indent=2) + "\n", encoding="utf-8")
+    return folder

@@ -1,6 +1,7 @@
 """The mpirun of Open MPI, and Hydra, which is that of MPICH, Intel MPI and MVAPICH."""
 
 import os
+import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -17,24 +18,34 @@ _YIELD_THE_CORE = (
 )
 
 
+# Slurm's words for what a rank is bound to, as both mpiruns have them.
+_BIND_TO = {"cores": "core", "threads": "hwthread", "sockets": "socket", "ldoms": "numa", "no": "none"}
+
+
 def open_mpi(
-    path: str, site: Site, ranks: int, local: bool, exported: Iterable[str], root: bool, has_ssh: bool
+    path: str, site: Site, ranks: int, local: bool, exported: Iterable[str], environment: Environment
 ) -> Launcher:
-    command = [path, "-n", str(ranks)]
+    command = [path, "-n", str(ranks), *_binding(site)]
     if local:
         command.append("--oversubscribe")  # or it refuses more ranks than physical cores
-    if root:
+    if os.geteuid() == 0:
         command.append("--allow-run-as-root")
     for name in exported:
         command += ["-x", name]  # it passes only named variables to other hosts
     # Open MPI 4 does not start without a remote shell, though it needs none on one host.
-    env = (("OMPI_MCA_plm_rsh_agent", "false"),) if local and not has_ssh else ()
-    return Launcher("openmpi", (*command, *site.mpirun_args), "OMPI_COMM_WORLD_RANK", env)
+    lacks_ssh = local and not any(map(environment.which, ("ssh", "rsh")))
+    env = (("OMPI_MCA_plm_rsh_agent", "false"),) if lacks_ssh else ()
+    return Launcher("openmpi", shlex.join([*command, *site.mpirun_args]), ("OMPI_COMM_WORLD_RANK",), env)
 
 
-def hydra(path: str, site: Site, ranks: int, oversubscribed: bool) -> Launcher:
-    env = _YIELD_THE_CORE if oversubscribed else ()
-    return Launcher("hydra", (path, "-n", str(ranks), *site.mpirun_args), "PMI_RANK", env)
+def hydra(path: str, site: Site, ranks: int, local: bool) -> Launcher:
+    env = _YIELD_THE_CORE if local and ranks > usable_cores() else ()
+    command = [path, "-n", str(ranks), *_binding(site), *site.mpirun_args]
+    return Launcher("hydra", shlex.join(command), ("PMI_RANK",), env)
+
+
+def _binding(site: Site) -> list[str]:
+    return ["--bind-to", _BIND_TO.get(site.cpu_bind, site.cpu_bind)] if site.cpu_bind else []
 
 
 def find_mpirun(site: Site, program: Program, environment: Environment) -> tuple[str, str | None] | None:

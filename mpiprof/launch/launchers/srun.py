@@ -1,25 +1,31 @@
 """Slurm's srun."""
 
+import os
 import re
+import shlex
 
 from mpiprof.config.site import Site
 from mpiprof.launch.environment import Environment
 from mpiprof.launch.plan import Launcher
+from mpiprof.launch.schedulers import slurm
 
 
 def srun(site: Site, ranks: int, nodes: int | None, plugin: str | None) -> Launcher:
-    command = ["srun", f"--ntasks={ranks}"]
-    if nodes:
-        command.append(f"--nodes={nodes}")
-    if site.cpus_per_task:
-        # Slurm 22.05 to 23.02 do not pass this on from sbatch.
-        command.append(f"--cpus-per-task={site.cpus_per_task}")
-    if plugin:
-        command.append(f"--mpi={plugin}")
-    # Without --export, a site's --export=NONE drops what the script exports.
-    # Without --kill-on-bad-exit, the other ranks wait for a dead one until the time limit.
-    command += ["--export=ALL", "--kill-on-bad-exit=1", *site.srun_args]
-    return Launcher("srun", tuple(command), "SLURM_PROCID")
+    options = {
+        "ntasks": ranks,
+        "nodes": nodes,
+        "cpus-per-task": slurm.cpus_per_task(site, ranks, nodes),  # 22.05 to 23.02 do not pass it on from sbatch
+        "cpu-bind": site.cpu_bind,
+        "gpu-bind": site.gpu_bind,
+        "mpi": plugin,
+        "export": "ALL",  # or a site's --export=NONE drops what the script exports
+        "kill-on-bad-exit": 1,  # or the others wait for a rank that was killed with its supervisor
+        "wait": 0,  # or a site's WaitTime kills the ranks that are still writing their reports
+    }
+    command = ["srun", *(f"--{name}={value}" for name, value in options.items() if value is not None)]
+    if "SLURM_STEP_ID" in os.environ:
+        command.append("--overlap")  # this shell is a step itself, and holds the resources
+    return Launcher("srun", shlex.join([*command, *site.srun_args]), ("SLURM_PROCID",))
 
 
 def choose_plugin(site: Site, mpi: str | None, environment: Environment) -> str | None:
@@ -30,8 +36,7 @@ def choose_plugin(site: Site, mpi: str | None, environment: Environment) -> str 
         return None
     if any(argument.startswith("--mpi") for argument in site.srun_args):
         return None
-    default = re.search(r"^MpiDefault\s*=\s*(\S+)", environment.output("scontrol", "show", "config"), re.M)
-    if default is None or default[1] not in ("none", "(null)"):
+    if slurm.settings(environment).get("MpiDefault") not in ("none", "(null)"):
         return None  # the site has made its choice
     wanted = "pmix" if mpi == "openmpi" else "pmi2"
     return wanted if re.search(rf"\b{wanted}\b", environment.output("srun", "--mpi=list")) else None

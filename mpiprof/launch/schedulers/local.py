@@ -1,27 +1,43 @@
-"""Run the script on this machine, or as a step of the allocation that we are in."""
+"""Run the script on this machine: a laptop, a node of the allocation that we are in, or a login node."""
 
 import contextlib
 import os
 import signal
+import socket
 import subprocess
+from pathlib import Path
 
 from mpiprof.run.folder import RunFolder
 
 
-class LocalJob:
-    def __init__(self, folder: RunFolder, interpreter: list[str]) -> None:
-        with folder.log.open("wb") as log:
-            self._process = subprocess.Popen(
-                [*interpreter, str(folder.script)],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,  # Ctrl-C goes to us, and we pass it on once
-            )
+def start(folder: RunFolder, interpreter: list[str]) -> None:
+    with folder.log.open("wb") as log:
+        # By a shell that ends at once, so that the job is nobody's child and outlives the terminal.
+        started = subprocess.run(
+            ["/bin/bash", "-c", 'set -m; "$@" >&2 & echo $!', "bash", *interpreter, str(folder.script)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            start_new_session=True,
+            check=True,
+        )
+    folder.note_submission(host=socket.gethostname(), pid=str(int(started.stdout)))
 
-    def state(self) -> str | None:
-        return "running" if self._process.poll() is None else None
 
-    def cancel(self) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGTERM)
+def is_running(pid: int) -> bool:
+    if Path("/proc/self").exists():
+        try:
+            # Not a zombie, whose command line is empty, nor another program that was given the number again.
+            return b"bash" in Path(f"/proc/{pid}/cmdline").read_bytes()
+        except OSError:
+            return False
+    try:
+        os.kill(pid, 0)
+    except OSError:
+        return False
+    return True
+
+
+def cancel(pid: int) -> None:
+    with contextlib.suppress(OSError):
+        os.killpg(pid, signal.SIGTERM)

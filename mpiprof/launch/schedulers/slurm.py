@@ -1,17 +1,20 @@
 """Slurm's sbatch, squeue and scancel. sacct is not used: many sites have no accounting."""
 
+import math
+import os
 import re
 import shlex
 import subprocess
-import time
 from pathlib import Path
 
+from mpiprof.config.site import Site
 from mpiprof.errors import MpiprofError
 from mpiprof.launch.environment import Environment
 from mpiprof.launch.plan import Plan
 from mpiprof.run.folder import RunFolder
 
-_ENDED = {
+ENDED = {
+    "FORGOTTEN",  # ours: Slurm drops a job some minutes after its end
     "BOOT_FAIL",
     "CANCELLED",
     "COMPLETED",
@@ -22,7 +25,6 @@ _ENDED = {
     "PREEMPTED",
     "TIMEOUT",
 }
-_LONGEST_PAUSE_S = 10  # centres ask that squeue is not run in a tight loop
 
 
 def is_configured(environment: Environment) -> bool:
@@ -34,6 +36,21 @@ def is_configured(environment: Environment) -> bool:
     return "Slurmctld(" in environment.output("scontrol", "ping")
 
 
+def in_allocation() -> bool:
+    return "SLURM_JOB_ID" in os.environ
+
+
+def settings(environment: Environment) -> dict[str, str]:
+    return dict(re.findall(r"^(\w+) *= *(\S+)", environment.output("scontrol", "show", "config"), re.MULTILINE))
+
+
+def cpus_per_task(site: Site, ranks: int, nodes: int | None) -> int | None:
+    if site.cpus_per_task or not site.cpus_per_node:
+        return site.cpus_per_task
+    per_node = site.ranks_per_node or math.ceil(ranks / (nodes or 1))
+    return max(site.cpus_per_node // per_node, 1)
+
+
 def directives(plan: Plan) -> list[str]:
     site = plan.site
     options = {
@@ -41,7 +58,7 @@ def directives(plan: Plan) -> list[str]:
         "ntasks": plan.ranks,
         "nodes": plan.nodes,
         "ntasks-per-node": site.ranks_per_node,
-        "cpus-per-task": site.cpus_per_task,
+        "cpus-per-task": cpus_per_task(site, plan.ranks, plan.nodes),
         # Not --gpus-per-task: that binds, and binding can break CUDA IPC.
         "gpus-per-node": site.gpus_per_node,
         "time": plan.job.time or site.time,
@@ -54,49 +71,43 @@ def directives(plan: Plan) -> list[str]:
     return [*lines, "--no-requeue", *([shlex.join(site.sbatch_args)] if site.sbatch_args else [])]
 
 
-class SlurmJob:
-    def __init__(self, folder: RunFolder, environment: Environment) -> None:
-        self._folder, self._environment = folder, environment
-        # On the command line, so that a rerun by hand does not overwrite this log.
-        # A backslash turns Slurm's % patterns off, and is itself dropped unless doubled.
-        log = str(folder.log)
-        log = log.replace("\\", "\\\\") if "\\" in log else log.replace("%", "%%")
-        command = [
-            environment.which("sbatch") or "sbatch",
-            "--parsable",
-            f"--output={log}",
-            str(folder.script),
-        ]
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-        found = re.search(r"^(\d+)(?:;(\S+))?$", done.stdout, re.MULTILINE)
-        if done.returncode or not found:
-            raise MpiprofError(f"Slurm refused the job. Check the site's settings.\n{done.stderr.strip()}")
-        self.id = found[1]
-        self._cluster = [f"--clusters={found[2]}"] if found[2] else []
-        self._state: str | None = "submitted"
-        self._submitted = self._next_query = time.monotonic()
+def start(folder: RunFolder, environment: Environment) -> None:
+    # On the command line, so that a rerun by hand does not overwrite this log.
+    # A backslash turns Slurm's % patterns off, and is itself dropped unless doubled.
+    log = str(folder.log)
+    log = log.replace("\\", "\\\\") if "\\" in log else log.replace("%", "%%")
+    sbatch = environment.which("sbatch") or "sbatch"
+    command = [sbatch, "--parsable", f"--output={log}", str(folder.script)]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    found = re.search(r"^(\d+)(?:;(\S+))?$", done.stdout, re.MULTILINE)
+    if done.returncode or not found:
+        raise MpiprofError(f"Slurm refused the job. Check the site's settings.\n{done.stderr.strip()}")
+    folder.note_submission(slurm_job=found[1], cluster=found[2] or "")
 
-    def state(self) -> str | None:
-        now = time.monotonic()
-        if self._folder.exit_status() is not None:
-            self._next_query = min(self._next_query, now + 0.5)
-        if now >= self._next_query:
-            self._next_query = now + min(0.5 + (now - self._submitted) / 10, _LONGEST_PAUSE_S)
-            self._state = self._query()
-        return self._state
 
-    def _query(self) -> str | None:
-        printed = self._environment.output(
-            "squeue", *self._cluster, "--noheader", "--states=all", f"--jobs={self.id}", "--format=job %T %r"
+def query(job: str, cluster: str | None) -> tuple[str, str] | None:
+    """The job's state and Slurm's reason for it, or None if Slurm does not answer."""
+    done = _run("squeue", cluster, "--noheader", "--states=all", f"--jobs={job}", "--format=job %T %r")
+    if done is None:
+        return None
+    if found := re.search(r"^job (\w+) (.*)", done.stdout, re.MULTILINE):
+        return found[1], "" if found[2] == "None" else found[2]
+    return ("FORGOTTEN", "") if done.returncode == 0 or "Invalid job id" in done.stderr else None
+
+
+def cancel(job: str, cluster: str | None) -> None:
+    done = _run("scancel", cluster, job)
+    if done is None or done.returncode:
+        raise MpiprofError(f"scancel {job} failed. {done.stderr.strip() if done else 'Run this on a login node.'}")
+
+
+def _run(program: str, cluster: str | None, *arguments: str) -> subprocess.CompletedProcess[str] | None:
+    command = [program, *([f"--clusters={cluster}"] if cluster else []), *arguments]
+    # A user's defaults, such as a partition, would hide the job.
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))}
+    try:
+        return subprocess.run(
+            command, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=120
         )
-        found = re.search(r"^job (\w+) (.*)", printed, re.MULTILINE)
-        if found is None:
-            # Slurm forgets a job some minutes after its end. Any other error may pass.
-            return None if "Invalid job id" in printed or not printed.strip() else self._state
-        if found[1] in _ENDED:
-            return None
-        reason = f" ({found[2]})" if found[1] == "PENDING" and found[2] != "None" else ""
-        return f"Slurm job {self.id}: {found[1].lower()}{reason}"
-
-    def cancel(self) -> None:
-        self._environment.output("scancel", *self._cluster, self.id)
+    except (OSError, subprocess.TimeoutExpired):
+        return None

@@ -6,20 +6,11 @@ import numpy as np
 
 from mpiprof.readers import UnreadableReport
 from mpiprof.readers.nsys.export import Columns, Export
+from mpiprof.run.rank_variables import RANK_AND_SIZE
 from mpiprof.trace.arrays import find, for_each_value
 from mpiprof.trace.events import Names, Spans
 from mpiprof.trace.table import Array
 
-# Slurm's come last: under mpirun in an allocation they are set, but wrong.
-_LAUNCHERS = (
-    ("RANK", "WORLD_SIZE"),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
-    ("PMI_RANK", "PMI_SIZE"),
-    ("PALS_RANKID", ""),
-    ("FLUX_TASK_RANK", "FLUX_JOB_SIZE"),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-)
 _SECOND = 1_000_000_000
 
 
@@ -48,7 +39,8 @@ class Session:
         settings = export.read("META_DATA_CAPTURE", texts="name value")
         assignments = ";".join(settings["value"]) + ";" + facts.get("DeviceEnvironment", "")
         variables = dict(re.findall(r'(?:^|;)(\w+)="?(\d{1,9})"?(?=;|$)', assignments))
-        rank, size = next((pair for pair in _LAUNCHERS if pair[0] in variables), ("", ""))
+        launchers = [*RANK_AND_SIZE.items(), ("MPIPROF_RANK", None)]
+        rank, size = next((pair for pair in launchers if pair[0] in variables), (None, None))
         self.launcher_rank = int(variables[rank]) if rank else None
         self.launcher_size = int(variables[size]) if size in variables else None
 

@@ -1,0 +1,69 @@
+"""Wait for a job, then print how it ended and its merged result."""
+
+import contextlib
+import json
+import os
+import signal
+from pathlib import Path
+
+import click
+
+from mpiprof.cli.output import print_result, progress, warn
+from mpiprof.errors import MpiprofError
+from mpiprof.run.folder import RunFolder
+from mpiprof.run.manifest import read_manifest
+from mpiprof.workflows import jobs
+from mpiprof.workflows.outcome import PROFILER_FAILED, outcome_of, side_notes
+
+_OUR_FILES = {"job.sh", "job.id", "job.log", "rank.sh", "manifest.json", "logs", "support"}
+
+
+def short(path: Path) -> str:
+    return os.path.relpath(path) if path.absolute().is_relative_to(Path.cwd()) else str(path)
+
+
+def wait_and_report(folder: RunFolder, output_format: str, cancel_on_interrupt: bool) -> int:
+    """Returns the exit status for mpiprof."""
+    follower = jobs.Follower(folder, progress, lambda text: click.echo(text, nl=False, err=True))
+    interrupted = False
+    if cancel_on_interrupt:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        state = follower.wait()
+    except KeyboardInterrupt:
+        if not cancel_on_interrupt:
+            raise
+        progress("\nStopping the job, and waiting for its reports. Ctrl-C again leaves it to finish by itself.")
+        interrupted = True
+        jobs.cancel(folder)
+        state = follower.wait()
+
+    manifest = read_manifest(folder.path)
+    outcome = outcome_of(folder, manifest, state.detail)
+    status, failure = outcome.status, outcome.message
+    if interrupted and outcome.state == "cancelled":
+        status = 130
+    if manifest.tool in ("nsys", "builtin"):
+        try:
+            merged = _print_merged(folder, output_format)
+            status = status or merged
+        except MpiprofError as error:
+            status, failure = status or PROFILER_FAILED, failure or str(error)
+    elif manifest.tool != "none" and (made := sorted(set(os.listdir(folder.path)) - _OUR_FILES)):
+        progress(f"{manifest.tool} wrote {', '.join(made[:4])}{', ...' * (len(made) > 4)} in {short(folder.path)}.")
+    for note in side_notes(folder):
+        warn(note)
+    if failure:
+        warn(failure, "Error")
+    return status
+
+
+def _print_merged(folder: RunFolder, output_format: str) -> int:
+    from mpiprof.workflows.merge import LONE_WORLDS, merge
+
+    result = merge(folder.path).to_dict()
+    with contextlib.suppress(OSError):  # it can be made again from the reports
+        (folder.path / "result.json").write_text(json.dumps(result, indent=2) + "\n", encoding="utf-8")
+    progress("")
+    print_result(result, output_format)
+    return 2 if LONE_WORLDS in (result["reason"] or "") else PROFILER_FAILED if result["ranks"]["missing"] else 0

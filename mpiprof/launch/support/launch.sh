@@ -1,0 +1,114 @@
+# shellcheck shell=bash disable=SC2154  # job.sh sets the variables
+# Runs the launcher for job.sh, and returns once every rank has written its report.
+# shellcheck source=stop.sh
+source "$run/support/stop.sh"
+
+SILENT_S=15 # a rank that is busy with its report adds to its status more often than this
+
+start_job() {
+    : >>"$run/logs/stop" &&
+        printf '%s\n' "started=$(date +%s)" "host=$HOSTNAME" "pid=$$" "allocation=$SLURM_JOB_ID" >"$run/logs/job.status"
+}
+
+end_job() {
+    echo "exit=$1" >>"$run/logs/job.status"
+    exit "$1"
+}
+
+# Start the ranks, each under the supervisor in supervise.sh.
+launch_ranks() {
+    # They get the settings through a file, so that no launcher can reread the program's arguments.
+    {
+        declare -p run name ranks rank_variables
+        declare -f program profiled profiler stop_profiler after_profiler # those that job.sh has
+        # shellcheck disable=SC2016
+        echo 'source "$run/support/supervise.sh" && "$@"'
+    } >"$run/rank.sh"
+    # Left over from an outer launch, such as an interactive srun, these would give all ranks one number.
+    [ "${#rank_variables[@]}" = 1 ] || unset "${rank_variables[@]}"
+    launch "$@" bash "$run/rank.sh" on_each_rank
+}
+
+launch() {
+    local launcher status
+    trap 'ask_to_stop signal' HUP INT TERM
+    # In a process group of its own: after Ctrl-C the reports must be written before the launcher ends the ranks.
+    set -m
+    "$@" &
+    launcher=$!
+    set +m
+    while kill -0 "$launcher" 2>/dev/null && ! stop_requested; do
+        sleep 0.2
+        watch_time_limit
+    done
+    if stop_requested; then
+        wait_for_ranks saved
+        ask_to_stop release
+        wait_for_ranks "done"
+        end_launcher "$launcher"
+    fi
+    wait "$launcher"
+    status=$?
+    if [ -n "$(ranks_without "done")" ]; then # the launcher has killed what it started, but not the supervisors
+        ask_to_stop launcher
+        ask_to_stop release
+        wait_for_ranks "done"
+    fi
+    exit_status "$status"
+}
+
+ranks_without() {
+    (cd "$run/logs" && find . -name 'rank.*.status' -exec grep -L "^$1=" {} +)
+}
+
+wait_for_ranks() {
+    local late progress before='' heard=$SECONDS
+    while late=$(ranks_without "$1"); [ -n "$late" ] && ((SECONDS - heard < SILENT_S)); do
+        progress=$(cd "$run/logs" && echo "$late" | xargs cat | cksum)
+        [ "$progress" = "$before" ] || heard=$SECONDS
+        before=$progress
+        sleep 0.2
+    done
+}
+
+end_launcher() {
+    local tries signal patience=50
+    # With no rank to wait for, it is still queueing, or it is a tool that wraps the launcher.
+    [ -n "$(ranks_without anything)" ] || patience=0
+    for signal in TERM KILL; do
+        for ((tries = 0; tries < patience; tries++)); do
+            kill -0 "$1" 2>/dev/null || return
+            sleep 0.2
+        done
+        kill -s "$signal" -- "-$1" 2>/dev/null
+        patience=150
+    done
+}
+
+# Slurm leaves little time after its own signal, and its --signal may come a minute early.
+watch_time_limit() {
+    [ -n "$SLURM_JOB_ID" ] && [ "${stop_margin_s-0}" != 0 ] && ((SECONDS >= ${next_look:-0})) || return 0
+    local left seconds
+    left=$(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%L 2>/dev/null)
+    next_look=$((SECONDS + 300))
+    [[ $left =~ ^(([0-9]+)-)?(([0-9]+):)?([0-9]+):([0-9]+)$ ]] || return 0
+    set -- "${BASH_REMATCH[@]}"
+    seconds=$(((10#0$3 * 24 + 10#0$5) * 3600 + 10#$6 * 60 + 10#$7))
+    [ "$stop_margin_s" = auto ] && stop_margin_s=$((seconds / 20 < 60 ? seconds / 20 + 1 : 60))
+    next_look=$((SECONDS + seconds - stop_margin_s)) # and then look again: the limit may have been raised
+    ((seconds > stop_margin_s)) || ask_to_stop time-limit
+}
+
+# That of the first rank to fail. The launcher's own is often that of a rank which it killed.
+exit_status() {
+    local reason status
+    while read -r reason _ status; do
+        case $reason in
+        program) return "$status" ;;
+        profiler | scratch | duplicate | unranked) return 4 ;;
+        cancel | signal | time-limit) return 143 ;;
+        esac
+    done <"$run/logs/stop"
+    stop_requested && return $(($1 ? $1 : 1))
+    return "$1"
+}

@@ -1,0 +1,278 @@
+# shellcheck shell=bash disable=SC2154  # rank.sh sets the variables
+# Keeps one rank's report, however the job ends.
+#
+#   launcher - on_each_rank . . . supervise - profiler - run_program - program
+#
+# Launchers kill the ranks' process groups without notice, so `supervise` is detached from `on_each_rank`. Slurm can
+# kill a whole step once any rank is gone, so after a failure no rank ends before all have saved their reports.
+# The parts talk through a scratch folder on the node, and use no descriptor of their own: any may be MPI's.
+# shellcheck source=stop.sh
+source "$run/support/stop.sh"
+
+REPORT_S=1800  # the longest that a profiler may take to write
+BARRIER_S=120  # the longest wait for the other ranks' reports
+LINGER_S=3     # for processes that the program leaves behind
+LEAST_FREE_KB=65536
+TICK=0.1
+((BASH_VERSINFO[0] >= 4)) || TICK=1
+
+note() {
+    echo "$1" >>"$log.status"
+}
+
+# A sleep that starts no process, and that `ring` ends early.
+nap() {
+    read -r -t "$TICK" _ <>"$scratch/bell"
+    return 0
+}
+
+ring() {
+    echo 1<>"$scratch/bell"
+}
+
+# A zombie does not count: in a container nobody may collect it.
+gone() {
+    local stat
+    kill -0 "$1" || return 0
+    read -r stat <"/proc/$1/stat" && [[ ${stat##*) } == Z* ]]
+} 2>/dev/null
+
+# wait_until SECONDS CONDITION...: meanwhile show job.sh that this rank is still there.
+wait_until() {
+    local end=$((SECONDS + $1 + 1))
+    shift
+    until "$@"; do
+        ((SECONDS < end)) || return 1
+        if ((SECONDS >= ${next_sign:-0})); then
+            note "busy=$SECONDS"
+            next_sign=$((SECONDS + 3))
+        fi
+        nap
+    done
+}
+
+on_each_rank() {
+    local variable status
+    rank=''
+    for variable in "${rank_variables[@]}"; do
+        rank=${rank:-${!variable}}
+    done
+    if [[ ! $rank =~ ^[0-9]+$ ]]; then
+        ask_to_stop unranked
+        return 4
+    fi
+    export MPIPROF_RANK=$rank
+    log=$run/logs/rank.$rank node=${SLURMD_NODENAME:-$HOSTNAME}
+    if ! (set -o noclobber && describe_node >"$log.status") 2>/dev/null; then
+        [ -e "$log.status" ] && ask_to_stop duplicate "$rank"
+        return 4
+    fi
+    if ! make_scratch; then
+        ask_to_stop scratch "$rank"
+        note saved=1 && note done=1
+        return 4
+    fi
+    trap 'ask_to_stop launcher' HUP INT TERM USR1 USR2
+    (
+        set -m
+        (trap '' HUP INT PIPE TERM && exec tee "$log.log" <"$scratch/output") &
+        echo $! >"$scratch/copier"
+    )
+    until read -r status; do
+        (($? > 128)) && continue
+        end_processes # the supervisor was killed
+        clean_up
+        return 4
+    done < <(
+        set -m
+        supervise 2>>"$log.profiler.log" &
+    )
+    return "$status"
+}
+
+describe_node() {
+    echo "host=$node"
+    sed -n 's/^Cpus_allowed_list:/cpus=/p' /proc/self/status
+    sed 's/^/cpu_max=/' /sys/fs/cgroup/cpu.max
+    return 0
+}
+
+# nsys collects its data here too.
+make_scratch() {
+    local parent free
+    for parent in "${TMPDIR:-/tmp}" /tmp /var/tmp /dev/shm; do
+        free=$(df -Pk -- "$parent" 2>/dev/null | awk 'NR == 2 { print $4 }')
+        ((${free:-0} >= LEAST_FREE_KB)) || continue
+        scratch=$(mktemp -d -- "$parent/mpiprof.XXXXXX" 2>/dev/null) || continue
+        if mkfifo "$scratch"/{bell,output}; then
+            [ "$parent" = "${TMPDIR:-/tmp}" ] || note "scratch=$parent"
+            scratch=$(cd "$scratch" && pwd)
+            return
+        fi
+        rm -rf "$scratch"
+    done
+    return 1
+}
+
+supervise() {
+    local status='' pid='' profiler_group=''
+    trap 'ask_to_stop launcher' HUP INT TERM USR1 USR2
+    trap : PIPE
+    set -m
+    start_program
+    watch_program
+    [ -n "$status" ] || { note stopped=1 && status=143; }
+    save_report
+    note saved=1
+    [ "$status" = 0 ] || wait_until "$BARRIER_S" may_end
+    end_processes
+    [ -z "$profiler_group" ] || finish_profiler
+    clean_up
+    echo "$status"
+}
+
+clean_up() {
+    local copier
+    read -r copier <"$scratch/copier"
+    : <>"$scratch/output" # in case that the program never opened it
+    wait_until 5 gone "$copier" || kill -KILL "$copier"
+    rm -rf "$scratch"
+    note done=1
+}
+
+may_end() {
+    gone "$$" || released
+}
+
+# in_background NAME COMMAND...: its exit status goes to $scratch/NAME.
+in_background() {
+    (
+        TMPDIR=$scratch "${@:2}" >>"$log.profiler.log" 2>&1
+        echo $? >"$scratch/$1"
+        ring
+    ) &
+}
+
+start_program() {
+    if declare -F profiler >/dev/null && profiled; then
+        in_background profiler profiler bash "$run/rank.sh" run_program "$scratch" "$(umask)" ${TMPDIR+"$TMPDIR"}
+        profiler_group=$!
+    else
+        run_program "$scratch" "$(umask)" ${TMPDIR+"$TMPDIR"} &
+    fi
+}
+
+# run_program SCRATCH UMASK [TMPDIR]: nsys changes the umask, and was given a TMPDIR of its own.
+run_program() {
+    scratch=$1 rank=$MPIPROF_RANK
+    umask "$2"
+    if (($# > 2)); then export TMPDIR=$3; else unset TMPDIR; fi
+    trap : HUP INT TERM USR1 USR2
+    set -m
+    (export MPIPROF_SCRATCH=$scratch && program) >"$scratch/output" 2>&1 &
+    local child=$! status
+    echo "$child" >"$scratch/pid"
+    until wait "$child"; status=$?; gone "$child"; do :; done
+    echo "$status" >"$scratch/status"
+    ring
+    return "$status"
+}
+
+preload() {
+    local library
+    for library; do
+        [ -e "$run/support/$library" ] && export LD_PRELOAD=${LD_PRELOAD:+$LD_PRELOAD:}$run/support/$library
+    done
+}
+
+program_ended() {
+    [ -s "$scratch/status" ]
+}
+
+watch_program() {
+    local ticks=0 every=$((ranks > 64 ? 20 : 3)) # many ranks must not load the shared file system
+    until [ -s "$scratch/pid" ]; do
+        if [ -s "$scratch/profiler" ] || { ((++ticks % 300 == 0)) && stop_requested; }; then
+            [ -s "$scratch/pid" ] || ask_to_stop profiler "$rank"
+            break
+        fi
+        nap
+    done
+    read -r pid <"$scratch/pid" || return
+    note "pid=$pid"
+    until program_ended || [ -s "$scratch/failed" ]; do
+        if gone "$pid"; then
+            wait_until 2 program_ended || echo 137 >"$scratch/status" # killed along with run_program
+        elif gone "$$"; then
+            ask_to_stop launcher
+            break
+        elif ((++ticks % every == 0)) && stop_requested; then
+            break
+        fi
+        nap
+    done
+    report_failure
+    # A moment to end by itself: ranks that all fail should all print why.
+    for ((ticks = 0; ticks < 10; ticks++)); do
+        program_ended || nap
+    done
+    [ -n "$status" ] || report_failure
+}
+
+# `failed` comes from a program that has called MPI_Abort or raised an exception, and now waits to be ended.
+report_failure() {
+    read -r status <"$scratch/failed" || read -r status <"$scratch/status" || return
+    note "program=$status"
+    [ "$status" = 0 ] || ask_to_stop program "$rank" "$status"
+} 2>/dev/null
+
+save_report() {
+    [ -n "$profiler_group" ] || return
+    if program_ended; then
+        wait_until "$REPORT_S" test -s "$scratch/profiler"
+    elif [ -n "$pid" ]; then
+        in_background stopper stop_profiler
+        wait_until "$REPORT_S" test -s "$scratch/stopper" || kill -KILL -- "-$!"
+    fi
+}
+
+# The program's process group, and whatever has left it but kept the environment.
+leftovers() {
+    kill -0 -- "-$pid" && echo "-$pid"
+    grep -lzxsF "MPIPROF_SCRATCH=$scratch" /proc/[0-9]*/environ | cut -d/ -f3
+}
+
+none_left() {
+    [ -z "$(leftovers)" ]
+}
+
+end_processes() {
+    local signal
+    read -r pid <"$scratch/pid" || return
+    if program_ended; then
+        wait_until "$LINGER_S" none_left && return
+        note leftovers=1
+    fi
+    for signal in TERM KILL; do
+        # shellcheck disable=SC2046
+        kill -s "$signal" -- $(leftovers)
+        wait_until 5 none_left && return
+    done
+} 2>/dev/null
+
+finish_profiler() {
+    local status
+    wait_until 60 test -s "$scratch/profiler" || kill -KILL -- "-$profiler_group"
+    read -r status <"$scratch/profiler"
+    note "profiler=${status:-137}"
+    in_background after after_profiler
+    wait_until "$REPORT_S" test -s "$scratch/after" || kill -KILL -- "-$!"
+}
+
+# nsys leaves its data in TMPDIR where it cannot import or move it.
+rescue_report() {
+    local file
+    for file in "$scratch"/nsys-report-*.{nsys-rep,qdstrm}; do
+        [ -s "$file" ] && [ ! -s "$1.nsys-rep" ] && mv "$file" "$1.${file##*.}"
+    done
+}

@@ -1,0 +1,103 @@
+"""How a job ended: by the program's fault, the profiler's, or somebody's wish."""
+
+import signal
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from mpiprof.run.folder import RankStatus, RunFolder, Stop
+from mpiprof.run.manifest import Manifest
+from mpiprof.trace.wording import ranks_phrase
+
+PROFILER_FAILED = 4
+STOPPED = 143
+_SLURM_ENDS = {
+    "CANCELLED": ("cancelled", "The job was cancelled."),
+    "TIMEOUT": ("out of time", "The job reached its time limit."),
+    "DEADLINE": ("out of time", "The job reached its deadline."),
+    "PREEMPTED": ("cancelled", "The job was preempted."),
+    "OUT_OF_MEMORY": ("failed", "The job ran out of memory."),
+    "NODE_FAIL": ("failed", "A node of the job failed."),
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    state: str  # completed, failed, profiler failed, cancelled or out of time
+    status: int
+    message: str | None = None
+
+
+def outcome_of(folder: RunFolder, manifest: Manifest, slurm_end: str = "") -> Outcome:
+    facts, statuses = folder.job_facts(), folder.rank_statuses()
+    first = next((stop for stop in folder.stops() if stop.reason != "launcher"), None)
+    if first and first.reason != "signal":
+        return _stopped_by(first, folder, statuses)
+    if slurm_end in _SLURM_ENDS and facts.exit_status != 0:
+        state, message = _SLURM_ENDS[slurm_end]
+        return Outcome(state, STOPPED, message)
+    if first:
+        return Outcome("cancelled", STOPPED, "The job got a signal to end, such as scancel's or the time limit's.")
+    if facts.started_s is None:
+        return Outcome("failed", 1, f"The job did not get past its set-up, or was cancelled before. See {folder.log}")
+    if facts.exit_status is None:
+        return Outcome("failed", 1, f"The job script was killed. See {folder.log}")
+    if facts.exit_status:
+        when = "ended the job" if statuses else "failed"
+        return Outcome(
+            "failed", facts.exit_status, f"The launcher {when} with status {facts.exit_status}. See {folder.log}"
+        )
+    if broken := [rank for rank, status in statuses.items() if status.profiler_exit]:
+        return Outcome(
+            "profiler failed",
+            PROFILER_FAILED,
+            f"The program succeeded, but nsys failed on {ranks_phrase(broken)}. See {folder.profiler_log(broken[0])}",
+        )
+    if statuses and len(statuses) != manifest.ranks:
+        return Outcome("failed", 2, f"The launcher started {len(statuses)} ranks, not {manifest.ranks}.")
+    return Outcome("completed", 0)
+
+
+def _stopped_by(stop: Stop, folder: RunFolder, statuses: Mapping[int, RankStatus]) -> Outcome:
+    rank = stop.rank or 0
+    where = f"rank {rank}" + (f" on {statuses[rank].host}" if rank in statuses else "")
+    if stop.reason == "program":
+        status = stop.status or 1
+        killed = status - 128 in set(signal.Signals)
+        how = f"was killed by {signal.Signals(status - 128).name}" if killed else f"ended with exit status {status}"
+        others = [other for other, noted in statuses.items() if noted.program_exit and other != rank]
+        after = f" After it, {ranks_phrase(others)} failed." if others else ""
+        return Outcome(
+            "failed", status, f"Rank {rank} {how}, the first to fail.{after} Its output: {folder.rank_log(rank)}"
+        )
+    if stop.reason == "cancel":
+        return Outcome("cancelled", STOPPED, "The job was cancelled.")
+    if stop.reason == "time-limit":
+        return Outcome("out of time", STOPPED, "The job was stopped just before its time limit, to keep the reports.")
+    set_variable = "Set `rank_variable` in site.toml to the variable that holds it."
+    messages = {
+        "profiler": f"nsys failed on {where} before the program started: {_first_words(folder, rank)}",
+        "scratch": f"No temporary folder has 64 MiB free for {where}. Set TMPDIR under `env` in site.toml.",
+        "duplicate": f"Two processes were told that they are rank {rank}. {set_variable}",
+        "unranked": f"The launcher did not tell the processes their rank. {set_variable}",
+    }
+    message = messages.get(stop.reason, f"The job was stopped ({stop.reason}).")
+    return Outcome("profiler failed" if stop.reason == "profiler" else "failed", PROFILER_FAILED, message)
+
+
+def _first_words(folder: RunFolder, rank: int) -> str:
+    path = folder.profiler_log(rank)
+    printed = path.read_text(errors="replace").partition("usage: nsys")[0] if path.exists() else ""
+    return f"{' '.join(printed.split())[:300]} (more in {path})"
+
+
+def side_notes(folder: RunFolder) -> list[str]:
+    statuses, notes = folder.rank_statuses().values(), []
+    if left := [status.rank for status in statuses if status.left_processes]:
+        notes.append(f"The program left processes running on {ranks_phrase(left)}. They were ended.")
+    if moved := next((status for status in statuses if status.other_scratch), None):
+        notes.append(f"TMPDIR is missing, read-only or full on {moved.host}. The profiler used {moved.other_scratch}.")
+    if stats := sorted(folder.path.glob("*.stats.txt")):
+        notes.append(
+            f"nsys's own statistics: {stats[0]}" + (", and likewise for the other ranks." if stats[1:] else "")
+        )
+    return notes

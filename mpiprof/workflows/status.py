@@ -1,0 +1,39 @@
+"""The runs in an output folder, and where each stands."""
+
+from pathlib import Path
+from typing import Any
+
+from mpiprof.errors import MpiprofError
+from mpiprof.run.folder import RunFolder
+from mpiprof.run.manifest import read_manifest
+from mpiprof.workflows.discovery import choose_run, find_run_folders
+from mpiprof.workflows.jobs import state_of
+from mpiprof.workflows.outcome import outcome_of
+
+
+def find_runs(path: Path, name: str | None) -> list[RunFolder]:
+    """Newest first."""
+    folders = find_run_folders(path.resolve())
+    return folders if name is None else [folders[choose_run([folder.path.name for folder in folders], name)]]
+
+
+def summary_of(folder: RunFolder) -> dict[str, Any]:
+    state = state_of(folder)
+    row: dict[str, Any] = {
+        "name": folder.path.name,
+        "folder": str(folder.path),
+        "ranks": None,
+        "slurm_job": folder.job_facts().slurm_job,
+        "state": state.phase,
+        "reason": None if state.phase == "ended" else state.detail or None,
+        "exit_status": None,
+        "message": None,
+    }
+    try:
+        manifest = read_manifest(folder.path)
+    except MpiprofError as error:
+        return row | {"message": str(error)}
+    if state.phase == "ended":
+        outcome = outcome_of(folder, manifest, state.detail)
+        row |= {"state": outcome.state, "exit_status": outcome.status, "message": outcome.message}
+    return row | {"ranks": manifest.ranks}

@@ -1,0 +1,33 @@
+// faults FAULT: the ranks meet 50 times, rank 1 has its fault, and the others wait for it.
+#include <mpi.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+int main(int argc, char** argv) {
+    int rank, value = 0;
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    for (int step = 0; step < 50; step++) {
+        usleep(1000);
+        MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    }
+    usleep(100000);
+    if (rank == 1) {
+        const char* fault = argv[1];
+        printf("rank 1 is ready\n");
+        fflush(stdout);
+        if (!strcmp(fault, "abort")) MPI_Abort(MPI_COMM_WORLD, 7);
+        if (!strcmp(fault, "bad-call")) MPI_Send(&value, 1, MPI_INT, 99, 0, MPI_COMM_WORLD);
+        if (!strcmp(fault, "segfault")) *(volatile int*)NULL = 1;
+        if (!strcmp(fault, "killed")) raise(SIGKILL);
+        if (!strcmp(fault, "exit")) exit(9);
+        if (!strcmp(fault, "hang")) sleep(600);
+        if (!strcmp(fault, "child") && system("sleep 600 & (trap '' TERM; setsid sleep 600) &") != 0) exit(1);
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+    MPI_Finalize();
+    return 0;
+}

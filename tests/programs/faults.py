@@ -1,0 +1,18 @@
+"""faults.py FAULT: as faults.c."""
+
+import sys
+import time
+
+from mpi4py import MPI
+
+world = MPI.COMM_WORLD
+value = bytearray(4)
+for _ in range(50):
+    time.sleep(0.001)
+    world.Allreduce(MPI.IN_PLACE, [value, MPI.INT])
+time.sleep(0.1)
+if world.rank == 1:
+    if sys.argv[1] == "abort":
+        world.Abort(7)
+    raise ValueError("a bad cell")
+world.Barrier()

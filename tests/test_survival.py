@@ -1,0 +1,139 @@
+"""However a job ends, every surviving rank's report is kept. tests/soak repeats these."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.cluster import wait_until
+from tests.conftest import PROGRAMS, operations
+
+RANKS = 3
+pytestmark = pytest.mark.usefixtures("nsys", "repetition")
+
+
+class Job:
+    def __init__(self, mpiprof, where, program):
+        self.mpiprof, self.program = mpiprof, program
+        self.options = ["--format", "json", "-n", RANKS, *(["-N", 2] if where == "slurm" else [])]
+        self.scratch = mpiprof.folder / "tmp"
+        self.scratch.mkdir()
+        mpiprof.env["TMPDIR"] = str(self.scratch)
+
+    def start(self, fault, *options):
+        command = [sys.executable, PROGRAMS / "faults.py", fault[7:]] if "python" in fault else [self.program, fault]
+        return self.mpiprof.start("submit", *self.options, *options, "--", *command)
+
+    def wait_until_it_hangs(self):
+        def ready():
+            return any("ready" in log.read_text() for log in self.mpiprof.folder.glob("reports/*/logs/rank.1.log"))
+
+        wait_until(ready, "the program")
+
+    def assert_nothing_is_lost_or_left(self, result, survivors=range(RANKS)):
+        assert set(result["ranks"]["found"]) >= set(survivors)
+        assert operations(result)["MPI_Allreduce"]["calls"] >= 50 * len(survivors)
+        assert self.mpiprof.processes() == []
+        assert list(self.scratch.glob("mpiprof*")) == []
+
+
+@pytest.fixture
+def job(request, mpiprof, build):
+    if request.param == "slurm":
+        request.getfixturevalue("slurm")
+    return Job(mpiprof, request.param, build("faults.c", open_mpi=request.param == "openmpi"))
+
+
+def on(*launchers):
+    return pytest.mark.parametrize("job", launchers, indirect=True)
+
+
+def assert_fails(job, fault, status, message):
+    done = job.mpiprof.finish(job.start(fault), status)
+    assert f"Error: Rank 1 {message}" in done.stderr and "the first to fail" in done.stderr
+    # What a killed process had not yet handed to nsys is gone with it.
+    job.assert_nothing_is_lost_or_left(done.json(), [0, 2] if status > 128 else range(RANKS))
+    return done
+
+
+@on("hydra", "openmpi", "slurm")
+def test_mpi_abort(job):
+    assert_fails(job, "abort", 7, "ended with exit status 7")
+
+
+@on("hydra", "openmpi", "slurm")
+def test_a_segfault(job):
+    assert_fails(job, "segfault", 139, "was killed by SIGSEGV")
+
+
+@on("hydra", "openmpi", "slurm")
+def test_an_error_inside_mpi_has_the_launcher_kill_the_ranks(job):
+    done = job.mpiprof.finish(job.start("bad-call"), None)
+    assert done.returncode not in (0, 4) and "rank" in done.stderr.split("Error:")[-1].lower()
+    job.assert_nothing_is_lost_or_left(done.json(), [0, 2])
+
+
+@on("hydra", "slurm")
+def test_a_python_exception(job):
+    assert "ValueError: a bad cell" in assert_fails(job, "python-raise", 1, "ended with exit status 1").stderr
+
+
+@on("hydra", "slurm")
+def test_a_lingering_child(job):
+    done = job.mpiprof.finish(job.start("child"))
+    assert "left processes running on rank 1" in done.stderr
+    job.assert_nothing_is_lost_or_left(done.json())
+
+
+@on("openmpi", "slurm")
+def test_ctrl_c(job):
+    submit = job.start("hang")
+    job.wait_until_it_hangs()
+    submit.send_signal(signal.SIGINT)
+    job.assert_nothing_is_lost_or_left(job.mpiprof.finish(submit, 130).json())
+
+
+@on("hydra", "slurm")
+def test_detach_status_and_cancel(job):
+    mpiprof = job.mpiprof
+    folder = mpiprof.finish(job.start("hang", "--detach")).json()["folder"]
+    job.wait_until_it_hangs()
+    assert [(run["folder"], run["state"]) for run in mpiprof.json("status")["runs"]] == [(folder, "running")]
+    assert "Cancelled" in mpiprof("cancel").stdout
+    job.assert_nothing_is_lost_or_left(mpiprof.json("merge"))
+    assert mpiprof("status").stdout.splitlines()[1].endswith("cancelled")
+
+
+@on("slurm")
+def test_scancel(job):
+    submit = job.start("hang")
+    job.wait_until_it_hangs()
+    job.mpiprof.shell("scancel", job.mpiprof.json("status")["runs"][0]["slurm_job"])
+    done = job.mpiprof.finish(submit, 143)
+    assert "cancelled" in done.stderr.split("Error:")[-1] or "scancel" in done.stderr.split("Error:")[-1]
+    job.assert_nothing_is_lost_or_left(done.json())
+
+
+@on("slurm")
+def test_the_time_limit(job, time_limit_margin):
+    job.mpiprof.site(f"stop_margin_s = {time_limit_margin}")
+    done = job.mpiprof.finish(job.start("hang", "--time", "1"), 143)
+    assert "time limit" in done.stderr.split("Error:")[-1]
+    job.assert_nothing_is_lost_or_left(done.json())
+
+
+@on("hydra")
+def test_the_job_script_is_killed_with_its_launcher(job):
+    submit = job.start("hang")
+    job.wait_until_it_hangs()
+    script = int((job.mpiprof.runs[0] / "job.id").read_text().split("pid=")[1])
+    children = Path(f"/proc/{script}/task/{script}/children").read_text().split()
+    os.killpg(script, signal.SIGKILL)
+    for child in map(int, children):
+        if job.mpiprof.command_of(child).endswith("on_each_rank"):
+            os.kill(child, signal.SIGKILL)
+    done = job.mpiprof.finish(submit, 1)
+    assert "job script was killed" in done.stderr
+    job.assert_nothing_is_lost_or_left(done.json())
