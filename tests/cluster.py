@@ -31,9 +31,11 @@ SlurmdParameters=config_overrides
 MpiDefault=none
 ReturnToService=2
 MailProg=/bin/true
+WaitTime=1
+GresTypes=gpu
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
-NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[1]} CPUs=32
-NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[2]} CPUs=32
+NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[1]} CPUs=32 Gres=gpu:2
+NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[2]} CPUs=32 Gres=gpu:2
 PartitionName=test Nodes=n[1-2] Default=YES State=UP
 """
 PROGRAMS = ("munged", "slurmctld", "slurmd", "sbatch")
@@ -60,6 +62,10 @@ def slurm_cluster(path):
         folder.chmod(0o755)
         host, config, key = socket.gethostname().split(".")[0], folder / "slurm.conf", folder / "munge.key"
         config.write_text(CONFIGURATION.format(host=host, ports=_free_ports(3), user=getpass.getuser(), folder=folder))
+        # Slurm takes any device file for a GPU.
+        for number, device in enumerate(("/dev/null", "/dev/zero")):
+            (folder / f"gpu{number}").symlink_to(device)
+        (folder / "gres.conf").write_text(f"NodeName=n[1-2] Name=gpu File={folder}/gpu[0-1] Flags=nvidia_gpu_env\n")
         key.touch(0o600)
         key.write_bytes(os.urandom(128))
         env = {"PATH": path, "SLURM_CONF": str(config)}

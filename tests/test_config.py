@@ -47,6 +47,11 @@ def test_a_site_as_people_type_it(site, content):
         ('[centre]\naccount = "x"', r"A site's heading is \[sites.NAME\]"),
         ("[sites.a]\n[sites.b]", "several sites"),
         ('default = "b"\n[sites.a]', "no site 'b'"),
+        ("[profile]\nsampel = true", "in 'profile', unknown key 'sampel'. Did you mean 'sample'"),
+        ('[tools.x]\ncomand = "x"', "in 'tools', in 'x', unknown key 'comand'"),
+        ('[tools.x]\nwraps = "launcher"\ncommand = "x {rank}"', "only with wraps"),
+        ('[tools.nsys]\ncommand = "x"', "named none of"),
+        ('launch = "srun \'open"', "quotes are closed"),
         ("format = 2", "upgrade mpiprof"),
         ("#" * (2 << 20), "larger than 1 MiB"),
     ],
@@ -55,6 +60,29 @@ def test_a_site_as_people_type_it(site, content):
 def test_a_bad_site_names_its_fault(site, content, message):
     with pytest.raises(MpiprofError, match=message):
         site(content)
+
+
+@pytest.mark.parametrize("time", ["30", "30:15", "1:30:00", "2-12", "2-12:30", "2-12:30:15", "UNLIMITED"])
+def test_slurms_time_spellings(site, time):
+    assert site(f'time = "{time}"').time == time
+
+
+def test_sites_are_looked_up_from_flag_environment_project_and_user(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("MPIPROF_SITE", "MPIPROF_SITE_FILE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    assert load_site().name == "here"
+    (tmp_path / "mpiprof").mkdir()
+    for name, path in (("user", "mpiprof/site.toml"), ("project", "site.toml")):
+        (tmp_path / path).write_text(f"[sites.{name}]")
+        assert load_site().name == name
+    assert load_site("user").name == "user"
+    (tmp_path / "class.toml").write_text('default = "a"\n[sites.a]\n[sites.b]')
+    monkeypatch.setenv("MPIPROF_SITE_FILE", "class.toml")
+    assert load_site().name == "a"
+    monkeypatch.setenv("MPIPROF_SITE", "b")
+    assert [load_site().name, load_site("a").name, load_site("site.toml").name] == ["b", "a", "project"]
 
 
 def test_the_shipped_files_load():

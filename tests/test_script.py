@@ -2,9 +2,12 @@
 
 import json
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from mpiprof.config.job import Job
 from mpiprof.config.site import Site
@@ -15,7 +18,8 @@ from mpiprof.launch.script import render_script
 from tests.conftest import ROOT, need_programs
 
 
-def test_the_whole_script_for_slurm_and_nsys():
+def test_the_whole_script_for_slurm_and_nsys(monkeypatch):
+    monkeypatch.delenv("SLURM_STEP_ID", raising=False)
     site = Site(account="a 1", partition="gpu", time="10", gpus_per_node=4, cpus_per_task=8, modules=("CUDA",))
     plan = Plan(
         site=site,
@@ -26,11 +30,12 @@ def test_the_whole_script_for_slurm_and_nsys():
         scheduler="slurm",
         launcher=srun(site, 8, 2, "pmix"),
         tool="nsys",
-        nsys=Nsys("nsys", ("--trace=mpi",), ("--type=sqlite",), ".sqlite"),
+        nsys=Nsys("nsys", ("--trace=mpi",), (), ("--type=sqlite",), ".sqlite"),
         mpi="openmpi",
         run_folder=Path("/project/reports/app-1"),
         directory=Path("/project"),
-        inrank_source=Path("/mpiprof/inrank"),
+        package=Path("/mpiprof"),
+        profiled_ranks=None,
     )
     assert render_script(plan) == (ROOT / "tests/fixtures/slurm-nsys.sh").read_text()
 
@@ -41,13 +46,55 @@ def test_a_dry_run_needs_neither_slurm_nor_nsys(mpiprof):
     assert "#SBATCH --ntasks=8" in script and "nsys profile" in script and "jacobi.%q{SLURM_PROCID}" in script
 
 
-@pytest.mark.parametrize("scheduler", ["slurm", "local"])
-@pytest.mark.parametrize("tool", ["nsys", "builtin", "none"])
-def test_scripts_pass_shellcheck(mpiprof, scheduler, tool):
-    shellcheck = need_programs("shellcheck")
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--scheduler slurm --tool nsys --gpu-metrics --stats --profile-ranks 0,2-3 --stdin input",
+        "--scheduler local --tool nsys --postpone-export",
+        "--scheduler slurm --tool builtin",
+        "--scheduler local --tool none",
+        "--site salloc --tool valgrind",
+        "--site container --tool scorep",
+        "--site cluster --tool scan",
+    ],
+)
+def test_scripts_pass_shellcheck(mpiprof, options):
+    mpiprof.site('teardown = "echo bye"\n' + (ROOT / "site.toml").read_text())
     script = mpiprof.folder / "job.sh"
-    script.write_text(mpiprof("submit", "jacobi", "--scheduler", scheduler, "--tool", tool, "--dry-run").stdout)
-    assert mpiprof.shell(shellcheck, script).stdout == ""
+    script.write_text(mpiprof("submit", "jacobi", "--dry-run", *options.split()).stdout)
+    assert mpiprof.shell(need_programs("shellcheck"), script).stdout == ""
+
+
+def test_the_support_scripts_pass_shellcheck(mpiprof):
+    scripts = (ROOT / "mpiprof/launch/support").glob("*.sh")
+    assert mpiprof.shell(need_programs("shellcheck"), "-x", "--source-path=SCRIPTDIR", *scripts).stdout == ""
+
+
+awkward = st.lists(
+    st.sampled_from([*" '\"%#\n\\;*&é=-a", "$(touch pwned)", "`touch pwned`", "$HOME", "%j", "{rank}", "{{x}}"]),
+    max_size=5,
+).map("".join)
+file_names = awkward.map(lambda text: f"x{text}")
+
+
+@pytest.mark.parametrize("where", ["local", "slurm"])
+@settings(max_examples=8, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(awkward, max_size=4), file_names, file_names, file_names)
+def test_any_text_reaches_the_program_or_is_refused(mpiprof, request, tmp_path, where, arguments, job, output, project):
+    if where == "slurm":
+        request.getfixturevalue("slurm")
+    mpiprof.folder = Path(tempfile.mkdtemp(dir=tmp_path), project)
+    (mpiprof.folder / "jobs").mkdir(parents=True)
+    mpiprof.site(f'scheduler = "{where}"')
+    (mpiprof.folder / f"jobs/{job}.toml").write_text("""command = ["bash", "-c", 'printf "%s\\0" "$0" "$@" >seen']""")
+    done = mpiprof("submit", job, "-n", "1", "--tool", "none", "-o", output, "--", "first", *arguments, status=None)
+    if "\n" in output + project:
+        assert done.returncode == 2 and "line break" in done.stderr
+    else:
+        assert done.returncode == 0, done.stderr
+        assert (mpiprof.folder / "seen").read_text().split("\0")[1:-1] == arguments
+        assert len(list(mpiprof.folder.joinpath(output).iterdir())) == 1
+    assert not list(tmp_path.rglob("pwned"))
 
 
 @pytest.mark.parametrize("where", ["local", "slurm"])

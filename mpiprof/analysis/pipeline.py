@@ -69,6 +69,7 @@ def analyse(trace: Trace, region: str | None = None, doubt: str | None = None) -
         elapsed_s=length / 1e9,
         verdict=verdict,
         reason=reason,
+        cut_short=any(rank.cut_short for rank in trace.ranks),
         wait_share=evidence.wait if knowable else None,
         transfer_share=evidence.transfer if knowable else None,
         causes=causes[: len(headline)],

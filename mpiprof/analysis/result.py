@@ -40,6 +40,7 @@ class Findings:
     elapsed_s: float
     verdict: str
     reason: str | None
+    cut_short: bool
     wait_share: float | None
     transfer_share: float | None
     causes: list[Cause]

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from mpiprof.cli.cancel import cancel
+from mpiprof.cli.doctor import doctor
 from mpiprof.cli.merge import merge
 from mpiprof.cli.output import warn
 from mpiprof.cli.status import status
@@ -32,5 +33,5 @@ def main() -> None:
     """
 
 
-for command in (submit, merge, status, cancel):
+for command in (submit, merge, status, cancel, doctor):
     main.add_command(command)

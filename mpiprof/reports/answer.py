@@ -14,17 +14,19 @@ def headline(result: Facts) -> list[str]:
         return [f"No verdict. {result['reason']}"]
     if result["causes"]:
         return [cause_text(cause, result) for cause in result["causes"]]
+    # A job that hung was in no way balanced, but the calls that it hung in have no length.
+    the_run = "The trace stops before the run's end. Up to there, the run" if result["cut_short"] else "The run"
     if verdict == "imbalanced":
         return [f"The mean rank waits for {wait:.0%} of the run. {result['reason']}"]
     if verdict == "balanced":
         return [
-            f"The run is balanced: the mean rank waits for {wait:.1%} of it, "
+            f"{the_run} is balanced: the mean rank waits for {wait:.1%} of it, "
             f"and transfers take {result['transfer_share']:.1%}."
         ]
     top = max(result["operations"], key=lambda row: row["transfer_s"])
     size = f", {size_text(top)} at a time" if top["mean_bytes"] else ""
     return [
-        f"The run is transfer-bound: moving data takes {result['transfer_share']:.0%} of it, most in "
+        f"{the_run} is transfer-bound: moving data takes {result['transfer_share']:.0%} of it, most in "
         f"{top['name']}{size}. No rank is late. Send less, send less often, or overlap it with work."
     ]
 

@@ -3,6 +3,7 @@
 import signal
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from mpiprof.run.folder import RankStatus, RunFolder, Stop
 from mpiprof.run.manifest import Manifest
@@ -66,9 +67,8 @@ def _stopped_by(stop: Stop, folder: RunFolder, statuses: Mapping[int, RankStatus
         how = f"was killed by {signal.Signals(status - 128).name}" if killed else f"ended with exit status {status}"
         others = [other for other, noted in statuses.items() if noted.program_exit and other != rank]
         after = f" After it, {ranks_phrase(others)} failed." if others else ""
-        return Outcome(
-            "failed", status, f"Rank {rank} {how}, the first to fail.{after} Its output: {folder.rank_log(rank)}"
-        )
+        message = f"Rank {rank} {how}, the first to fail.{after} Its output: {folder.rank_log(rank)}"
+        return Outcome("failed", status, message + _dropped_lines(folder, rank))
     if stop.reason == "cancel":
         return Outcome("cancelled", STOPPED, "The job was cancelled.")
     if stop.reason == "time-limit":
@@ -84,9 +84,26 @@ def _stopped_by(stop: Stop, folder: RunFolder, statuses: Mapping[int, RankStatus
     return Outcome("profiler failed" if stop.reason == "profiler" else "failed", PROFILER_FAILED, message)
 
 
+def _dropped_lines(folder: RunFolder, rank: int) -> str:
+    """A launcher that aborts may not pass on the rank's last words, which say why."""
+    shown = _tail(folder.log, 1 << 20)
+    return "".join(
+        f"\n    {line[:300]}" for line in _tail(folder.rank_log(rank), 4096).splitlines()[-5:] if line not in shown
+    )
+
+
+def _tail(path: Path, size: int) -> str:
+    try:
+        with path.open("rb") as file:
+            file.seek(max(path.stat().st_size - size, 0))
+            return file.read().decode(errors="replace")
+    except OSError:
+        return ""
+
+
 def _first_words(folder: RunFolder, rank: int) -> str:
     path = folder.profiler_log(rank)
-    printed = path.read_text(errors="replace").partition("usage: nsys")[0] if path.exists() else ""
+    printed = _tail(path, 4096).partition("usage: nsys")[0]
     return f"{' '.join(printed.split())[:300]} (more in {path})"
 
 

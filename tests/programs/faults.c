@@ -20,7 +20,7 @@ int main(int argc, char** argv) {
         printf("rank 1 is ready\n");
         fflush(stdout);
         if (!strcmp(fault, "abort")) MPI_Abort(MPI_COMM_WORLD, 7);
-        if (!strcmp(fault, "bad-call")) MPI_Send(&value, 1, MPI_INT, 99, 0, MPI_COMM_WORLD);
+        if (!strcmp(fault, "bad-call")) MPI_Comm_call_errhandler(MPI_COMM_WORLD, MPI_ERR_OTHER);
         if (!strcmp(fault, "segfault")) *(volatile int*)NULL = 1;
         if (!strcmp(fault, "killed")) raise(SIGKILL);
         if (!strcmp(fault, "exit")) exit(9);

@@ -12,9 +12,7 @@ from mpiprof.launch.schedulers import slurm
 
 def srun(site: Site, ranks: int, nodes: int | None, plugin: str | None) -> Launcher:
     options = {
-        "ntasks": ranks,
-        "nodes": nodes,
-        "cpus-per-task": slurm.cpus_per_task(site, ranks, nodes),  # 22.05 to 23.02 do not pass it on from sbatch
+        **slurm.layout(site, ranks, nodes),
         "cpu-bind": site.cpu_bind,
         "gpu-bind": site.gpu_bind,
         "mpi": plugin,

@@ -27,8 +27,9 @@ def start(folder: RunFolder, interpreter: list[str]) -> None:
 def is_running(pid: int) -> bool:
     if Path("/proc/self").exists():
         try:
-            # Not a zombie, whose command line is empty, nor another program that was given the number again.
-            return b"bash" in Path(f"/proc/{pid}/cmdline").read_bytes()
+            name, _, rest = Path(f"/proc/{pid}/stat").read_bytes().partition(b"(")[2].rpartition(b") ")
+            # Not a zombie, nor another program that was given the number again.
+            return not rest.startswith(b"Z") and name in (b"bash", b"job.sh")
         except OSError:
             return False
     try:

@@ -44,21 +44,19 @@ def settings(environment: Environment) -> dict[str, str]:
     return dict(re.findall(r"^(\w+) *= *(\S+)", environment.output("scontrol", "show", "config"), re.MULTILINE))
 
 
-def cpus_per_task(site: Site, ranks: int, nodes: int | None) -> int | None:
-    if site.cpus_per_task or not site.cpus_per_node:
-        return site.cpus_per_task
-    per_node = site.ranks_per_node or math.ceil(ranks / (nodes or 1))
-    return max(site.cpus_per_node // per_node, 1)
+def layout(site: Site, ranks: int, nodes: int | None) -> dict[str, int | None]:
+    """Options for both sbatch and srun. Slurm 22.05 to 23.02 do not pass --cpus-per-task from one to the other."""
+    # Left alone, Slurm fills the first node and gives the last a single rank.
+    per_node = min(site.ranks_per_node, ranks) if site.ranks_per_node else nodes and math.ceil(ranks / nodes)
+    share = site.cpus_per_node and max(site.cpus_per_node // (per_node or ranks), 1)
+    return {"ntasks": ranks, "nodes": nodes, "ntasks-per-node": per_node, "cpus-per-task": site.cpus_per_task or share}
 
 
 def directives(plan: Plan) -> list[str]:
     site = plan.site
     options = {
         "job-name": plan.job.name,
-        "ntasks": plan.ranks,
-        "nodes": plan.nodes,
-        "ntasks-per-node": site.ranks_per_node,
-        "cpus-per-task": cpus_per_task(site, plan.ranks, plan.nodes),
+        **layout(site, plan.ranks, plan.nodes),
         # Not --gpus-per-task: that binds, and binding can break CUDA IPC.
         "gpus-per-node": site.gpus_per_node,
         "time": plan.job.time or site.time,
@@ -83,6 +81,12 @@ def start(folder: RunFolder, environment: Environment) -> None:
     if done.returncode or not found:
         raise MpiprofError(f"Slurm refused the job. Check the site's settings.\n{done.stderr.strip()}")
     folder.note_submission(slurm_job=found[1], cluster=found[2] or "")
+
+
+def why_refused(script: str, environment: Environment) -> str | None:
+    command = [environment.which("sbatch") or "sbatch", "--test-only"]
+    done = subprocess.run(command, input=script, capture_output=True, text=True, errors="replace")
+    return " ".join(done.stderr.split()) if done.returncode else None
 
 
 def query(job: str, cluster: str | None) -> tuple[str, str] | None:

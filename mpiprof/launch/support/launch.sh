@@ -42,6 +42,7 @@ launch() {
         watch_time_limit
     done
     if stop_requested; then
+        echo "mpiprof: ending the job, once the ranks have written their reports."
         wait_for_ranks saved
         ask_to_stop release
         wait_for_ranks "done"

@@ -128,7 +128,7 @@ supervise() {
     end_processes
     [ -z "$profiler_group" ] || finish_profiler
     clean_up
-    echo "$status"
+    echo "$status" 2>/dev/null # on_each_rank may be gone
 }
 
 clean_up() {

@@ -1,0 +1,63 @@
+import pytest
+
+from mpiprof.launch.checks import node_checks, slurm_checks
+
+
+def doctor(mpiprof, *options, status=0):
+    checks = {check["name"]: check for check in mpiprof.json("doctor", *options, status=status)["checks"]}
+    assert all(check["fix"] for check in checks.values() if check["result"] in ("failed", "warning"))
+    assert not (mpiprof.folder / "reports").exists()
+    return checks
+
+
+def test_a_laptop(mpiprof):
+    mpiprof.hide("nsys")
+    printed = mpiprof("doctor").stdout
+    assert "ok       one world" in printed and "warning  nsys" in printed and "Fix: Add Nsight" in printed
+
+
+def test_a_cluster_is_checked_on_a_node_only_when_asked(slurm, nsys):
+    checks = doctor(slurm)
+    assert [checks[name]["result"] for name in ("Slurm", "kill settings", "one world")] == ["ok", "ok", "skipped"]
+    checks = doctor(slurm, "--compute-node")
+    assert [checks[name]["result"] for name in ("one world", "nsys", "TMPDIR")] == ["ok"] * 3
+    assert "on n1" in checks["one world"]["detail"]
+
+
+@pytest.mark.parametrize(
+    ("site", "name", "words"),
+    [
+        ('mpi_plugin = "none"', "one world", "two worlds"),
+        ('partition = "nowhere"', "Slurm", "partition"),
+        ('env = { TMPDIR = "/no/such/folder" }', "TMPDIR", "No such file"),
+        ('acount = "x"', "site", "account"),
+        ('scheduler = "local"\nmpirun = "no-mpirun"', "launcher", "no-mpirun"),
+    ],
+)
+def test_a_fault_is_found(slurm, site, name, words):
+    slurm.hide("nsys")
+    slurm.site(site)
+    check = doctor(slurm, "--compute-node", status=2)[name]
+    assert check["result"] == "failed" and words in check["detail"]
+
+
+def test_an_output_folder_that_cannot_be_written(mpiprof):
+    assert doctor(mpiprof, "-o", "site.toml/reports", status=2)["output folder"]["result"] == "failed"
+
+
+@pytest.mark.parametrize(
+    "setting", [{"KillWait": "5"}, {"SignalChildrenProcesses": "yes"}, {"ProctrackType": "proctrack/cgroup"}]
+)
+def test_settings_that_kill_the_profiler_first(setting):
+    assert [check.result for check in slurm_checks(setting)] == ["warning"]
+
+
+def test_a_gpu_node_with_closed_counters_and_a_broken_importer():
+    node = {
+        "host": "n1", "mpi": "Open MPI 4.1", "cuda_aware": False, "gpus": ["H100"], "counters_for_admins_only": True,
+        "root": False, "paranoid": "4", "tools": {"nsys": "2025.3", "ncu": "2025.3"}, "nsys_wrote": [".qdstrm"],
+        "tmpdir": "/tmp", "tmpdir_free": 1e8,
+    }  # fmt: skip
+    fixes = {check.name: check.fix for check in node_checks(node) if check.result != "ok"}
+    assert set(fixes) == {"CUDA-aware MPI", "GPU counters", "nsys", "CPU sampling", "TMPDIR"}
+    assert "libdw" in fixes["nsys"] and "NVreg_" in fixes["GPU counters"]

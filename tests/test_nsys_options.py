@@ -1,0 +1,121 @@
+"""What nsys is asked to collect, and what happens when nsys itself fails."""
+
+import os
+import sys
+
+import pytest
+
+from tests.conftest import need, operations, top_cause
+
+JACOBI = ("jacobi", "-n", "2", "--", "--slow-rank", "1", "--delay-ms", "20", "--device", "cpu")
+pytestmark = pytest.mark.usefixtures("nsys")
+
+
+def profiler_of(mpiprof, *options):
+    return mpiprof("submit", "jacobi", "--dry-run", *options).stdout.split("profiler() {")[1].split()
+
+
+def test_flags_override_the_job_and_the_job_the_site(mpiprof):
+    mpiprof.site('scheduler = "local"\n[profile]\nsample = true\nstats = true\ndelay = 9\nnsys_args = "--backtrace=fp"')
+    (mpiprof.folder / "jobs").mkdir()
+    (mpiprof.folder / "jobs/jacobi.toml").write_text('command = "true"\nranks = 2\n[profile]\ndelay = 3\nduration = 4')
+    flags = ["--no-stats", "--duration=5", "--trace=default,cuBLAS", "--memory-usage", "--page-faults"]
+    words = profiler_of(mpiprof, *flags, "--graph-trace=graph", "--nsys-arg=--cpuctxsw=none")
+    assert set(words) >= {
+        "--trace=cuda,nvtx,mpi,osrt,cublas", "--sample=process-tree", "--delay=3", "--duration=5", "--backtrace=fp",
+        "--cuda-memory-usage=true", "--cuda-um-gpu-page-faults=true", "--cuda-graph-trace=graph", "--cpuctxsw=none",
+    }  # fmt: skip
+    assert "--stats=true" not in words and "--cpuctxsw=process-tree" not in words
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--trace cuda,nvtxx", "Illegal --trace argument 'nvtxx'"),
+        ("--nsys-arg=--bogus=1", "unrecognised option '--bogus=1'"),
+        ("--nsys-arg=--output=all", "mpiprof sets it"),
+        ("--capture cudaProfilerApi --trace mpi", "needs 'cuda'"),
+    ],
+)
+def test_what_nsys_would_reject_is_refused_before_queueing(mpiprof, options, message):
+    assert message in mpiprof.error("submit", "jacobi", *options.split())
+    assert not (mpiprof.folder / "reports").exists()
+
+
+def test_the_installed_nsys_is_asked_for_its_spelling(mpiprof):
+    oldest = os.environ.get("MPIPROF_TEST_OLD_NSYS", "").split(os.pathsep)[-1]
+    need("older versions of nsys in MPIPROF_TEST_OLD_NSYS", oldest)
+    assert "--gpu-metrics-devices=all" in profiler_of(mpiprof, "--gpu-metrics")
+    mpiprof.site(f'scheduler = "local"\nnsys = "{oldest}"')
+    assert "--gpu-metrics-device=all" in profiler_of(mpiprof, "--gpu-metrics")
+
+
+def test_capture_by_nvtx_range_with_statistics(mpiprof):
+    done = mpiprof("submit", "--format=json", "--capture", "solve", "--stats", *JACOBI, "-niter", "20")
+    assert top_cause(done.json())["ranks"] == [1] and "20 iterations" in done.stderr
+    assert operations(done.json())["MPI_Sendrecv"]["calls"] == 2 * 2 * 20  # not those of the warm-up
+    assert "compute" in (mpiprof.runs[0] / "jacobi.1.stats.txt").read_text()
+
+
+def test_a_capture_range_that_never_begins_is_explained(mpiprof):
+    done = mpiprof("submit", "-n", "1", "--capture", "slove", "--", "true", status=4)
+    assert "ended before an NVTX range 'slove' began" in done.stderr
+
+
+def test_the_program_runs_on_after_delay_and_duration(mpiprof, build):
+    options = ("--format=json", "-n", "2", "--delay", "2", "--duration", "1")
+    done = mpiprof("submit", *options, "--", build("patterns.c"), "allreduce", 1, 20, 220)
+    assert "world of 2" in done.stderr and top_cause(done.json())["ranks"] == [1]
+    assert 0 < operations(done.json())["MPI_Allreduce"]["calls"] < 220
+
+
+def test_ranks_that_are_not_profiled_are_not_lost(mpiprof, build):
+    result = mpiprof.json("submit", "-n", "4", "--profile-ranks", "0,2", "--", build("patterns.c"), "groups", 2, 25)
+    assert result["ranks"] == {"expected": 4, "found": [0, 2], "missing": [], "not_profiled": [1, 3], "unreadable": []}
+    assert top_cause(result)["ranks"] == [2] and not any("partial" in warning for warning in result["warnings"])
+
+
+def test_the_programs_input_umask_and_tmpdir_are_its_own(mpiprof):
+    (mpiprof.folder / "input").write_text("a deck\n")
+    mpiprof.env["TMPDIR"] = "/no/such/folder"
+    line = "import os; from mpi4py import MPI; print(input(), oct(os.umask(0)), os.environ['TMPDIR'])"
+    mpiprof.site('scheduler = "local"\nsetup = "umask 027"')
+    printed = mpiprof("submit", "-n", "1", "--stdin", "input", "--", sys.executable, "-c", line).stderr
+    assert "a deck 0o27 /no/such/folder" in printed and "TMPDIR is missing, read-only or full" in printed
+
+
+def with_faulty_nsys(mpiprof, nsys, fault):
+    """An nsys that runs these lines of bash in place of `profile` on a rank."""
+    path = mpiprof.folder / "faulty-nsys"
+    on_a_rank = f'if [ "$1" = profile ] && [ -n "$MPIPROF_RANK" ]; then\n{fault}\nfi'
+    path.write_text(f'#!/bin/bash\nreal={nsys}\n{on_a_rank}\nexec $real "$@"')
+    path.chmod(0o755)
+    mpiprof.site(f'nsys = "{path}"\nscheduler = "{"slurm" if "SLURM_CONF" in mpiprof.env else "local"}"')
+
+
+def test_gpu_metrics_go_to_one_rank_on_each_node(slurm, nsys):
+    fault = "[[ $* == *gpu-metrics* ]] && echo $SLURMD_NODENAME >>collectors\n"
+    with_faulty_nsys(slurm, nsys, fault + 'until [ "$1" = bash ]; do shift; done; exec "$@"')
+    slurm("submit", "-n", "4", "-N", "2", "--gpu-metrics", "--", "true", status=4)
+    assert sorted((slurm.folder / "collectors").read_text().split()) == ["n1", "n2"]
+
+
+def test_a_profiler_that_does_not_start_ends_the_job(mpiprof, nsys, build):
+    with_faulty_nsys(mpiprof, nsys, '[ "$MPIPROF_RANK" = 1 ] && echo "no licence" && exit 1')
+    done = mpiprof("submit", "-n", "2", "--", build("faults.c"), "none", status=4)
+    assert "nsys failed on rank 1" in done.stderr and "no licence" in done.stderr
+    assert mpiprof.processes() == []
+
+
+def test_a_profiler_that_crashes_is_not_the_programs_failure(mpiprof, nsys, build):
+    fault = '[ "$MPIPROF_RANK" = 1 ] && { $real "$@"; truncate -s 100 reports/*/faults.1.nsys-rep; kill -SEGV $$; }'
+    with_faulty_nsys(mpiprof, nsys, fault)
+    done = mpiprof("submit", "--format=json", "-n", "2", "--", build("faults.c"), "none", status=4)
+    assert "The program succeeded, but nsys failed on rank 1" in done.stderr
+    assert (done.json()["ranks"]["found"], done.json()["ranks"]["missing"]) == ([0], [1])
+
+
+def test_a_report_left_on_the_node_is_brought_to_the_run_folder(mpiprof, nsys, build):
+    fault = '[ "$MPIPROF_RANK" = 1 ] && { $real "$@"; mv reports/*/*.1.nsys-rep $TMPDIR/nsys-report-1.nsys-rep; exit; }'
+    with_faulty_nsys(mpiprof, nsys, fault)
+    assert mpiprof.json("submit", "-n", "2", "--", build("faults.c"), "none")["ranks"]["found"] == [0, 1]
