@@ -116,6 +116,7 @@ def test_a_profiler_that_crashes_is_not_the_programs_failure(mpiprof, nsys, buil
 
 
 def test_a_report_left_on_the_node_is_brought_to_the_run_folder(mpiprof, nsys, build):
-    fault = '[ "$MPIPROF_RANK" = 1 ] && { $real "$@"; mv reports/*/*.1.nsys-rep $TMPDIR/nsys-report-1.nsys-rep; exit; }'
+    # nsys does that where it cannot write to its output.
+    fault = '[ "$MPIPROF_RANK" = 1 ] && set -- "${@/#--output=*/--output=/no/such/folder/x}"'
     with_faulty_nsys(mpiprof, nsys, fault)
     assert mpiprof.json("submit", "-n", "2", "--", build("faults.c"), "none")["ranks"]["found"] == [0, 1]

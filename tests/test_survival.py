@@ -1,6 +1,7 @@
 """However a job ends, every surviving rank's report is kept. tests/soak repeats these."""
 
 import os
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -122,6 +123,18 @@ def test_the_time_limit(job, time_limit_margin):
     done = job.mpiprof.finish(job.start("hang", "--time", "1"), 143)
     assert "time limit" in done.stderr.split("Error:")[-1]
     job.assert_nothing_is_lost_or_left(done.json())
+
+
+@on("hydra")
+def test_one_ranks_nsys_is_killed(job):
+    submit = job.start("hang")
+    job.wait_until_it_hangs()
+    pid = int((job.mpiprof.runs[0] / "logs/rank.0.status").read_text().split("pid=")[1].split()[0])
+    while not job.mpiprof.command_of(pid).startswith(f"{shutil.which('nsys')} profile"):
+        pid = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+    os.kill(pid, signal.SIGKILL)
+    job.mpiprof("cancel")
+    job.assert_nothing_is_lost_or_left(job.mpiprof.finish(submit, 143).json(), [1, 2])
 
 
 @on("hydra")

@@ -97,7 +97,7 @@ describe_node() {
     return 0
 }
 
-# nsys collects its data here too.
+# nsys collects its data beside it. Its ranks must share one TMPDIR, where older versions keep a lock.
 make_scratch() {
     local parent free
     for parent in "${TMPDIR:-/tmp}" /tmp /var/tmp /dev/shm; do
@@ -147,10 +147,11 @@ may_end() {
 # in_background NAME COMMAND...: its exit status goes to $scratch/NAME.
 in_background() {
     (
-        TMPDIR=$scratch "${@:2}" >>"$log.profiler.log" 2>&1
+        TMPDIR=${scratch%/*} MPIPROF_PROFILER=$scratch "${@:2}" >>"$log.profiler.log" 2>&1
         echo $? >"$scratch/$1"
         ring
     ) &
+    disown # or bash reports on it in the log
 }
 
 start_program() {
@@ -162,11 +163,12 @@ start_program() {
     fi
 }
 
-# run_program SCRATCH UMASK [TMPDIR]: nsys changes the umask, and was given a TMPDIR of its own.
+# run_program SCRATCH UMASK [TMPDIR]: nsys changes the umask, and may have been given another TMPDIR.
 run_program() {
     scratch=$1 rank=$MPIPROF_RANK
     umask "$2"
     if (($# > 2)); then export TMPDIR=$3; else unset TMPDIR; fi
+    unset MPIPROF_PROFILER
     trap : HUP INT TERM USR1 USR2
     set -m
     (export MPIPROF_SCRATCH=$scratch && program) >"$scratch/output" 2>&1 &
@@ -198,7 +200,7 @@ watch_program() {
         fi
         nap
     done
-    read -r pid <"$scratch/pid" || return
+    read -r pid 2>/dev/null <"$scratch/pid" || return
     note "pid=$pid"
     until program_ended || [ -s "$scratch/failed" ]; do
         if gone "$pid"; then
@@ -239,7 +241,11 @@ save_report() {
 # The program's process group, and whatever has left it but kept the environment.
 leftovers() {
     kill -0 -- "-$pid" && echo "-$pid"
-    grep -lzxsF "MPIPROF_SCRATCH=$scratch" /proc/[0-9]*/environ | cut -d/ -f3
+    processes_with MPIPROF_SCRATCH
+}
+
+processes_with() {
+    grep -lzxsF "$1=$scratch" /proc/[0-9]*/environ | cut -d/ -f3
 }
 
 none_left() {
@@ -267,12 +273,19 @@ finish_profiler() {
     note "profiler=${status:-137}"
     in_background after after_profiler
     wait_until "$REPORT_S" test -s "$scratch/after" || kill -KILL -- "-$!"
+    # nsys's agent is a daemon, which stays if nsys has failed.
+    # shellcheck disable=SC2046
+    wait_until 3 profiler_gone || kill -KILL $(processes_with MPIPROF_PROFILER)
+}
+
+profiler_gone() {
+    [ -z "$(processes_with MPIPROF_PROFILER)" ]
 }
 
 # nsys leaves its data in TMPDIR where it cannot import or move it.
 rescue_report() {
     local file
-    for file in "$scratch"/nsys-report-*.{nsys-rep,qdstrm}; do
-        [ -s "$file" ] && [ ! -s "$1.nsys-rep" ] && mv "$file" "$1.${file##*.}"
+    grep -ao "/nsys-report-[[:alnum:]]*\.\(qdstrm\|nsys-rep\)" "$log.profiler.log" | sort -u | while read -r file; do
+        [ -s "$TMPDIR$file" ] && [ ! -s "$1.nsys-rep" ] && mv "$TMPDIR$file" "$1.${file##*.}"
     done
 }
