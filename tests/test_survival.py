@@ -1,6 +1,7 @@
 """However a job ends, every surviving rank's report is kept. tests/soak repeats these."""
 
 import os
+import re
 import shutil
 import signal
 import sys
@@ -11,14 +12,14 @@ import pytest
 from tests.cluster import wait_until
 from tests.conftest import PROGRAMS, operations
 
-RANKS = 3
 pytestmark = pytest.mark.usefixtures("nsys", "repetition")
 
 
 class Job:
     def __init__(self, mpiprof, where, program):
         self.mpiprof, self.program = mpiprof, program
-        self.options = ["--format", "json", "-n", RANKS, *(["-N", 2] if where == "slurm" else [])]
+        self.ranks = 2 if where == "slurm-pmix" else 3  # there Open MPI needs a real core for each
+        self.options = ["--format", "json", "-n", self.ranks, *(["-N", 2] if where == "slurm" else [])]
         self.scratch = mpiprof.folder / "tmp"
         self.scratch.mkdir()
         mpiprof.env["TMPDIR"] = str(self.scratch)
@@ -33,8 +34,9 @@ class Job:
 
         wait_until(ready, "the program")
 
-    def assert_nothing_is_lost_or_left(self, result, survivors=range(RANKS)):
-        assert set(result["ranks"]["found"]) >= set(survivors)
+    def assert_nothing_is_lost_or_left(self, result, but=None):
+        survivors = set(range(self.ranks)) - {but}
+        assert set(result["ranks"]["found"]) >= survivors
         assert operations(result)["MPI_Allreduce"]["calls"] >= 50 * len(survivors)
         assert self.mpiprof.processes() == []
         assert list(self.scratch.glob("mpiprof*")) == []
@@ -42,9 +44,10 @@ class Job:
 
 @pytest.fixture
 def job(request, mpiprof, build):
-    if request.param == "slurm":
+    if request.param.startswith("slurm"):
         request.getfixturevalue("slurm")
-    return Job(mpiprof, request.param, build("faults.c", open_mpi=request.param == "openmpi"))
+    mpiprof.env |= {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,sm"}
+    return Job(mpiprof, request.param, build("faults.c", open_mpi=request.param in ("openmpi", "slurm-pmix")))
 
 
 def on(*launchers):
@@ -55,7 +58,7 @@ def assert_fails(job, fault, status, message):
     done = job.mpiprof.finish(job.start(fault), status)
     assert f"Error: Rank 1 {message}" in done.stderr and "the first to fail" in done.stderr
     # What a killed process had not yet handed to nsys is gone with it.
-    job.assert_nothing_is_lost_or_left(done.json(), [0, 2] if status > 128 else range(RANKS))
+    job.assert_nothing_is_lost_or_left(done.json(), but=1 if status > 128 else None)
     return done
 
 
@@ -64,16 +67,24 @@ def test_mpi_abort(job):
     assert_fails(job, "abort", 7, "ended with exit status 7")
 
 
-@on("hydra", "openmpi", "slurm")
+@on("hydra", "openmpi", "slurm", "slurm-pmix")
 def test_a_segfault(job):
     assert_fails(job, "segfault", 139, "was killed by SIGSEGV")
 
 
-@on("hydra", "openmpi", "slurm")
-def test_an_error_inside_mpi_has_the_launcher_kill_the_ranks(job):
+@on("hydra", "openmpi", "slurm-pmix")
+def test_a_fatal_error_inside_mpi(job):
+    """Open MPI then has the launcher kill the ranks."""
     done = job.mpiprof.finish(job.start("bad-call"), None)
-    assert done.returncode not in (0, 4) and "rank" in done.stderr.split("Error:")[-1].lower()
-    job.assert_nothing_is_lost_or_left(done.json(), [0, 2])
+    assert done.returncode not in (0, 4) and re.search("MPI_ERR_OTHER|Other MPI error", done.stderr)
+    assert not re.search("Rank [02] .* first to fail", done.stderr)
+    job.assert_nothing_is_lost_or_left(done.json(), but=1)
+
+
+@on("hydra")
+def test_mpi_abort_without_a_profiler(job):
+    done = job.mpiprof.finish(job.start("abort", "--tool", "none"), 7)
+    assert "Rank 1 ended with exit status 7" in done.stderr and job.mpiprof.processes() == []
 
 
 @on("hydra", "slurm")
@@ -134,7 +145,7 @@ def test_one_ranks_nsys_is_killed(job):
         pid = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
     os.kill(pid, signal.SIGKILL)
     job.mpiprof("cancel")
-    job.assert_nothing_is_lost_or_left(job.mpiprof.finish(submit, 143).json(), [1, 2])
+    job.assert_nothing_is_lost_or_left(job.mpiprof.finish(submit, 143).json(), but=0)
 
 
 @on("hydra")

@@ -170,6 +170,8 @@ run_program() {
     if (($# > 2)); then export TMPDIR=$3; else unset TMPDIR; fi
     unset MPIPROF_PROFILER
     trap : HUP INT TERM USR1 USR2
+    # On a fatal error MPICH would ask to be killed, and run on until it is. With this it ends itself.
+    export MPIR_CVAR_COREDUMP_ON_ABORT=${MPIR_CVAR_COREDUMP_ON_ABORT-1}
     set -m
     (export MPIPROF_SCRATCH=$scratch && program) >"$scratch/output" 2>&1 &
     local child=$! status
@@ -224,6 +226,11 @@ watch_program() {
 # `failed` comes from a program that has called MPI_Abort or raised an exception, and now waits to be ended.
 report_failure() {
     read -r status <"$scratch/failed" || read -r status <"$scratch/status" || return
+    if [ "$status" = 134 ]; then # MPICH's MPI_Abort, by SIGABRT: the program's own code is in the message
+        nap && nap
+        [[ $(tail -n 20 "$log.log") =~ application\ called\ MPI_Abort\([^,]*,\ (-?[0-9]+)\) ]] &&
+            status=$((BASH_REMATCH[1] & 255 ? BASH_REMATCH[1] & 255 : 1))
+    fi
     note "program=$status"
     [ "$status" = 0 ] || ask_to_stop program "$rank" "$status"
 } 2>/dev/null
