@@ -16,7 +16,7 @@ demo: install
 	$(BIN)/mpiprof merge reports/
 
 test: install
-	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal
+	$(BIN)/python -m pytest --numprocesses=3 --dist=worksteal
 
 lint: install
 	$(BIN)/ruff check .

@@ -3,6 +3,7 @@
 import contextlib
 import getpass
 import os
+import secrets
 import socket
 import subprocess
 import tempfile
@@ -32,6 +33,7 @@ MpiDefault=none
 ReturnToService=2
 MailProg=/bin/true
 WaitTime=1
+FirstJobId={first_job}
 GresTypes=gpu
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[1]} CPUs=32 Gres=gpu:2
@@ -61,7 +63,9 @@ def slurm_cluster(path):
         folder = Path(name)
         folder.chmod(0o755)
         host, config, key = socket.gethostname().split(".")[0], folder / "slurm.conf", folder / "munge.key"
-        config.write_text(CONFIGURATION.format(host=host, ports=_free_ports(3), user=getpass.getuser(), folder=folder))
+        # MPICH names its shared memory after the job, and a killed job of another cluster leaves that behind.
+        unique = {"first_job": 1 + secrets.randbelow(60_000_000), "ports": _free_ports(3)}
+        config.write_text(CONFIGURATION.format(host=host, user=getpass.getuser(), folder=folder, **unique))
         # Slurm takes any device file for a GPU.
         for number, device in enumerate(("/dev/null", "/dev/zero")):
             (folder / f"gpu{number}").symlink_to(device)

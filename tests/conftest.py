@@ -57,7 +57,9 @@ class Mpiprof:
 
     def __init__(self, folder):
         self.folder = folder
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("SLURM", "SBATCH", "MPIPROF_"))}
+        inherited = {
+            k: v for k, v in os.environ.items() if not k.startswith(("SLURM", "SBATCH", "MPIPROF_", "PYTEST_"))
+        }
         self.env = inherited | {"PATH": PATH, "XDG_CONFIG_HOME": str(folder / "config"), "COLUMNS": "80"}
         self.env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
         self.site('scheduler = "local"')

@@ -46,7 +46,7 @@ class Job:
 def job(request, mpiprof, build):
     if request.param.startswith("slurm"):
         request.getfixturevalue("slurm")
-    mpiprof.env |= {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,sm"}
+    mpiprof.env |= {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,tcp", "OMPI_MCA_btl_tcp_if_include": "lo"}
     return Job(mpiprof, request.param, build("faults.c", open_mpi=request.param in ("openmpi", "slurm-pmix")))
 
 
