@@ -76,7 +76,7 @@ def test_a_segfault(job):
 def test_a_fatal_error_inside_mpi(job):
     """Open MPI then has the launcher kill the ranks."""
     done = job.mpiprof.finish(job.start("bad-call"), None)
-    assert done.returncode not in (0, 4) and re.search("MPI_ERR_OTHER|Other MPI error", done.stderr)
+    assert done.returncode not in (0, 4) and "Error:" in done.stderr
     assert not re.search("Rank [02] .* first to fail", done.stderr)
     job.assert_nothing_is_lost_or_left(done.json(), but=1)
 

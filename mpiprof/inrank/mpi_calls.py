@@ -11,6 +11,7 @@ from .mpi_requests import Requests
 from .patching import Method, wrap_method
 from .recording import CALL, COLLECTIVE, PROBE, RECV, SEND, Recording, clock
 
+BLOCKING, IMMEDIATE, PERSISTENT = "blocking", "immediate", "persistent"
 # The position of each collective's root among its arguments, in buffer and in pickle form.
 _ROOTS = {
     "Bcast": (1, 1), "Gather": (2, 1), "Gatherv": (2, None), "Scatter": (2, 1), "Scatterv": (2, None),
@@ -42,26 +43,26 @@ def trace_calls(mpi: ModuleType, recording: Recording, comms: Communicators, req
             for owner in (mpi.Comm, mpi.Intracomm, mpi.Topocomm, mpi.Cartcomm, mpi.Intercomm):
                 wrap_method(owner, name, functools.partial(make, call, name.islower(), *details))
 
-    wrap("Send Bsend Ssend Rsend send bsend ssend", tracer.send, None)
-    wrap("Isend Ibsend Issend Irsend isend ibsend issend", tracer.send, requests.posted)
-    wrap("Send_init Bsend_init Ssend_init Rsend_init", tracer.send, requests.prepared)
-    wrap("Irecv irecv", tracer.post_receive, requests.posted)
-    wrap("Recv_init", tracer.post_receive, requests.prepared)
+    wrap("Send Bsend Ssend Rsend send bsend ssend", tracer.send, BLOCKING)
+    wrap("Isend Ibsend Issend Irsend isend ibsend issend", tracer.send, IMMEDIATE)
+    wrap("Send_init Bsend_init Ssend_init Rsend_init", tracer.send, PERSISTENT)
+    wrap("Irecv irecv", tracer.post_receive, IMMEDIATE)
+    wrap("Recv_init", tracer.post_receive, PERSISTENT)
     wrap("Recv recv", tracer.receive, RECV, 1)
     wrap("Mprobe mprobe", tracer.receive, RECV, 0)  # it takes the message off the queue
     wrap("Probe probe", tracer.receive, PROBE, 0)
     wrap("Improbe improbe", tracer.poll, RECV)
     wrap("Iprobe iprobe", tracer.poll, PROBE)
-    wrap("Sendrecv sendrecv", tracer.exchange, 4, None)
-    wrap("Sendrecv_replace", tracer.exchange, 3, None)
-    wrap("Isendrecv", tracer.exchange, 4, requests.posted)
-    wrap("Isendrecv_replace", tracer.exchange, 3, requests.posted)
+    wrap("Sendrecv sendrecv", tracer.exchange, 4)
+    wrap("Sendrecv_replace", tracer.exchange, 3)
+    wrap("Isendrecv", tracer.post_exchange, 4)
+    wrap("Isendrecv_replace", tracer.post_exchange, 3)
     for name in [*_ROOTS, *_UNROOTED.split()]:
         root, pickle_root = _ROOTS.get(name, (None, None))
-        wrap(name, tracer.collective, root, None)
-        wrap(name.lower(), tracer.collective, pickle_root, None)
-        wrap("I" + name.lower(), tracer.collective, root, requests.posted)
-        wrap(name + "_init", tracer.collective, root, requests.prepared)
+        wrap(name, tracer.collective, root, BLOCKING)
+        wrap(name.lower(), tracer.collective, pickle_root, BLOCKING)
+        wrap("I" + name.lower(), tracer.collective, root, IMMEDIATE)
+        wrap(name + "_init", tracer.collective, root, PERSISTENT)
     wrap(" ".join(_MAKERS), tracer.make_communicator)
     wrap("Free Disconnect", tracer.free_communicator)
     for owner, prefix, names in (
@@ -90,19 +91,16 @@ def _on_second(wrap: Callable[[Method], Method]) -> Callable[[Method], Method]:
     return adapt
 
 
-def _argument(args: tuple[Any, ...], kwargs: dict[str, Any], position: int, name: str, default: Any) -> Any:
-    return args[position] if position < len(args) else kwargs.get(name, default)
-
-
 def _bytes(args: tuple[Any, ...]) -> int:
     """The size of the first buffer, as far as it can be told cheaply."""
     for buffer in args[:2]:  # the first may be MPI.IN_PLACE
-        if isinstance(buffer, (list, tuple)) and buffer:
+        size = getattr(buffer, "nbytes", None)
+        if size is None and isinstance(buffer, (list, tuple)) and buffer:
             if len(buffer) == 3 and isinstance(buffer[1], int) and hasattr(buffer[2], "size"):
                 return buffer[1] * buffer[2].size
             buffer = buffer[0]
-        size = getattr(buffer, "nbytes", None)
-        if isinstance(size, int):
+            size = getattr(buffer, "nbytes", None)
+        if type(size) is int:
             return size
         if isinstance(buffer, (bytes, bytearray)):
             return len(buffer)
@@ -110,124 +108,161 @@ def _bytes(args: tuple[Any, ...]) -> int:
 
 
 class _Tracer:
-    """Each method makes the wrapper for one family of calls. `track` is None for blocking ones."""
+    """Each method makes the wrapper for one family of calls, given the call's name and its form.
+
+    Every Python call in a wrapper costs the program time, so they look their arguments up themselves.
+    """
 
     def __init__(self, mpi: ModuleType, recording: Recording, comms: Communicators, requests: Requests):
         self.mpi, self.recording, self.comms, self.requests = mpi, recording, comms, requests
+        self.nobody = mpi.PROC_NULL
 
-    def _call(self, method: Method, name: int, comm: Any, args: Any, kwargs: Any, track: Any, *parts: Any) -> Any:
-        """Run a call that sends, receives or joins a collective. `parts` are (kind, peer, tag, bytes)."""
-        recording, number, start = self.recording, self.comms.number(comm), clock()
-        if track is None:
-            for kind, peer, tag, size in parts:
-                place = recording.add(self._kind(kind, peer), name, start, number, peer, tag, size)
-        else:
-            place = recording.add(CALL, name, start)
-        try:
-            result = method(comm, *args, **kwargs)
-            if track is not None:
-                track(result, name, start, number, [p for p in parts if self._kind(p[0], p[1]) != CALL])
+    def _runner(self, call: str, form: str, method: Method) -> Callable[..., Any]:
+        """A function that runs and records a call with one part: a send, a receive or a collective."""
+        add, end, number_of, nobody = self.recording.add, self.recording.end, self.comms.number, self.nobody
+        name, requests = self.recording.name(call), self.requests
+
+        def run(comm: Any, args: Any, kwargs: Any, kind: int, peer: Any, tag: Any, size: int) -> Any:
+            if peer == nobody and kind != COLLECTIVE:
+                kind = CALL
+            request = next(requests.numbers) if form == IMMEDIATE else 0
+            place = add(CALL if form == PERSISTENT else kind, name, clock(), number_of(comm), peer, tag, size, request)
+            try:
+                result = method(comm, *args, **kwargs)
+            finally:
+                end(place)
+            if request:
+                made = result[1] if type(result) is tuple else result  # Idup gives the communicator first
+                requests.active[id(made)] = (request, kind == RECV and (peer < 0 or tag < 0))
+            elif form == PERSISTENT:
+                requests.prepared(result, name, number_of(comm), [] if kind == CALL else [(kind, peer, tag, size)])
             return result
-        finally:
-            recording.end(place)
 
-    def _kind(self, kind: int, peer: Any) -> int:
-        return CALL if kind != COLLECTIVE and peer == self.mpi.PROC_NULL else kind
+        return run
 
-    def _source(self, args: Any, kwargs: Any, position: int, tag_name: str) -> tuple[Any, Any]:
-        """Source and tag. Libraries differ in their wildcards' values; the reader takes any negative one."""
-        return (
-            _argument(args, kwargs, position, "source", self.mpi.ANY_SOURCE),
-            _argument(args, kwargs, position + 1, tag_name, self.mpi.ANY_TAG),
-        )
+    def _receiver(self, call: str, kind: int, at: int, tag_name: str, method: Method) -> Callable[..., Any]:
+        """Likewise for a blocking receive, whose source is argument `at`. It finds out whom a wildcard heard from."""
+        recording, name, nobody = self.recording, self.recording.name(call), self.nobody
+        any_source, any_tag = self.mpi.ANY_SOURCE, self.mpi.ANY_TAG
 
-    def _with_status(self, args: Any, kwargs: Any, position: int) -> tuple[Any, Any]:
+        def run(comm: Any, args: Any, kwargs: Any, start: int, number: int) -> Any:
+            source = args[at] if len(args) > at else kwargs.get("source", any_source)
+            tag = args[at + 1] if len(args) > at + 1 else kwargs.get(tag_name, any_tag)
+            place = recording.add(CALL if source == nobody else kind, name, start, number, source, tag)
+            try:
+                if source == nobody or (source != any_source and tag != any_tag):
+                    return method(comm, *args, **kwargs)
+                args, status = self._with_status(args, kwargs, at + 2)
+                result = method(comm, *args, **kwargs)
+                recording.resolve(place, status.Get_source(), status.Get_tag())
+                return result
+            finally:
+                recording.end(place)
+
+        return run
+
+    def _with_status(self, args: Any, kwargs: Any, at: int) -> tuple[Any, Any]:
         """The arguments with a status among them, and that status."""
-        status = _argument(args, kwargs, position, "status", None)
+        status = args[at] if len(args) > at else kwargs.get("status")
         if status is None:
-            args, status = args[:position], self.mpi.Status()
+            args, status = args[:at], self.mpi.Status()
             kwargs["status"] = status
         return args, status
 
-    def send(self, call: str, pickles: bool, track: Any, method: Method) -> Method:
+    def send(self, call: str, pickles: bool, form: str, method: Method) -> Method:
+        run = self._runner(call, form, method)
+
         def wrapper(comm: Any, *args: Any, **kwargs: Any) -> Any:
-            dest, tag = _argument(args, kwargs, 1, "dest", -1), _argument(args, kwargs, 2, "tag", 0)
-            part = (SEND, dest, tag, -1 if pickles else _bytes(args))
-            return self._call(method, self.recording.name(call), comm, args, kwargs, track, part)
+            dest = args[1] if len(args) > 1 else kwargs.get("dest", -1)
+            tag = args[2] if len(args) > 2 else kwargs.get("tag", 0)
+            return run(comm, args, kwargs, SEND, dest, tag, -1 if pickles else _bytes(args))
 
         return wrapper
 
-    def post_receive(self, call: str, pickles: bool, track: Any, method: Method) -> Method:
+    def post_receive(self, call: str, pickles: bool, form: str, method: Method) -> Method:
+        run, any_source, any_tag = self._runner(call, form, method), self.mpi.ANY_SOURCE, self.mpi.ANY_TAG
+
         def wrapper(comm: Any, *args: Any, **kwargs: Any) -> Any:
-            part = (RECV, *self._source(args, kwargs, 1, "tag"), -1)
-            return self._call(method, self.recording.name(call), comm, args, kwargs, track, part)
+            source = args[1] if len(args) > 1 else kwargs.get("source", any_source)
+            tag = args[2] if len(args) > 2 else kwargs.get("tag", any_tag)
+            return run(comm, args, kwargs, RECV, source, tag, -1)
 
         return wrapper
 
-    def collective(self, call: str, pickles: bool, root_at: int | None, track: Any, method: Method) -> Method:
+    def collective(self, call: str, pickles: bool, root_at: int | None, form: str, method: Method) -> Method:
+        run = self._runner(call, form, method)
+
         def wrapper(comm: Any, *args: Any, **kwargs: Any) -> Any:
-            root = -1 if root_at is None else _argument(args, kwargs, root_at, "root", 0)
-            part = (COLLECTIVE, root, -1, -1 if pickles else _bytes(args))
-            return self._call(method, self.recording.name(call), comm, args, kwargs, track, part)
+            root = -1 if root_at is None else args[root_at] if len(args) > root_at else kwargs.get("root", 0)
+            return run(comm, args, kwargs, COLLECTIVE, root, -1, -1 if pickles or not args else _bytes(args))
 
         return wrapper
-
-    def _receive(self, method: Method, row: Any, comm: Any, args: Any, kwargs: Any, at: int, tag_name: str) -> Any:
-        recording, (kind, name, start) = self.recording, row
-        source, tag = self._source(args, kwargs, at, tag_name)
-        kind = self._kind(kind, source)
-        place = recording.add(kind, name, start, self.comms.number(comm), source, tag)
-        try:
-            if kind == CALL or (source != self.mpi.ANY_SOURCE and tag != self.mpi.ANY_TAG):
-                return method(comm, *args, **kwargs)
-            args, status = self._with_status(args, kwargs, at + 2)
-            result = method(comm, *args, **kwargs)
-            recording.resolve(place, status.Get_source(), status.Get_tag())
-            return result
-        finally:
-            recording.end(place)
 
     def receive(self, call: str, pickles: bool, kind: int, source_at: int, method: Method) -> Method:
+        run, number_of = self._receiver(call, kind, source_at, "tag", method), self.comms.number
+
         def wrapper(comm: Any, *args: Any, **kwargs: Any) -> Any:
-            row = (kind, self.recording.name(call), clock())
-            return self._receive(method, row, comm, args, kwargs, source_at, "tag")
+            return run(comm, args, kwargs, clock(), number_of(comm))
 
         return wrapper
 
-    def exchange(self, call: str, pickles: bool, source_at: int, track: Any, method: Method) -> Method:
+    def exchange(self, call: str, pickles: bool, source_at: int, method: Method) -> Method:
+        receive, name = self._receiver(call, RECV, source_at, "recvtag", method), self.recording.name(call)
+        add, number_of, nobody = self.recording.add, self.comms.number, self.nobody
+
         def wrapper(comm: Any, *args: Any, **kwargs: Any) -> Any:
-            dest, tag = _argument(args, kwargs, 1, "dest", -1), _argument(args, kwargs, 2, "sendtag", 0)
-            name, size = self.recording.name(call), -1 if pickles else _bytes(args)
-            if track is not None:
-                receive = (RECV, *self._source(args, kwargs, source_at, "recvtag"), -1)
-                return self._call(method, name, comm, args, kwargs, track, (SEND, dest, tag, size), receive)
+            dest = args[1] if len(args) > 1 else kwargs.get("dest", -1)
+            tag = args[2] if len(args) > 2 else kwargs.get("sendtag", 0)
+            start, number = clock(), number_of(comm)
+            if dest != nobody:
+                add(SEND, name, start, number, dest, tag, -1 if pickles else _bytes(args))
+            return receive(comm, args, kwargs, start, number)
+
+        return wrapper
+
+    def post_exchange(self, call: str, pickles: bool, source_at: int, method: Method) -> Method:
+        recording, name = self.recording, self.recording.name(call)
+        keys = [(1, ("dest", -1)), (2, ("sendtag", 0))]
+        keys += [(source_at, ("source", self.mpi.ANY_SOURCE)), (source_at + 1, ("recvtag", self.mpi.ANY_TAG))]
+
+        def wrapper(comm: Any, *args: Any, **kwargs: Any) -> Any:
+            dest, out, source, into = (args[at] if len(args) > at else kwargs.get(*key) for at, key in keys)
+            parts = [
+                part for part in ((SEND, dest, out, _bytes(args)), (RECV, source, into, -1)) if part[1] != self.nobody
+            ]
             start = clock()
-            self.recording.add(self._kind(SEND, dest), name, start, self.comms.number(comm), dest, tag, size)
-            return self._receive(method, (RECV, name, start), comm, args, kwargs, source_at, "recvtag")
+            place = recording.add(CALL, name, start)
+            try:
+                request = method(comm, *args, **kwargs)
+                self.requests.posted(request, name, start, self.comms.number(comm), parts)
+                return request
+            finally:
+                recording.end(place)
 
         return wrapper
 
     def poll(self, call: str, pickles: bool, kind: int, method: Method) -> Method:
+        name = self.recording.name(call)
+
         def wrapper(comm: Any, *args: Any, **kwargs: Any) -> Any:
             args, status = self._with_status(args, kwargs, 2)
-            name, start = self.recording.name(call), clock()
+            start = clock()
             found = method(comm, *args, **kwargs)
             start = self.requests.polled(name, start, bool(found))
-            if found:
-                source, number = status.Get_source(), self.comms.number(comm)
-                self.recording.add(self._kind(kind, source), name, start, number, source, status.Get_tag())
+            if found and status.Get_source() != self.nobody:
+                self.recording.add(kind, name, start, self.comms.number(comm), status.Get_source(), status.Get_tag())
             return found
 
         return wrapper
 
     def make_communicator(self, call: str, pickles: bool, method: Method) -> Method:
         later = "idup" in call
-        track = (lambda made, *post: self.requests.posted(made[1], *post)) if later else None
+        run = self._runner(call, IMMEDIATE if later else BLOCKING, method)
         # Only a group's members make these, so they are no collectives on the parent.
-        part = (CALL if call == "MPI_Comm_create_group" else COLLECTIVE, -1, -1, -1)
+        kind = CALL if call == "MPI_Comm_create_group" else COLLECTIVE
 
         def wrapper(comm: Any, *args: Any, **kwargs: Any) -> Any:
-            made = self._call(method, self.recording.name(call), comm, args, kwargs, track, part)
+            made = run(comm, args, kwargs, kind, -1, -1, -1)
             if later:
                 self.comms.add(made[0], like=comm)  # it may not be asked about itself yet
             elif made:
@@ -244,11 +279,13 @@ class _Tracer:
         return wrapper
 
     def plain(self, call: str, method: Method) -> Method:
+        recording, name = self.recording, self.recording.name(call)
+
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            place = self.recording.add(CALL, self.recording.name(call), clock())
+            place = recording.add(CALL, name, clock())
             try:
                 return method(*args, **kwargs)
             finally:
-                self.recording.end(place)
+                recording.end(place)
 
         return wrapper

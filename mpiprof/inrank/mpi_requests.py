@@ -12,6 +12,7 @@ from .recording import CALL, DONE, RECV, Recording, clock
 
 # Failed polls closer than this are a loop that only waits. They become one row.
 _POLL_GAP_NS = 10_000
+_UNKNOWN = (0, False)  # a null request, or one that a C library made
 
 
 class Requests:
@@ -19,18 +20,18 @@ class Requests:
 
     def __init__(self, mpi: ModuleType, recording: Recording) -> None:
         self._mpi, self._recording = mpi, recording
-        self._numbers = itertools.count(1)
-        self._active: dict[int, tuple[int, bool]] = {}  # its number, and whether it is a wildcard receive
+        self.numbers = itertools.count(1)
+        self.active: dict[int, tuple[int, bool]] = {}  # its number, and whether it is a wildcard receive
         self._persistent: dict[int, tuple[int, Any, int]] = {}
 
     def posted(self, request: Any, name: int, start: int, comm: int, parts: Any, operation: int = -1) -> None:
-        number, wildcard = next(self._numbers), False
+        number, wildcard = next(self.numbers), False
         for kind, peer, tag, size in parts:
             self._recording.add(kind, name, start, comm, peer, tag, size, number, operation)
             wildcard = kind == RECV and (peer < 0 or tag < 0)
-        self._active[id(request)] = (number, wildcard)
+        self.active[id(request)] = (number, wildcard)
 
-    def prepared(self, request: Any, name: int, start: int, comm: int, parts: Any) -> None:
+    def prepared(self, request: Any, name: int, comm: int, parts: Any) -> None:
         self._persistent[id(request)] = (comm, parts, name)
 
     def polled(self, name: int, start: int, success: bool) -> int:
@@ -77,27 +78,29 @@ class Requests:
     def _cancel(self, method: Method) -> Method:
         def wrapper(request: Any) -> Any:
             result = method(request)
-            if id(request) in self._active:  # only the status can tell whether it was in time
-                self._active[id(request)] = (self._active[id(request)][0], True)
+            if id(request) in self.active:  # only the status can tell whether it was in time
+                self.active[id(request)] = (self.active[id(request)][0], True)
             return result
 
         return wrapper
 
     def _completion(self, call: str, which: str, method: Method) -> Method:
-        recording, active, polls = self._recording, self._active, "Test" in call
-        many = which in ("all", "some")
+        recording, active, polls = self._recording, self.active, "Test" in call
+        name, many, at = recording.name(call), which in ("all", "some"), 1 if which else 0
         status_name = "statuses" if many else "status"
 
         def wrapper(first: Any, *args: Any, **kwargs: Any) -> Any:
-            at = 1 if which else 0
             requests = (args[0] if args else kwargs.get("requests", ())) if which else (first,)
             if not isinstance(requests, (list, tuple)):
                 requests = list(requests) if hasattr(requests, "__len__") else ()
-            status = args[at] if at < len(args) else kwargs.get(status_name)
-            if status is None and any(active.get(id(request), (0, False))[1] for request in requests):
-                args, status = args[:at], [] if many else self._mpi.Status()
-                kwargs[status_name] = status
-            name, start = recording.name(call), clock()
+            status: Any = args[at] if at < len(args) else kwargs.get(status_name)
+            if status is None:
+                for request in requests:
+                    if active.get(id(request), _UNKNOWN)[1]:
+                        args, status = args[:at], [] if many else self._mpi.Status()
+                        kwargs[status_name] = status
+                        break
+            start = clock()
             place = None if polls else recording.add(CALL, name, start)
             try:
                 result = method(first, *args, **kwargs)
@@ -108,19 +111,20 @@ class Requests:
             if polls:
                 start = self.polled(name, start, bool(indices))
             for order, index in enumerate(indices):
-                self._done(requests[index], name, start, status[order] if many and status else status)
+                number, wildcard = active.pop(id(requests[index]), _UNKNOWN)
+                if wildcard:
+                    self._done_by_status(number, name, start, status[order] if many else status)
+                else:
+                    recording.add(DONE, name, start, -1, -1, -1, -1, number)
             return result
 
         return wrapper
 
-    def _done(self, request: Any, name: int, start: int, status: Any) -> None:
-        number, wildcard = self._active.pop(id(request), (0, False))
-        if wildcard and status.Is_cancelled():
+    def _done_by_status(self, number: int, name: int, start: int, status: Any) -> None:
+        if status.Is_cancelled():
             self._recording.add(DONE, name, start, size=0, request=number)
-        elif wildcard:
-            self._recording.add(DONE, name, start, -1, status.Get_source(), status.Get_tag(), -1, number)
         else:
-            self._recording.add(DONE, name, start, request=number)
+            self._recording.add(DONE, name, start, -1, status.Get_source(), status.Get_tag(), -1, number)
 
 
 def _completed(result: Any, which: str, polls: bool, count: int) -> Sequence[int]:

@@ -21,9 +21,10 @@ CALL, SEND, RECV, COLLECTIVE, PROBE, DONE, RANGE, TEXT = range(1, 9)
 # start, end, bytes, request, name, thread, communicator, peer, tag, operation, kind
 _ROW = struct.Struct("<qqqqiiiiiqi")
 _TEXT_ROW = struct.Struct("<56sii")  # a piece of JSON, its number, kind
-_END = struct.Struct("<q")
+_pack_row, _pack_end, _ROW_BYTES = _ROW.pack_into, struct.Struct("<q").pack_into, _ROW.size
 _CHUNK_BITS = 12
-_CHUNK_BYTES = _ROW.size << _CHUNK_BITS
+_CHUNK_BYTES = _ROW_BYTES << _CHUNK_BITS
+_IN_CHUNK = (1 << _CHUNK_BITS) - 1
 
 Place = Tuple[Any, int]  # a chunk, and a row's offset in it
 clock = time.monotonic_ns
@@ -85,7 +86,7 @@ class Recording:
             chunk = self._chunks[row >> _CHUNK_BITS]
         except IndexError:
             chunk = self._chunk(row >> _CHUNK_BITS)
-        return chunk, (row * _ROW.size) % _CHUNK_BYTES
+        return chunk, (row & _IN_CHUNK) * _ROW_BYTES
 
     def add(
         self,
@@ -100,17 +101,21 @@ class Recording:
         operation: int = -1,
     ) -> Place:
         """Store a row that has not ended yet. Rows of one thread with one start are one call."""
-        chunk, offset = place = self._place()
-        state = self.thread
-        thread, state.poll = state.number, None
+        row = next(self._rows)  # this repeats _place, to save a call in every traced one
         try:
-            _ROW.pack_into(chunk, offset, start, 0, size, request, name, thread, comm, peer, tag, operation, kind)
+            chunk = self._chunks[row >> _CHUNK_BITS]
+        except IndexError:
+            chunk = self._chunk(row >> _CHUNK_BITS)
+        offset, state = (row & _IN_CHUNK) * _ROW_BYTES, self.thread
+        state.poll = None
+        try:
+            _pack_row(chunk, offset, start, 0, size, request, name, state.number, comm, peer, tag, operation, kind)
         except struct.error:  # a wrong argument, which mpi4py is about to report
-            _ROW.pack_into(chunk, offset, start, 0, -1, 0, name, thread, -1, -1, -1, -1, CALL)
-        return place
+            _pack_row(chunk, offset, start, 0, -1, 0, name, state.number, -1, -1, -1, -1, CALL)
+        return chunk, offset
 
     def end(self, place: Place, now: int = 0) -> None:
-        _END.pack_into(place[0], place[1] + 8, now or clock())
+        _pack_end(place[0], place[1] + 8, now or clock())
 
     def resolve(self, place: Place, source: int, tag: int) -> None:
         """Fill in whom a wildcard receive heard from."""

@@ -1,10 +1,11 @@
 """Run on several ranks by tests/test_jacobi.py: mpirun -n 3 pytest --with-mpi tests/on_ranks"""
 
 import devices
-import jacobi
 import numpy as np
 import pytest
 from mpi4py import MPI
+
+import jacobi
 
 pytestmark = pytest.mark.mpi
 
