@@ -26,6 +26,7 @@ def site(tmp_path, monkeypatch):
         CLEAN,
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
+        '```toml\nformat = "1"\n' + CLEAN.replace(" = ", "\xa0= ").replace('"1234"', "\u201c1234\u201d") + "```\n",
         ("# Zürich\n" + CLEAN).encode("cp1252"),
         '[sites.centre]\nAccount = 1234\ntime = 00:10:00\nmodules = "CUDA OpenMPI"\ngpus-per-node = "4"',
         'format = 1\naccount = "1234"\ndefault = "centre"\n[sites.other]\n' + CLEAN.replace('account = "1234"\n', ""),

@@ -141,6 +141,11 @@ def test_a_pending_job_shows_its_reason_and_is_cancelled(slurm):
     assert [run["state"] for run in slurm.json("status")["runs"]] == ["cancelled"] * 2
 
 
+def test_a_checkpoint_signal_reaches_the_program(slurm):
+    line = "trap 'echo checkpoint; exit' USR1; scancel --signal=USR1 $SLURM_JOB_ID; while :; do sleep 0.1; done"
+    assert on_ranks(slurm, 1, line) == ["checkpoint"]
+
+
 def test_a_set_up_that_fails_only_on_the_node(slurm):
     slurm.site("setup = '[ -z \"$SLURM_JOB_ID\" ] || { echo no licence; exit 5; }'")
     printed = slurm("submit", "-n", "1", "--tool", "none", "--", "true", status=1).stderr

@@ -71,7 +71,7 @@ def _file_name(name: str) -> str:
 
 
 def _find(name: str) -> Path:
-    if name.endswith(".toml") and Path(name).is_file():
+    if name.lower().endswith(".toml") and Path(name).is_file():
         return Path(name)
     jobs = {path.stem: path for folder in (BUNDLED, Path()) for path in sorted(folder.glob("jobs/*.toml"))}
     if path := jobs.get(name.removesuffix(".toml")):

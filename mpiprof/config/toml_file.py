@@ -13,6 +13,7 @@ from mpiprof.errors import MpiprofError, did_you_mean
 
 FORMAT = 1
 MAX_BYTES = 1 << 20
+_AS_TYPED = str.maketrans("\xa0\u201c\u201d\u201e", ' """')
 
 # Turns a TOML value into the field's value, or raises ValueError("must be ...").
 Check = Callable[[Any], Any]
@@ -29,16 +30,24 @@ def load(path: Path) -> dict[str, Any]:
         raise MpiprofError(f"{path} is larger than 1 MiB, so it cannot be a site or job file.")
     source = _decode(raw).replace("\r\n", "\n").replace("\r", "\n")
     try:
-        content = tomllib.loads(source)
+        content = _parse(source)
     except tomllib.TOMLDecodeError as error:
         raise MpiprofError(f"{path} is not valid TOML: {error}.{_quote_line(source, error)}") from None
     version = content.pop("format", FORMAT)
-    if version != FORMAT:
+    if str(version) != str(FORMAT):
         raise MpiprofError(
             f"{path} has format = {version!r}, but this mpiprof reads format = {FORMAT}. "
             "Correct it, or upgrade mpiprof."
         )
     return content
+
+
+def _parse(source: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(source)
+    except tomllib.TOMLDecodeError:
+        # Pasted from slides or a web page.
+        return tomllib.loads(re.sub(r"(?m)^```\w*$", "", source.translate(_AS_TYPED)))
 
 
 def _decode(raw: bytes) -> str:

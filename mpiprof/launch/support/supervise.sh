@@ -72,7 +72,10 @@ on_each_rank() {
         note saved=1 && note done=1
         return 4
     fi
-    trap 'ask_to_stop launcher' HUP INT TERM USR1 USR2
+    trap 'ask_to_stop launcher' HUP INT TERM
+    # Sites send these to ask for a checkpoint.
+    trap 'pass_on USR1' USR1
+    trap 'pass_on USR2' USR2
     (
         set -m
         (trap '' HUP INT PIPE TERM && exec tee "$log.log" <"$scratch/output") &
@@ -89,6 +92,10 @@ on_each_rank() {
     )
     return "$status"
 }
+
+pass_on() {
+    kill -s "$1" "$(<"$scratch/pid")"
+} 2>/dev/null
 
 describe_node() {
     echo "host=$node"
@@ -116,8 +123,8 @@ make_scratch() {
 
 supervise() {
     local status='' pid='' profiler_group=''
-    trap 'ask_to_stop launcher' HUP INT TERM USR1 USR2
-    trap : PIPE
+    trap 'ask_to_stop launcher' HUP INT TERM
+    trap : PIPE USR1 USR2
     set -m
     start_program
     watch_program
@@ -135,7 +142,7 @@ clean_up() {
     local copier
     read -r copier <"$scratch/copier"
     : <>"$scratch/output" # in case that the program never opened it
-    wait_until 5 gone "$copier" || kill -KILL "$copier"
+    wait_until 15 gone "$copier" || kill -KILL "$copier"
     rm -rf "$scratch"
     note done=1
 }
