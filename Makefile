@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint clean
+.PHONY: install demo test test-gpu lint clean
 
 install: .venv/installed
 
@@ -17,6 +17,12 @@ demo: install
 
 test: install
 	$(BIN)/python -m pytest
+
+# Not in .venv, whose MPI is not CUDA-aware: PYTHON has CuPy and the machine's own MPI.
+test-gpu:
+	@$(PYTHON) -c 'import cupy; cupy.cuda.runtime.getDeviceCount()' || \
+		{ echo "$(PYTHON) cannot use a GPU through CuPy. See docs/jacobi.md, Tests." >&2; exit 1; }
+	$(PYTHON) -m pytest -m gpu
 
 lint: install
 	$(BIN)/ruff check .

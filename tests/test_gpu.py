@@ -1,4 +1,4 @@
-"""These need an NVIDIA GPU, CuPy and nsys: pytest -m gpu"""
+"""These need an NVIDIA GPU, CuPy and nsys: make test-gpu"""
 
 import importlib.util
 import shutil
@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.conftest import PROGRAMS, operations, top_cause
+from tests.test_jacobi import assert_passes_on_ranks, norms_in
 
 pytestmark = [
     pytest.mark.gpu,
@@ -24,12 +25,47 @@ def test_the_demo_names_the_planted_rank(mpiprof, nsys):
     assert result["kernel_times"][0]["name"] == "jacobi_kernel"
 
 
-@pytest.mark.parametrize("ranks", [1, 3, 4])
-def test_the_norms_at_8192(mpiprof, ranks):
+@pytest.mark.parametrize("ranks", [1, 2, 3, 4])
+@pytest.mark.parametrize("file", ["test_solver.py", "test_full_size.py"])
+def test_the_solver(mpiprof, file, ranks):
+    mpiprof.env["JACOBI_TEST_DEVICE"] = "gpu"
+    assert_passes_on_ranks(mpiprof, ranks, file)
+
+
+def test_the_norms_at_8192(mpiprof):
     size = ("-nx", "8192", "-ny", "8192", "-niter", "501", "--device", "gpu")
-    printed = mpiprof("submit", "jacobi", "-n", ranks, "--tool", "none", "--", *size).stderr
-    norms = {int(line.split(",")[0]): float(line.split(",")[1]) for line in printed.splitlines() if line[:1] == " "}
+    printed = mpiprof("submit", "jacobi", "-n", "3", "--tool", "none", "--", *size, "--verify").stderr
+    norms = norms_in(printed)
     assert [norms[0], norms[100], norms[500]] == pytest.approx([22.62604, 0.634943, 0.190875], rel=2e-4)
+    assert "Verified: all 8190 rows" in printed
+
+
+@pytest.mark.parametrize("exchange", ["mpi-overlap", "nccl", "nccl-overlap"])
+def test_the_planted_rank_and_the_overlap_of_an_exchange(mpiprof, nsys, exchange):
+    # Ranks that share a GPU lose up to 20 ms an iteration to NCCL's kernels, so the delay must be well above that.
+    printed = mpiprof("submit", f"jacobi-{exchange}", "--", "--slow-rank", "1", "--delay-ms", "40", "-niter", "30")
+    assert printed.stdout.startswith("Rank 1 is late in 'compute'")
+    halos = operations(mpiprof.json("merge", "--region", "solve"))[
+        "ncclSendRecv" if "nccl" in exchange else "MPI_Sendrecv"
+    ]
+    assert (halos["overlapped_s"] > 0) == ("Overlap:" in printed.stdout) == exchange.endswith("overlap")
+
+
+def test_the_tiny_kernels_are_many(mpiprof, nsys):
+    mpiprof("submit", "jacobi-tiny-kernels")
+    (kernel,) = mpiprof.json("merge", "--region", "solve")["kernel_times"]
+    assert (kernel["name"], kernel["calls"]) == ("jacobi_kernel", 21 * 512)
+
+
+@pytest.mark.parametrize(
+    ("fault", "region", "factor"),
+    [("blocking-transfer", "snapshot", "communication"), ("host-stall", "write log", "orchestration")],
+)
+def test_a_timeline_fault_starves_the_gpu(mpiprof, nsys, fault, region, factor):
+    mpiprof("submit", f"jacobi-{fault}")
+    result = mpiprof.json("merge", "--region", "solve")
+    assert result["efficiency"]["gpu"][factor] < 0.5
+    assert next(row["mean_s"] for row in result["regions"] if row["name"] == region) > result["elapsed_s"] / 2
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,17 @@
+"""The Jacobi example with NumPy. tests/test_gpu*.py have the rest."""
+
+import re
+import signal
 import sys
 
 import pytest
+from options import BUGS, EXCHANGES, FAULTS, KERNELS, parse_options
 
-from tests.conftest import ROOT
+from mpiprof.config.job import load_job
+from tests.conftest import ROOT, operations, top_cause
 
-JACOBI = ROOT / "examples/jacobi/jacobi.py"
+EXAMPLE = ROOT / "examples/jacobi"
+JACOBI = EXAMPLE / "jacobi.py"
 
 
 def on_ranks(mpiprof, ranks, *command, status=0):
@@ -12,26 +19,129 @@ def on_ranks(mpiprof, ranks, *command, status=0):
     return mpiprof("submit", "--tool", "none", "-n", ranks, "--", sys.executable, *command, status=status).stderr
 
 
+def assert_passes_on_ranks(mpiprof, ranks, file):
+    pytest_command = ("-m", "pytest", "-v", "--durations=6", "--with-mpi", "-pno:cacheprovider")
+    printed = on_ranks(mpiprof, ranks, *pytest_command, ROOT / "tests/on_ranks" / file)
+    assert len(re.findall(r"= \d+ passed(?:, \d+ warnings?)? in", printed)) == ranks, printed
+
+
+def norms_in(printed):
+    return {int(iteration): float(norm) for iteration, norm in re.findall(r"^ +(\d+), (\S+)$", printed, re.MULTILINE)}
+
+
+def planted_line(file, bug):
+    (line,) = (n for n, text in enumerate((EXAMPLE / file).read_text().splitlines(), 1) if f" BUG {bug}:" in text)
+    return line
+
+
 @pytest.mark.parametrize("ranks", [1, 2, 3])
 def test_the_solver(mpiprof, ranks):
-    printed = on_ranks(mpiprof, ranks, "-m", "pytest", "--with-mpi", "-pno:cacheprovider", ROOT / "tests/on_ranks")
-    assert printed.count("7 passed") == ranks
+    assert_passes_on_ranks(mpiprof, ranks, "test_solver.py")
 
 
-def test_it_prints_the_norm_every_100_iterations(mpiprof):
-    printed = on_ranks(mpiprof, 2, JACOBI, "-nx", "256", "-ny", "8192", "-niter", "101")
-    norms = {int(line.split(",")[0]): float(line.split(",")[1]) for line in printed.splitlines() if line[:1] == " "}
+def test_it_prints_the_norms_and_what_verify_finds(mpiprof):
+    printed = on_ranks(mpiprof, 2, JACOBI, "-nx", "256", "-ny", "8192", "--verify", "--device", "cpu")
     # In 100 iterations the boundary reaches only 100 columns, so these are the norms of 8192 x 8192.
-    assert norms == pytest.approx({0: 22.62604, 100: 0.634943}, rel=2e-4)
+    assert norms_in(printed) == pytest.approx({0: 22.62604, 100: 0.634943}, rel=2e-4)
+    assert re.search(r"101 iterations in .* s\nVerified: all 8190 rows .*\nSpeed-up [\d.]+, efficiency", printed)
+
+
+def test_csv_is_one_line(mpiprof):
+    flags = ["-nx", "40", "-ny", "30", "-niter", "7", "-nccheck", "2", "--exchange", "mpi-overlap", "--device", "cpu"]
+    on_ranks(mpiprof, 2, JACOBI, *flags, "--verify", "-csv")
+    (line,) = "".join(log.read_text() for log in mpiprof.runs[0].glob("logs/rank.?.log")).splitlines()
+    assert line.startswith("mpi-overlap,numpy,40,30,7,2,2,")
+    seconds, one_rank_seconds, speed_up, efficiency = map(float, line.split(",")[7:])
+    assert (speed_up, efficiency) == pytest.approx((one_rank_seconds / seconds, speed_up / 2), rel=1e-4)
+    assert re.fullmatch(
+        r"mpi-overlap,numpy,40,30,7,2,1,[\d.e-]+,,,\n", mpiprof.shell(sys.executable, JACOBI, *flags, "-csv").stdout
+    )
+
+
+def changed_solver(change):
+    return "-c", f"import sys; sys.path.insert(0, {str(EXAMPLE)!r}); import jacobi, exchanges, solver; {change}"
+
+
+@pytest.mark.parametrize(
+    ("swap", "flags", "message"),
+    [
+        ("None", "--verify", "verification failed: row 1, column 1 (rank 0)"),
+        ("band.fill(float('nan'))", "--verify -csv", "is nan, but"),
+        ("band.fill(float('nan'))", "", "the norm is nan in iteration"),
+        ("self.comm.rank and 1 / 0", "", "ZeroDivisionError"),  # rank 0 is left waiting, and must be stopped
+    ],
+)
+def test_a_broken_exchange_fails_the_run(mpiprof, swap, flags, message):
+    program = changed_solver(f"exchanges.Mpi.swap = lambda self, band: {swap}; sys.exit(jacobi.main())")
+    printed = on_ranks(mpiprof, 2, *program, "-nx", "20", "-ny", "20", "--device", "cpu", *flags.split(), status=1)
+    assert message in printed and "Speed-up" not in printed and "mpi,numpy" not in printed
+
+
+def test_the_planted_rank_is_named_behind_non_blocking_messages(mpiprof):
+    flags = ("--exchange", "mpi-overlap", "--slow-rank", "1", "--delay-ms", "20", "-niter", "20", "--device", "cpu")
+    result = mpiprof.json("submit", "jacobi", "-n", "2", "--tool", "builtin", "--", *flags)
+    assert (top_cause(result)["ranks"], top_cause(result)["region"]) == ([1], "compute")
+    assert operations(result)["MPI_Waitall"]["calls"] == 2 * 21
+
+
+def test_the_host_stall_has_its_own_range(mpiprof):
+    result = mpiprof.json("submit", "jacobi-host-stall", "--tool", "builtin", "--", "-niter", "10", "--device", "cpu")
+    stall = next(row for row in result["regions"] if row["name"] == "write log")
+    assert stall["calls"] == 10 and stall["mean_s"] >= 10 * 0.005
+
+
+def test_the_null_dereference_crashes_at_its_line(mpiprof):
+    command = (sys.executable, "-X", "faulthandler", JACOBI, "--bug", "null-dereference", "--device", "cpu")
+    printed = mpiprof.shell(*command, status=-signal.SIGSEGV).stderr
+    assert f'faults.py", line {planted_line("faults.py", "null-dereference")} in' in printed
+
+
+def assert_deadlocks(mpiprof, *flags):
+    """A second after it comes to the planted call, each rank says where it is and ends itself."""
+    alarm = "faulthandler.dump_traceback_later(1)"
+    leave = "threading.Timer(2, os._exit, [9]).start()"
+    program = changed_solver(
+        "import faulthandler, faults, os, threading; strike = faults.Faults.strike; "
+        f"faults.Faults.strike = lambda *both: ({alarm}, {leave}, strike(*both)); jacobi.main(); os._exit(0)"
+    )
+    on_ranks(mpiprof, 2, *program, "--bug", "deadlock", "-nx", "64", "-ny", "64", *flags, status=9)
+    logs = [(mpiprof.runs[0] / f"logs/rank.{rank}.log").read_text() for rank in (0, 1)]
+    assert re.search(r'solver.py", line \d+ in norm', logs[0])
+    assert f'faults.py", line {planted_line("faults.py", "deadlock")} in await_go_ahead' in logs[1]
+
+
+def test_the_deadlock_holds_every_rank(mpiprof):
+    assert_deadlocks(mpiprof, "--device", "cpu")
+
+
+def test_every_variant_has_a_job_file():
+    variants = {"exchange": EXCHANGES, "kernel": KERNELS[1:], "fault": FAULTS, "bug": BUGS}
+    expected = {f"jacobi-{name}": (flag, name) for flag, names in variants.items() for name in names}
+    assert {path.stem for path in ROOT.glob("jobs/jacobi-*.toml")} == set(expected)
+    for job, (flag, name) in expected.items():
+        _, script, *flags = load_job(job, [], "python").command
+        assert script == str(JACOBI) and getattr(parse_options(flags), flag) == name
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("--slow-rank 2 --delay-ms 5", "not one of the ranks"),
+        ("--slow-rank 1 --delay-ms 5", "--slow-rank 1 is not one of the ranks"),
+        ("--bug deadlock --bug-rank -1", "--bug-rank -1 is not one of the ranks"),
         ("--delay-ms 5", "goes together"),
-        ("-ny 3", "at least 4"),
+        ("--bug-rank 0", "goes together"),
+        ("-nx 3000000000", "at most"),
+        ("--exchange nccl --bug race", "--exchange nccl and --bug race can run only on a GPU, but there is no"),
+        ("--device gpu", "--device gpu can run only on a GPU"),
+        ("--kernel atomics -G --device cpu", "--kernel atomics and -G cannot run with --device cpu"),
     ],
 )
 def test_wrong_arguments(mpiprof, arguments, message):
-    assert message in on_ranks(mpiprof, 2, JACOBI, *arguments.split(), status=2)
+    mpiprof.env["CUDA_VISIBLE_DEVICES"] = ""
+    printed = mpiprof.shell(sys.executable, JACOBI, *arguments.split(), status=2).stderr
+    assert message in printed and "Traceback" not in printed
+
+
+def test_too_few_rows_are_refused_once(mpiprof):
+    assert on_ranks(mpiprof, 2, JACOBI, "-ny", "3", status=2).count("2 ranks need -nx of at least 3 and -ny of") >= 1
+    assert "error" not in (mpiprof.runs[0] / "logs/rank.1.log").read_text()

@@ -1,0 +1,75 @@
+"""The solver's command line."""
+
+import argparse
+import math
+
+EXCHANGES = ("mpi", "staged", "mpi-overlap", "nccl", "nccl-overlap")
+KERNELS = ("tuned", "uncoalesced", "atomics", "low-occupancy")
+FAULTS = ("blocking-transfer", "tiny-kernels", "host-stall")
+BUGS = ("off-by-one", "null-dereference", "race", "uninitialised", "barrier", "deadlock")
+_WITH_NUMPY = {
+    "exchange": ("auto", "mpi", "staged", "mpi-overlap"),
+    "kernel": ("tuned",),
+    "fault": (None, "host-stall"),
+    "bug": (None, "null-dereference", "deadlock"),
+}
+
+
+class UsageError(Exception):
+    """What was asked for cannot run here."""
+
+
+def parse_options(arguments: list[str] | None = None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="jacobi", description="Jacobi relaxation of the Laplace equation on a ring of MPI ranks."
+    )
+    add = parser.add_argument
+    add("-nx", type=int, help="columns (default 512 on a CPU, 8192 on a GPU)")
+    add("-ny", type=int, help="rows (default 512 on a CPU, 8192 on a GPU)")
+    add("-niter", type=int, default=101, help="the most iterations (default 101)")
+    add("-nccheck", type=int, default=1, help="iterations between norms (default 1)")
+    add("--verify", action="store_true", help="compare with a one-rank solve, and print the speed-up")
+    add("-csv", action="store_true", help="print one line of comma-separated values and nothing else")
+    add("--device", choices=("auto", "cpu", "gpu"), default="auto", help="default: a GPU if there is one")
+    add("--exchange", choices=("auto", *EXCHANGES), default="auto", help="how halos travel (default: by MPI)")
+    add("--kernel", choices=KERNELS, default="tuned", help="the sweep on a GPU (default tuned)")
+    add("-G", dest="debug", action="store_true", help="compile the kernels for a debugger")
+    add = parser.add_argument_group("planted faults").add_argument
+    add("--slow-rank", type=int, metavar="R", help="the rank to slow down")
+    add("--delay-ms", type=float, default=0, metavar="D", help="it sleeps in each compute")
+    add("--skew", type=float, default=1, metavar="FACTOR", help="it gets more rows")
+    add("--fault", choices=FAULTS, help="waste time on every rank")
+    add("--bug", choices=BUGS, help="go wrong on one rank")
+    add("--bug-rank", type=int, metavar="R", help="that rank (default: the last)")
+    options = parser.parse_args(arguments)
+    planted = options.delay_ms != 0 or options.skew != 1
+    if planted != (options.slow_rank is not None):
+        parser.error("--slow-rank goes together with --delay-ms or --skew")
+    if not (0 <= options.delay_ms < math.inf and 0 < options.skew < math.inf):
+        parser.error("--delay-ms cannot be negative, and --skew must be above 0")
+    if options.niter < 1 or options.nccheck < 1:
+        parser.error("-niter and -nccheck must be at least 1")
+    if options.bug_rank is not None and options.bug is None:
+        parser.error("--bug-rank goes together with --bug")
+    return options
+
+
+def gpu_only_flags(options: argparse.Namespace) -> list[str]:
+    chosen = vars(options)
+    flags = [f"--{key} {chosen[key]}" for key, possible in _WITH_NUMPY.items() if chosen[key] not in possible]
+    flags += ["-G"] * options.debug
+    return flags or ["--device gpu"] * (options.device == "gpu")
+
+
+def complete(options: argparse.Namespace, ranks: int, default_size: int) -> None:
+    """Fill in and check what depends on the device and on the number of ranks."""
+    options.nx = default_size if options.nx is None else options.nx
+    options.ny = default_size if options.ny is None else options.ny
+    options.bug_rank = ranks - 1 if options.bug_rank is None else options.bug_rank
+    if options.nx < 3 or options.ny - 2 < ranks:
+        raise UsageError(f"{ranks} ranks need -nx of at least 3 and -ny of at least {ranks + 2}")
+    if max(options.nx, options.ny) > 2**30:
+        raise UsageError(f"-nx and -ny can be at most {2**30}: rows and columns are counted in 32 bits")
+    for flag, rank in (("--slow-rank", options.slow_rank), ("--bug-rank", options.bug_rank)):
+        if not 0 <= (rank or 0) < ranks:
+            raise UsageError(f"{flag} {rank} is not one of the ranks 0 to {ranks - 1}")

@@ -1,0 +1,15 @@
+"""Run on several ranks by test_gpu.py."""
+
+import os
+
+import pytest
+from verify import verify
+
+pytestmark = [pytest.mark.mpi, pytest.mark.skipif(os.environ.get("JACOBI_TEST_DEVICE") != "gpu", reason="needs a GPU")]
+
+
+def test_the_norms_and_every_row_at_16384(make_solver, exchange):
+    solver, norms = make_solver(f"-nx 16384 -ny 16384 -niter 901 --exchange {exchange}"), {}
+    result = solver.solve(norms.__setitem__)
+    assert verify(solver, result).error is None
+    assert [norms[0], norms[100], norms[900]] == pytest.approx([31.99902, 0.897983, 0.173818], rel=2e-4)
