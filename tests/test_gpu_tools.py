@@ -18,7 +18,8 @@ pytestmark = test_gpu.pytestmark
 METRICS = {
     "sectors": "l1tex__t_sectors_pipe_lsu_mem_global_op_st.sum",
     "bytes": "smsp__sass_data_bytes_mem_global_op_st.sum",
-    "atomics": "lts__t_requests_op_red.sum",
+    "atomics": "l1tex__t_sectors_pipe_lsu_mem_global_op_red.sum",
+    "atomic_requests": "l1tex__t_requests_pipe_lsu_mem_global_op_red.sum",
     "occupancy": "sm__maximum_warps_per_active_cycle_pct",
     "blocks_by_shared_memory": "launch__occupancy_limit_shared_mem",
     "blocks_by_registers": "launch__occupancy_limit_registers",
@@ -70,7 +71,7 @@ def test_each_slow_kernel_has_its_own_pattern_and_no_other(counters, kernel):
     own = counters[kernel]
     patterns = {
         "uncoalesced": 32 * own["sectors"] > 2 * own["bytes"],
-        "atomics": own["atomics"] > own["bytes"] / 4 / 128,
+        "atomics": own["atomics"] > 16 * own["atomic_requests"],  # a warp's threads take turns
         "low-occupancy": own["occupancy"] < 25 and own["blocks_by_shared_memory"] < own["blocks_by_registers"],
     }
     assert {name for name, shown in patterns.items() if shown} == {kernel} - {"tuned"}, own
@@ -90,7 +91,7 @@ def sanitized(tmp_path_factory):
 @pytest.mark.parametrize("bug", FOUND_BY)
 def test_the_sanitizer_finds_each_bug_on_its_rank_and_line(sanitized, bug):
     innocent, guilty = sanitized[bug]
-    place = rf"in (\S*/)?bugs\.cu:{planted_line('bugs.cu', bug)}\b"
+    place = rf"in (\S*/)?bugs\.cu:({planted_line('bugs.cu', bug)})\b"
     assert re.search(rf"{FOUND_BY[bug][1]}.*(\n.*)? {place}", guilty), guilty
     assert ".cu:" not in innocent
 

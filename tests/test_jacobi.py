@@ -20,7 +20,7 @@ def on_ranks(mpiprof, ranks, *command, status=0):
 
 
 def assert_passes_on_ranks(mpiprof, ranks, file):
-    pytest_command = ("-m", "pytest", "-v", "--durations=6", "--with-mpi", "-pno:cacheprovider")
+    pytest_command = ("-m", "pytest", "-v", "--color=no", "--durations=6", "--with-mpi", "-pno:cacheprovider")
     printed = on_ranks(mpiprof, ranks, *pytest_command, ROOT / "tests/on_ranks" / file)
     assert len(re.findall(r"= \d+ passed(?:, \d+ warnings?)? in", printed)) == ranks, printed
 
@@ -30,8 +30,10 @@ def norms_in(printed):
 
 
 def planted_line(file, bug):
-    (line,) = (n for n, text in enumerate((EXAMPLE / file).read_text().splitlines(), 1) if f" BUG {bug}:" in text)
-    return line
+    """A pattern for the number of the line that is marked with this bug. The barrier has two."""
+    lines = [str(n) for n, text in enumerate((EXAMPLE / file).read_text().splitlines(), 1) if f" BUG {bug}:" in text]
+    assert lines
+    return "|".join(lines)
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 3])
@@ -67,7 +69,7 @@ def changed_solver(change):
     [
         ("None", "--verify", "verification failed: row 1, column 1 (rank 0)"),
         ("band.fill(float('nan'))", "--verify -csv", "is nan, but"),
-        ("band.fill(float('nan'))", "", "the norm is nan in iteration"),
+        ("band.fill(float('nan'))", "", "the norm is nan after"),
         ("self.comm.rank and 1 / 0", "", "ZeroDivisionError"),  # rank 0 is left waiting, and must be stopped
     ],
 )

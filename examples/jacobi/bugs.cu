@@ -38,9 +38,13 @@ extern "C" __global__ void accumulate_samples(const float* row, int nx, float* s
 extern "C" __global__ void measure_slope(const float* row, int nx, float* samples, int count) {
     __shared__ float taken[1024];
     const int i = threadIdx.x;
-    if (i < count) {
+    if (i < 64) {
         taken[i] = sample(row, nx, i, count);
-        __syncthreads();  // BUG barrier: only some of the block's threads come here
-        samples[i] = taken[min(i + 1, count - 1)] - taken[i];
+        __syncthreads();  // BUG barrier: all threads of a block must come to the same one,
+        samples[i] = taken[i + 1] - taken[i];
+    } else {
+        taken[i] = i < count ? sample(row, nx, i, count) : 0.0f;
+        __syncthreads();  // BUG barrier: but these come to another
+        if (i < count) samples[i] = taken[i] - taken[i - 1];
     }
 }

@@ -2,6 +2,7 @@
 
 import os
 import socket
+from collections.abc import Callable
 
 import numpy as np
 
@@ -50,9 +51,9 @@ class Cpu:
     def sweep(self, kernel: str, band: np.ndarray) -> Sweep:
         return Sweep(band, self._squares)
 
-    def take_squares(self) -> float:
+    def fetch_squares(self) -> Callable[[], float]:
         squares, self._squares[0] = float(self._squares[0]), 0.0
-        return squares
+        return lambda: squares
 
     def host_row(self, nx: int) -> np.ndarray:
         return np.zeros(nx, np.float32)

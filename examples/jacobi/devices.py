@@ -1,6 +1,7 @@
 """What the solver needs of a device, and the choice between cpu.py and gpu.py."""
 
 import argparse
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
@@ -27,8 +28,8 @@ class Device(Protocol):
     def sweep(self, kernel: str, band: Any) -> Sweep:
         """The sweep for bands of this shape."""
 
-    def take_squares(self) -> float:
-        """Wait for `stream`, and return the squared updates since the last call."""
+    def fetch_squares(self) -> Callable[[], float]:
+        """Queue the fetch of the squared updates since the last one. The result waits for it; two can be pending."""
 
     def host_row(self, nx: int) -> np.ndarray:
         """Host memory to `copy` a row to and from."""

@@ -1,7 +1,9 @@
 """The solver's arrays and streams on a GPU, through CuPy."""
 
+import itertools
 import os
 import socket
+from collections.abc import Callable
 from typing import Any
 
 import cupy
@@ -40,7 +42,9 @@ class Gpu:
         self.stream = cupy.cuda.Stream(non_blocking=True)
         self.urgent = cupy.cuda.Stream(non_blocking=True, priority=-1)
         self._event = cupy.cuda.Event(disable_timing=True)
-        self._squares, self._squares_on_host = cupy.zeros(1, np.float64), cupyx.zeros_pinned(1, np.float64)
+        self._squares = cupy.zeros(1, np.float64)
+        slots = [(cupyx.zeros_pinned(1, np.float64), cupy.cuda.Event(disable_timing=True)) for _ in range(2)]
+        self._slots = itertools.cycle(slots)
         runtime.deviceSynchronize()
 
     def band(self, side: np.ndarray, nx: int) -> Any:
@@ -60,12 +64,17 @@ class Gpu:
     def sweep(self, kernel: str, band: Any) -> kernels.Sweep:
         return kernels.Sweep(kernel, self.debug, self._squares)
 
-    def take_squares(self) -> float:
-        self.copy(self._squares_on_host, self._squares, self.stream)
-        self._event.record(self.stream)
+    def fetch_squares(self) -> Callable[[], float]:
+        on_host, arrived = next(self._slots)
+        self.copy(on_host, self._squares, self.stream)
+        arrived.record(self.stream)
         self._squares.data.memset_async(0, self._squares.nbytes, self.stream)
-        self._event.synchronize()
-        return float(self._squares_on_host[0])
+
+        def collect() -> float:
+            arrived.synchronize()
+            return float(on_host[0])
+
+        return collect
 
     def host_row(self, nx: int) -> np.ndarray:
         return cupyx.zeros_pinned(nx, np.float32)  # only pinned memory is copied asynchronously

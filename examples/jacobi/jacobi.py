@@ -44,7 +44,7 @@ def run(comm: MPI.Comm, device: devices.Device, options: argparse.Namespace) -> 
     if verdict and verdict.error:
         return f"verification failed: {verdict.error}"
     if not math.isfinite(result.norm):
-        return f"the norm is {result.norm} in iteration {result.iterations - 1}"
+        return f"the norm is {result.norm} after {result.iterations} iterations"
     if verdict:
         speed_up = verdict.one_rank_seconds / result.seconds
         say(f"Verified: all {options.ny - 2} rows equal those of one rank, which took {verdict.one_rank_seconds:.3f} s")

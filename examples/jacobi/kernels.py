@@ -10,7 +10,8 @@ import cupy
 import numpy as np
 
 FOLDER = Path(__file__).resolve().parent
-ROWS = 4  # for each thread
+# On an H200, fewer rows for each thread load too many twice, and smaller blocks queue at the norm's atomic.
+ROWS = 8
 THREADS = 256
 _MOST_BLOCKS_DOWN = 65535  # CUDA's limit on gridDim.y
 

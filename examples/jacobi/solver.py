@@ -47,6 +47,9 @@ class Solver:
         self.faults = Faults(comm, device, options)
         self.relax = self.faults.spoil(device.sweep(options.kernel, self.old))
         self.squares = np.zeros(1)
+        # To wait for a norm is to let the GPU run dry. So where the exchange does not do that
+        # anyway, a norm is read one iteration late, when the next sweep is already queued.
+        self.lag = int(self.exchange.overlaps or isinstance(self.exchange, exchanges.Copy))
 
     def compute(self, with_norm: bool) -> None:
         device, exchange, rows = self.device, self.exchange, range(1, len(self.old) - 1)
@@ -67,9 +70,10 @@ class Solver:
         if self.exchange.overlaps:
             self.device.order(self.device.urgent, self.device.stream)
 
-    def norm(self) -> float:
-        self.squares[0] = self.device.take_squares()
-        self.comm.Allreduce(MPI.IN_PLACE, self.squares)
+    def norm(self, own_squares: Callable[[], float]) -> float:
+        with nvtx.annotate("norm"):
+            self.squares[0] = own_squares()
+            self.comm.Allreduce(MPI.IN_PLACE, self.squares)
         return math.sqrt(self.squares[0])
 
     def solve(self, report: Callable[[int, float], None], name: str = "solve", tolerance: float = TOLERANCE) -> Result:
@@ -77,9 +81,10 @@ class Solver:
         # Untimed: the first kernel launch and the first message set things up.
         self.compute(with_norm=True)
         self.halo()
-        self.device.take_squares()
+        self.device.fetch_squares()()
         self.comm.Barrier()
 
+        pending: dict[int, Callable[[], float]] = {}
         iteration, norm, began = 0, math.inf, time.perf_counter()
         with nvtx.annotate(name):
             while iteration < self.options.niter and norm > tolerance:
@@ -92,11 +97,15 @@ class Solver:
                         self.halo()
                     self.faults.strike(self.new)
                     if with_norm:
-                        with nvtx.annotate("norm"):
-                            norm = self.norm()
-                        report(iteration, norm)
+                        pending[iteration] = self.device.fetch_squares()
+                    if (due := iteration - self.lag) in pending:
+                        norm = self.norm(pending.pop(due))
+                        report(due, norm)
                     self.old, self.new = self.new, self.old
                     iteration += 1
+            for due, own_squares in pending.items():
+                norm = self.norm(own_squares)
+                report(due, norm)
             if not with_norm:  # otherwise the norm has waited for every stream and rank
                 self.device.wait(self.device.stream)
                 self.comm.Barrier()

@@ -70,9 +70,8 @@ def test_every_point_and_norm_is_that_of_the_whole_grid(make_solver, nx, ny, mor
     assert_solves(make_solver(f"-nx {nx} -ny {ny} -niter 12 {more}"), start)
 
 
-@pytest.mark.parametrize("size", ["-nx 1031 -ny 203 -nccheck 4", "-nx 33 -ny {bands_of_one_and_two_rows}"])
+@pytest.mark.parametrize("size", ["-nx 1031 -ny 203 -nccheck 4", f"-nx 33 -ny {WORLD.size + 3}"], ids=["odd", "thin"])
 def test_every_exchange(make_solver, exchange, size):
-    size = size.format(bands_of_one_and_two_rows=WORLD.size + 3)
     assert_solves_from_random_values(make_solver(f"{size} -niter 10 --exchange {exchange}"))
 
 
@@ -95,15 +94,19 @@ def test_the_first_norm_at_8192_rows(make_solver):
     assert solve(make_solver("-nx 64 -ny 8192 -niter 1"))[0].norm == pytest.approx(22.62604, rel=2e-4)
 
 
-def test_it_stops_once_it_has_converged(make_solver):
-    solver = make_solver("-nx 3 -ny 8 -niter 5000")
+@pytest.mark.parametrize("variant", ["auto", "staged", "mpi-overlap"])
+def test_it_stops_once_it_has_converged(make_solver, variant):
+    solver = make_solver(f"-nx 3 -ny 8 -niter 5000 --exchange {variant}")
     result, norms = solve(solver)
-    assert result.iterations < 5000 and norms[result.iterations - 1] <= 1e-8 < norms[result.iterations - 2]
+    assert list(norms) == list(range(result.iterations)) and result.iterations < 5000
+    converged = result.iterations - 1 - solver.lag
+    assert norms[converged] <= 1e-8 < norms[converged - 1]
     assert verify(solver, result).error is None
 
 
-def test_nccheck_thins_the_norms_but_keeps_the_printed_ones(make_solver):
-    assert list(solve(make_solver("-nx 32 -ny 32 -niter 101 -nccheck 40"))[1]) == [0, 40, 80, 100]
+@pytest.mark.parametrize("variant", ["staged", "mpi-overlap"])
+def test_nccheck_thins_the_norms_but_keeps_the_printed_ones(make_solver, variant):
+    assert list(solve(make_solver(f"-nx 32 -ny 32 -niter 101 -nccheck 40 --exchange {variant}"))[1]) == [0, 40, 80, 100]
 
 
 @pytest.mark.parametrize(("value", "printed"), [(np.nan, "nan"), (1e-30, "1e-30")])
