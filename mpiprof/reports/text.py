@@ -12,6 +12,7 @@ from mpiprof.trace.wording import duration
 
 WIDTH = 80
 _RANKS, _OPERATIONS, _BAR = 8, 5, 30
+_NOTABLE_OVERLAP = 0.01  # of the kernels' time
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 # Told apart by shape as well as by colour.
 _BAR_PARTS = (
@@ -45,6 +46,7 @@ def print_report(result: Facts, console: Console, details: bool = False) -> None
     if details:
         _print_details(result, console)
     _print_efficiency(result["efficiency"], console)
+    _print_overlap(result, console)
 
 
 def _print(console: Console, text: str, style: str = "") -> None:
@@ -160,6 +162,19 @@ def _print_details(result: Facts, console: Console) -> None:
 
 def _percent(share: float) -> str:
     return f"{share:.0%}" if share >= 0.01 else "<1%"
+
+
+def _print_overlap(result: Facts, console: Console) -> None:
+    """From both sides: where a rank is late, calls are so long that even a perfect overlap hides little of them."""
+    kernels = sum(row["kernel_s"] or 0 for row in result["per_rank"])
+    rows = [row for row in result["operations"] if (row["overlapped_s"] or 0) > kernels * _NOTABLE_OVERLAP]
+    for row in sorted(rows, key=lambda row: -row["overlapped_s"])[:2]:
+        both = row["overlapped_s"]
+        _print(
+            console,
+            f"Overlap: kernels hide {_percent(both / row['total_s'])} of {row['name']} "
+            f"({duration(both)}, {_percent(min(both / kernels, 1))} of the kernels' time)",
+        )
 
 
 def _print_efficiency(efficiency: Facts, console: Console) -> None:
