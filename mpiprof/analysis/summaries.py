@@ -36,6 +36,8 @@ class CallTimes:
     transfer: Array
     unmatched: Array
     overlapped: Array  # while a kernel of the same rank ran
+    beside_mpi: Array  # of a NCCL kernel: while the rank's host was in MPI
+    wait_beside_mpi: Array  # of its wait: while the host waited too
 
     @classmethod
     def of(cls, trace: Trace, waits: Waits, window: Window, selected: Array) -> "CallTimes":
@@ -43,7 +45,15 @@ class CallTimes:
         rest = (calls.duration - waits.wait) * selected
         kernels = union(*window.tape.intervals(ops[ops.kind == GpuKind.KERNEL]))
         overlapped = covered(*kernels, *window.tape.intervals(calls)) * selected
-        return cls(selected, waits.wait * selected, rest * ~waits.unmatched, rest * waits.unmatched, overlapped)
+        nccl, mpi = selected & (calls.gpu_op >= 0), selected & (calls.gpu_op < 0)
+        beside = np.zeros((2, len(calls)), np.int64)
+        if nccl.any():
+            start, end = window.tape.intervals(calls)
+            for row, until in zip(beside, (end, start + waits.wait), strict=True):
+                row[nccl] = covered(*union(start[mpi], until[mpi]), start[nccl], until[nccl])
+        return cls(
+            selected, waits.wait * selected, rest * ~waits.unmatched, rest * waits.unmatched, overlapped, *beside
+        )
 
     @property
     def total(self) -> Array:
@@ -121,6 +131,11 @@ def per_rank_rows(trace: Trace, times: CallTimes, useful: Array, gpu_times: dict
         traced = np.bincount(calls.rank[rows], minlength=trace.size) > 0
         for key, values in (("_s", times.total), ("_wait_s", times.wait), ("_unmatched_s", times.unmatched)):
             columns[label + key] = np.where(traced, group_sum(calls.rank, values * rows, trace.size), np.nan)
+    # MPI and NCCL together, with what they spend at the same time counted once.
+    communicates = np.bincount(calls.rank, minlength=trace.size) > 0
+    together = {"communication_s": times.total - times.beside_mpi, "wait_s": times.wait - times.wait_beside_mpi}
+    for key, values in together.items():
+        columns[key] = np.where(communicates, group_sum(calls.rank, values, trace.size), np.nan)
     columns |= {"kernel_s": gpu_times["kernel"], "useful_s": useful}
     return [
         {"rank": rank.number, "host": rank.host}

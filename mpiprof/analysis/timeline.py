@@ -198,7 +198,9 @@ def build_timeline(trace: Trace, waits: Waits, window: Window) -> Timeline:
             (running >= 0) | queued,
             (containing(*union(blocks.start, released), at) >= 0) & ~in_call,
         )
-        views = np.stack([np.where(blocked & active, gpu, host), np.where(active, gpu, host)], axis=1).astype(np.int32)
+        # A host that runs ahead can wait in MPI while its GPU waits in NCCL. That time is lost only once.
+        own = active & ~(stalled & waiting)
+        views = np.stack([np.where(blocked & active, gpu, host), np.where(own, gpu, host)], axis=1).astype(np.int32)
         idle = waiting | blocked
     return Timeline(
         tape=tape,

@@ -78,11 +78,8 @@ def _table(
 
 
 def _rank_times(row: Facts) -> tuple[float, float, float, float]:
-    def both(key: str) -> float:
-        return (row[f"mpi{key}"] or 0) + (row[f"nccl{key}"] or 0)
-
-    wait, unmatched = both("_wait_s"), both("_unmatched_s")
-    return row["useful_s"], wait, max(both("_s") - wait - unmatched, 0), unmatched
+    wait, unmatched = row["wait_s"] or 0, (row["mpi_unmatched_s"] or 0) + (row["nccl_unmatched_s"] or 0)
+    return row["useful_s"], wait, max((row["communication_s"] or 0) - wait - unmatched, 0), unmatched
 
 
 def _print_ranks(result: Facts, console: Console, details: bool) -> None:
@@ -172,8 +169,8 @@ def _print_overlap(result: Facts, console: Console) -> None:
         both = row["overlapped_s"]
         _print(
             console,
-            f"Overlap: kernels hide {_percent(both / row['total_s'])} of {row['name']} "
-            f"({duration(both)}, {_percent(min(both / kernels, 1))} of the kernels' time)",
+            f"Overlap: {_percent(min(both / kernels, 1))} of the kernels' time ({duration(both)}) "
+            f"hides {_percent(both / row['total_s'])} of {row['name']}",
         )
 
 
