@@ -20,7 +20,10 @@ class Device(Protocol):
     place: tuple[str, str]  # the host, and the device on it
     default_size: int
     stream: Any
-    urgent: Any  # a stream whose work goes ahead of the other's
+
+    @property
+    def urgent(self) -> Any:
+        """A stream whose work goes ahead of the other's."""
 
     def band(self, side: np.ndarray, nx: int) -> Any:
         """Rows of zeros, with `side` as their first and last column."""

@@ -53,7 +53,11 @@ class Mpi(Exchange):
 
     def swap(self, band: Any) -> None:
         for row, dest, halo, source in self.routes:
-            self.comm.Sendrecv(band[row], dest, 0, band[halo], source, 0)
+            self.comm.Sendrecv(self.message(band[row]), dest, 0, self.message(band[halo]), source, 0)
+
+    def message(self, row: Any) -> Any:
+        # mpi4py takes a CuPy array as it is, but asking it for its address then takes longer than the message.
+        return (MPI.buffer.fromaddress(row.data.ptr, row.nbytes), MPI.FLOAT) if self.device.is_gpu else row
 
 
 class NonblockingMpi(Exchange):

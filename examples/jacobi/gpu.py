@@ -1,5 +1,6 @@
 """The solver's arrays and streams on a GPU, through CuPy."""
 
+import functools
 import itertools
 import os
 import socket
@@ -11,6 +12,7 @@ import cupyx
 import kernels
 import numpy as np
 from cupy.cuda import runtime
+from options import UsageError
 
 # Slurm's comes last: under mpirun in an allocation it is set, but wrong.
 LOCAL_RANK_VARIABLES = (
@@ -40,12 +42,17 @@ class Gpu:
         self.debug = debug
         kernels.module("jacobi.cu", debug)  # now, so that ranks do not wait for each other's compiler later
         self.stream = cupy.cuda.Stream(non_blocking=True)
-        self.urgent = cupy.cuda.Stream(non_blocking=True, priority=-1)
         self._event = cupy.cuda.Event(disable_timing=True)
         self._squares = cupy.zeros(1, np.float64)
         slots = [(cupyx.zeros_pinned(1, np.float64), cupy.cuda.Event(disable_timing=True)) for _ in range(2)]
         self._slots = itertools.cycle(slots)
         runtime.deviceSynchronize()
+
+    @functools.cached_property
+    def urgent(self) -> Any:
+        if int(cupy.__version__.split(".")[0]) < 14:
+            raise UsageError(f"overlapping takes priority streams, which came with CuPy 14. This is {cupy.__version__}")
+        return cupy.cuda.Stream(non_blocking=True, priority=-1)
 
     def band(self, side: np.ndarray, nx: int) -> Any:
         pitch = -(-nx // _ALIGNMENT) * _ALIGNMENT

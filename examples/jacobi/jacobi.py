@@ -12,7 +12,6 @@ from typing import Any
 import mpi4py
 
 mpi4py.rc.initialize = False  # main() does it, once the GPU is ready
-mpi4py.rc.finalize = True
 
 import devices
 from mpi4py import MPI
@@ -103,6 +102,7 @@ def main() -> int:
         problem, status = str(error), 2
     if problem and MPI.COMM_WORLD.rank == 0:
         complain(problem)
+    MPI.Finalize()  # left to Python's exit, it would come after a clean-up that the profile shows as work
     return status if problem else 0
 
 

@@ -7,7 +7,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from mpi4py import MPI
-from options import KERNELS
+from options import KERNELS, UsageError
 from verify import verify
 
 pytestmark = pytest.mark.mpi
@@ -129,6 +129,15 @@ def test_verify_finds_a_wrong_norm(make_solver, factor):
 
 
 if not ON_GPU:
+
+    def test_an_mpi_that_is_not_cuda_aware_gets_no_device_pointer(make_solver, device, monkeypatch):
+        monkeypatch.setattr("exchanges.mpi_is_cuda_aware", lambda: False)
+        monkeypatch.setattr(device, "is_gpu", True)
+        with pytest.raises(UsageError, match="Use --exchange staged"):
+            make_solver("--exchange mpi")
+        solver = make_solver("-nx 33 -ny 29 -niter 9 --exchange mpi-overlap")
+        assert (solver.exchange.name, solver.exchange.overlaps) == ("staged", True)
+        assert_solves_from_random_values(solver)
 
     def test_numpy_allocates_nothing_in_the_loop(make_solver, exchange):
         solver = make_solver(f"-nx 8192 -ny 40 -niter 5 --exchange {exchange}")
