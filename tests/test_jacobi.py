@@ -21,8 +21,11 @@ def on_ranks(mpiprof, ranks, *command, status=0):
 
 def assert_passes_on_ranks(mpiprof, ranks, file):
     pytest_command = ("-m", "pytest", "-v", "--color=no", "--durations=6", "--with-mpi", "-pno:cacheprovider")
-    printed = on_ranks(mpiprof, ranks, *pytest_command, ROOT / "tests/on_ranks" / file)
-    assert len(re.findall(r"= \d+ passed(?:, \d+ warnings?)? in", printed)) == ranks, printed
+    mpiprof.env.pop("PYTEST_ADDOPTS", None)  # those are for the pytest that runs this one
+    on_ranks(mpiprof, ranks, *pytest_command, ROOT / "tests/on_ranks" / file)
+    for rank in range(ranks):
+        log = (mpiprof.runs[0] / f"logs/rank.{rank}.log").read_text()
+        assert re.search(r"= \d+ passed(, \d+ warnings?)? in", log), log
 
 
 def norms_in(printed):
