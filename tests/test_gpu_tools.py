@@ -104,7 +104,7 @@ def test_a_debug_build_names_the_line_too(sanitized):
 def test_the_solver_itself_is_clean(sanitized):
     assert "Verified" in sanitized["correct"][0]
     assert all("ERROR SUMMARY: 0 errors" in log for log in sanitized["correct"])
-    for bug in ("race", "uninitialised", "barrier"):  # these tools let the other rank finish
+    for bug in ("race", "uninitialised"):  # the other tools end the job at the first error
         assert re.search(r"SUMMARY: 0 (errors|hazards)", sanitized[bug][0])
 
 
