@@ -89,6 +89,12 @@ def test_the_planted_rank_is_named_behind_non_blocking_messages(mpiprof):
     assert operations(result)["MPI_Waitall"]["calls"] == 2 * 21
 
 
+def test_the_one_rank_solve_is_not_taken_for_compute(mpiprof):
+    result = mpiprof.json("submit", "jacobi", "-n", "2", "--tool", "builtin", "--", "--verify", "--device", "cpu")
+    calls = {row["name"]: row["calls"] for row in result["regions"]}
+    assert (calls["solve"], calls["compute"], calls["one-rank solve"]) == (2, 2 * 101, 1)
+
+
 def test_the_host_stall_has_its_own_range(mpiprof):
     result = mpiprof.json("submit", "jacobi-host-stall", "--tool", "builtin", "--", "-niter", "10", "--device", "cpu")
     stall = next(row for row in result["regions"] if row["name"] == "write log")

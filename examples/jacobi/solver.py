@@ -10,6 +10,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import exchanges
 import numpy as np
@@ -37,6 +38,8 @@ def split_rows(rows: int, size: int, slow_rank: int | None = None, skew: float =
 
 
 class Solver:
+    annotate: Any = nvtx.annotate
+
     def __init__(self, comm: MPI.Comm, device: Device, options: argparse.Namespace) -> None:
         self.comm, self.device, self.options = comm, device, options
         self.starts = split_rows(options.ny - 2, comm.size, options.slow_rank, options.skew)
@@ -71,12 +74,12 @@ class Solver:
             self.device.order(self.device.urgent, self.device.stream)
 
     def norm(self, own_squares: Callable[[], float]) -> float:
-        with nvtx.annotate("norm"):
+        with self.annotate("norm"):
             self.squares[0] = own_squares()
             self.comm.Allreduce(MPI.IN_PLACE, self.squares)
         return math.sqrt(self.squares[0])
 
-    def solve(self, report: Callable[[int, float], None], name: str = "solve", tolerance: float = TOLERANCE) -> Result:
+    def solve(self, report: Callable[[int, float], None], tolerance: float = TOLERANCE) -> Result:
         """Leaves the solution in `old`. Calls `report` with each norm."""
         # Untimed: the first kernel launch and the first message set things up.
         self.compute(with_norm=True)
@@ -86,14 +89,14 @@ class Solver:
 
         pending: dict[int, Callable[[], float]] = {}
         iteration, norm, began = 0, math.inf, time.perf_counter()
-        with nvtx.annotate(name):
+        with self.annotate("solve"):
             while iteration < self.options.niter and norm > tolerance:
-                with nvtx.annotate("iteration"):
+                with self.annotate("iteration"):
                     with_norm = iteration % self.options.nccheck == 0 or iteration % 100 == 0
-                    with nvtx.annotate("compute"):
+                    with self.annotate("compute"):
                         self.faults.delay()
                         self.compute(with_norm)
-                    with nvtx.annotate("halo"):
+                    with self.annotate("halo"):
                         self.halo()
                     self.faults.strike(self.new)
                     if with_norm:

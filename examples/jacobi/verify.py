@@ -1,5 +1,6 @@
 """Compare a solve with that of one rank, which has the tuned kernel, no messages and no planted fault."""
 
+import contextlib
 import math
 from dataclasses import dataclass
 
@@ -36,7 +37,10 @@ def _compare(solver: Solver, result: Result) -> tuple[str | None, float]:
     comm, device, options = solver.comm, solver.device, solver.options
     size = f"-nx {options.nx} -ny {options.ny} -niter {result.iterations} -nccheck {options.nccheck}"
     alone = Solver(MPI.COMM_SELF, device, parse_options(size.split()))
-    expected = alone.solve(lambda iteration, norm: None, name="one-rank solve", tolerance=-1)
+    # Under the usual ranges, a profile would show rank 0 with twice the others' `compute`.
+    alone.annotate = contextlib.nullcontext
+    with nvtx.annotate("one-rank solve"):
+        expected = alone.solve(lambda iteration, norm: None, tolerance=-1)
     errors = []
     for rank in range(comm.size):
         for rows in _pieces(solver, rank):
