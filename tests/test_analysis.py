@@ -196,6 +196,17 @@ def test_waiting_that_a_kernel_hides_is_overlapped():
     assert found.efficiency["gpu"]["load_balance"] == pytest.approx(0.85, abs=0.01)
 
 
+@pytest.mark.parametrize(("stall", "blamed"), [(8e6, []), (80e6, [([1], "compute")])])
+def test_one_brief_stall_in_a_short_run_is_no_cause(stall, blamed):
+    def program(rank):
+        for step in range(40):
+            with rank.range("compute"):
+                rank.work(0.5e6 + stall * (rank.number == 1 and step == 20))
+            yield from patterns.allreduce(rank)
+
+    assert conclusions(run(2, program))[1] == blamed
+
+
 def test_numbered_ranges_are_one_region():
     def program(rank):
         for step in range(20):

@@ -16,6 +16,7 @@ from mpiprof.trace.wording import ranks_phrase
 _UNEVEN_PLACEMENT = 1.5  # the kernel may put three ranks on one core and one on another
 _SLICE_NS = 4e6  # a scheduler tick on most kernels; a GPU's slices are shorter
 _STALL_NS = 100e6  # a rare preemption can last this long
+_BRIEF_NS = 3 * _SLICE_NS
 _REPEATED = 5
 _QUIET = 0.03
 _STEADILY_SLOWER = 1.5  # sharing caches and hyperthreads does less than this
@@ -60,14 +61,20 @@ class TimeSlicing:
         return said
 
     def could_explain(self, suspect: Suspect) -> bool:
+        workload = suspect.workload
+        in_call = self._timeline.activities.kind[workload.activity] == Kind.TRANSFER
+        if suspect.pattern not in ("steady", "moving") and not suspect.on_gpu:
+            # Even a rank with a core of its own loses it now and then to another process.
+            stall = _STALL_NS if in_call and suspect.pattern == "once" else _BRIEF_NS
+            if workload.by_rank(suspect.excess).max() < stall:
+                return True
         if not self.possible:
             return False
-        workload = suspect.workload
         crowded, shares_gpu = (
             self.ranks_per_core[suspect.group].max() > 1,
             suspect.group[self.gpu_sharers].any(),
         )
-        if self._timeline.activities.kind[workload.activity] == Kind.TRANSFER:
+        if in_call:
             return bool(crowded or shares_gpu)  # a rank that is off its core or GPU cannot leave a call
         if suspect.on_gpu:
             return self.on_shared_gpu(suspect) and self._by_other_kernels(suspect)
