@@ -66,7 +66,7 @@ def _cuda_aware() -> bool | None:
 def _version(program: str) -> str | None:
     if not shutil.which(program):
         return None
-    found = re.search(r"(?i)(?:version|release) (\d[\d.]*\d)", _output(program, "--version"))
+    found = re.search(r"(?i)(?:version|release|cuda-gdb) (\d[\d.]*\d)", _output(program, "--version"))
     return found.group(1) if found else "of unknown version"
 
 

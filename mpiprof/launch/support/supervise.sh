@@ -182,6 +182,7 @@ run_program() {
     set -m
     (export MPIPROF_SCRATCH=$scratch && program) >"$scratch/output" 2>&1 &
     local child=$! status
+    echo "${BASHPID:-$$}" >"$scratch/waiter"
     echo "$child" >"$scratch/pid"
     until wait "$child"; status=$?; gone "$child"; do :; done
     echo "$status" >"$scratch/status"
@@ -201,7 +202,7 @@ program_ended() {
 }
 
 watch_program() {
-    local ticks=0 every=$((ranks > 64 ? 20 : 3)) # many ranks must not load the shared file system
+    local waiter ticks=0 every=$((ranks > 64 ? 20 : 3)) # many ranks must not load the shared file system
     until [ -s "$scratch/pid" ]; do
         if [ -s "$scratch/profiler" ] || { ((++ticks % 300 == 0)) && stop_requested; }; then
             [ -s "$scratch/pid" ] || ask_to_stop profiler "$rank"
@@ -210,10 +211,11 @@ watch_program() {
         nap
     done
     read -r pid 2>/dev/null <"$scratch/pid" || return
+    read -r waiter <"$scratch/waiter"
     note "pid=$pid"
     until program_ended || [ -s "$scratch/failed" ]; do
-        if gone "$pid"; then
-            wait_until 2 program_ended || echo 137 >"$scratch/status" # killed along with run_program
+        if gone "$pid" && gone "$waiter"; then
+            program_ended || echo 137 >"$scratch/status" # killed along with run_program
         elif gone "$$"; then
             ask_to_stop launcher
             break

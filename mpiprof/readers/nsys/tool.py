@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -50,7 +51,12 @@ def import_stream(nsys: str | None, stream: Path, scratch: Path) -> Path:
     copy, report = Path(shutil.copyfile(stream, scratch / "raw.qdstrm")), scratch / "imported.nsys-rep"
     done = _run(str(importer), "--input-file", str(copy), "--output-file", str(report))
     if not report.exists() or not report.stat().st_size:
-        raise UnreadableReport(f"{needed}, and this one failed ({' '.join(done.stdout.split())[:200]})")
+        if lacking := re.search(r"loading shared libraries: ([^:]+)", done.stdout):
+            raise UnreadableReport(
+                f"it is raw data, and nsys's importer cannot load {lacking[1]}. Load or install that (libdw is in "
+                "elfutils), and merge again"
+            )
+        raise UnreadableReport(f"{needed}, and this one failed ({' '.join(done.stdout.split())[-200:]})")
     return report
 
 
