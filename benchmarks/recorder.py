@@ -1,6 +1,6 @@
 """What the built-in recorder adds to a call: python -m benchmarks.recorder [PAIRS]
 
-Each pair times the same loops on one rank, without the recorder and with it.
+Each pair times the same loops on one rank, without the recorder and with it. A run's figure is its best turn.
 """
 
 import json
@@ -10,7 +10,7 @@ import tempfile
 import timeit
 from pathlib import Path
 
-CALLS = 20_000
+CALLS, REPEATS = 1000, 60
 
 
 def time_calls() -> None:
@@ -32,8 +32,9 @@ def time_calls() -> None:
         "sendrecv (pickle)": (lambda: world.sendrecv(1, 0), 1),
         "nvtx.annotate": (annotated, 1),
     }
-    best = {name: min(timeit.repeat(loop, number=CALLS, repeat=3)) / CALLS / n for name, (loop, n) in loops.items()}
-    print(json.dumps(best))
+    # In turns, so that each loop meets the machine's quiet moments.
+    turns = [[timeit.timeit(loop, number=CALLS) / CALLS / n for loop, n in loops.values()] for _ in range(REPEATS)]
+    print(json.dumps(dict(zip(loops, np.min(turns, axis=0).tolist(), strict=True))))
 
 
 def main(pairs: int = 5) -> None:
@@ -45,11 +46,11 @@ def main(pairs: int = 5) -> None:
         return json.loads(next(line for line in printed.splitlines() if line.startswith("{")))
 
     timings = [(run("none"), run("builtin")) for _ in range(pairs)]
-    print("microseconds a call     plain  added: median (least to most)")
+    print("microseconds a call     plain  added, best  added, median")
     for name in timings[0][0]:
-        added = [1e6 * (recorded[name] - plain[name]) for plain, recorded in timings]
-        usual = 1e6 * statistics.median(plain[name] for plain, _ in timings)
-        print(f"{name:22} {usual:6.2f}  {statistics.median(added):.2f} ({min(added):.2f} to {max(added):.2f})")
+        plain, recorded = ([1e6 * pair[side][name] for pair in timings] for side in (0, 1))
+        usual = statistics.median(recorded) - statistics.median(plain)
+        print(f"{name:22} {min(plain):6.2f} {min(recorded) - min(plain):12.2f} {usual:14.2f}")
 
 
 if __name__ == "__main__":

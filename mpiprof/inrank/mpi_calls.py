@@ -9,7 +9,7 @@ from typing import Any, Callable
 from .communicators import Communicators
 from .mpi_requests import Requests
 from .patching import Method, wrap_method
-from .recording import CALL, COLLECTIVE, PROBE, RECV, SEND, Recording, clock
+from .recording import CALL, COLLECTIVE, EXCHANGE, PROBE, RECV, SEND, Recording, clock, pack_end
 
 BLOCKING, IMMEDIATE, PERSISTENT = "blocking", "immediate", "persistent"
 # The position of each collective's root among its arguments, in buffer and in pickle form.
@@ -53,8 +53,8 @@ def trace_calls(mpi: ModuleType, recording: Recording, comms: Communicators, req
     wrap("Probe probe", tracer.receive, PROBE, 0)
     wrap("Improbe improbe", tracer.poll, RECV)
     wrap("Iprobe iprobe", tracer.poll, PROBE)
-    wrap("Sendrecv sendrecv", tracer.exchange, 4)
-    wrap("Sendrecv_replace", tracer.exchange, 3)
+    wrap("Sendrecv sendrecv", tracer.receive, EXCHANGE, 4)
+    wrap("Sendrecv_replace", tracer.receive, EXCHANGE, 3)
     wrap("Isendrecv", tracer.post_exchange, 4)
     wrap("Isendrecv_replace", tracer.post_exchange, 3)
     for name in [*_ROOTS, *_UNROOTED.split()]:
@@ -93,6 +93,9 @@ def _on_second(wrap: Callable[[Method], Method]) -> Callable[[Method], Method]:
 
 def _bytes(args: tuple[Any, ...]) -> int:
     """The size of the first buffer, as far as it can be told cheaply."""
+    size = getattr(args[0], "nbytes", None) if args else None
+    if type(size) is int:
+        return size
     for buffer in args[:2]:  # the first may be MPI.IN_PLACE
         size = getattr(buffer, "nbytes", None)
         if size is None and isinstance(buffer, (list, tuple)) and buffer:
@@ -119,45 +122,25 @@ class _Tracer:
 
     def _runner(self, call: str, form: str, method: Method) -> Callable[..., Any]:
         """A function that runs and records a call with one part: a send, a receive or a collective."""
-        add, end, number_of, nobody = self.recording.add, self.recording.end, self.comms.number, self.nobody
+        add, number_of, nobody = self.recording.add, self.comms.number, self.nobody
         name, requests = self.recording.name(call), self.requests
+        immediate, persistent = form == IMMEDIATE, form == PERSISTENT
 
         def run(comm: Any, args: Any, kwargs: Any, kind: int, peer: Any, tag: Any, size: int) -> Any:
             if peer == nobody and kind != COLLECTIVE:
                 kind = CALL
-            request = next(requests.numbers) if form == IMMEDIATE else 0
-            place = add(CALL if form == PERSISTENT else kind, name, clock(), number_of(comm), peer, tag, size, request)
+            request = next(requests.numbers) if immediate else 0
+            chunk, offset = add(CALL if persistent else kind, name, clock(), number_of(comm), peer, tag, size, request)
             try:
                 result = method(comm, *args, **kwargs)
             finally:
-                end(place)
+                pack_end(chunk, offset + 8, clock())
             if request:
                 made = result[1] if type(result) is tuple else result  # Idup gives the communicator first
                 requests.active[id(made)] = (request, kind == RECV and (peer < 0 or tag < 0))
-            elif form == PERSISTENT:
+            elif persistent:
                 requests.prepared(result, name, number_of(comm), [] if kind == CALL else [(kind, peer, tag, size)])
             return result
-
-        return run
-
-    def _receiver(self, call: str, kind: int, at: int, tag_name: str, method: Method) -> Callable[..., Any]:
-        """Likewise for a blocking receive, whose source is argument `at`. It finds out whom a wildcard heard from."""
-        recording, name, nobody = self.recording, self.recording.name(call), self.nobody
-        any_source, any_tag = self.mpi.ANY_SOURCE, self.mpi.ANY_TAG
-
-        def run(comm: Any, args: Any, kwargs: Any, start: int, number: int) -> Any:
-            source = args[at] if len(args) > at else kwargs.get("source", any_source)
-            tag = args[at + 1] if len(args) > at + 1 else kwargs.get(tag_name, any_tag)
-            place = recording.add(CALL if source == nobody else kind, name, start, number, source, tag)
-            try:
-                if source == nobody or (source != any_source and tag != any_tag):
-                    return method(comm, *args, **kwargs)
-                args, status = self._with_status(args, kwargs, at + 2)
-                result = method(comm, *args, **kwargs)
-                recording.resolve(place, status.Get_source(), status.Get_tag())
-                return result
-            finally:
-                recording.end(place)
 
         return run
 
@@ -198,25 +181,36 @@ class _Tracer:
 
         return wrapper
 
-    def receive(self, call: str, pickles: bool, kind: int, source_at: int, method: Method) -> Method:
-        run, number_of = self._receiver(call, kind, source_at, "tag", method), self.comms.number
+    def receive(self, call: str, pickles: bool, kind: int, at: int, method: Method) -> Method:
+        """Blocking receives, probes and Sendrecv, whose source is argument `at`."""
+        add, name, number_of = self.recording.add, self.recording.name(call), self.comms.number
+        nobody, any_source, any_tag = self.nobody, self.mpi.ANY_SOURCE, self.mpi.ANY_TAG
+        tag_name = "recvtag" if kind == EXCHANGE else "tag"
 
         def wrapper(comm: Any, *args: Any, **kwargs: Any) -> Any:
-            return run(comm, args, kwargs, clock(), number_of(comm))
-
-        return wrapper
-
-    def exchange(self, call: str, pickles: bool, source_at: int, method: Method) -> Method:
-        receive, name = self._receiver(call, RECV, source_at, "recvtag", method), self.recording.name(call)
-        add, number_of, nobody = self.recording.add, self.comms.number, self.nobody
-
-        def wrapper(comm: Any, *args: Any, **kwargs: Any) -> Any:
-            dest = args[1] if len(args) > 1 else kwargs.get("dest", -1)
-            tag = args[2] if len(args) > 2 else kwargs.get("sendtag", 0)
-            start, number = clock(), number_of(comm)
-            if dest != nobody:
-                add(SEND, name, start, number, dest, tag, -1 if pickles else _bytes(args))
-            return receive(comm, args, kwargs, start, number)
+            given, dest = len(args), nobody
+            source = args[at] if given > at else kwargs.get("source", any_source)
+            tag = args[at + 1] if given > at + 1 else kwargs.get(tag_name, any_tag)
+            if kind == EXCHANGE:
+                dest = args[1] if given > 1 else kwargs.get("dest", -1)
+            if dest == nobody:
+                alone = CALL if source == nobody else RECV if kind == EXCHANGE else kind
+                place = add(alone, name, clock(), number_of(comm), source, tag)
+            else:
+                sent, size = args[2] if given > 2 else kwargs.get("sendtag", 0), -1 if pickles else _bytes(args)
+                if source == nobody:
+                    place = add(SEND, name, clock(), number_of(comm), dest, sent, size)
+                else:
+                    place = add(EXCHANGE, name, clock(), number_of(comm), source, tag, size, dest, sent)
+            try:
+                if source == nobody or (source != any_source and tag != any_tag):
+                    return method(comm, *args, **kwargs)
+                args, status = self._with_status(args, kwargs, at + 2)
+                result = method(comm, *args, **kwargs)
+                self.recording.resolve(place, status.Get_source(), status.Get_tag())
+                return result
+            finally:
+                pack_end(place[0], place[1] + 8, clock())
 
         return wrapper
 

@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any, Sequence
 
 from .patching import Method, wrap_method
-from .recording import CALL, DONE, RECV, Recording, clock
+from .recording import CALL, DONE, RECV, Recording, clock, pack_end
 
 # Failed polls closer than this are a loop that only waits. They become one row.
 _POLL_GAP_NS = 10_000
@@ -38,7 +38,7 @@ class Requests:
         """Record a poll that has just returned, and give the start of the loop that it belongs to."""
         recording, now = self._recording, clock()
         last = recording.thread.poll
-        if last and start - last[2] < _POLL_GAP_NS + last[3]:
+        if last and start - last[2] < _POLL_GAP_NS + last[3] and recording.is_last(last[0]):
             place, first, ended, spun = last
             # Interrupts leave longer gaps in such a loop. They may add up to as much as it was seen to spin.
             spun += now - ended if start - ended < _POLL_GAP_NS else ended - start
@@ -87,11 +87,12 @@ class Requests:
     def _completion(self, call: str, which: str, method: Method) -> Method:
         recording, active, polls = self._recording, self.active, "Test" in call
         name, many, at = recording.name(call), which in ("all", "some"), 1 if which else 0
-        status_name = "statuses" if many else "status"
+        status_name, completes_all = "statuses" if many else "status", not polls and which in ("", "all")
+        add = recording.add
 
         def wrapper(first: Any, *args: Any, **kwargs: Any) -> Any:
             requests = (args[0] if args else kwargs.get("requests", ())) if which else (first,)
-            if not isinstance(requests, (list, tuple)):
+            if type(requests) is not list and type(requests) is not tuple:
                 requests = list(requests) if hasattr(requests, "__len__") else ()
             status: Any = args[at] if at < len(args) else kwargs.get(status_name)
             if status is None:
@@ -101,36 +102,32 @@ class Requests:
                         kwargs[status_name] = status
                         break
             start = clock()
-            place = None if polls else recording.add(CALL, name, start)
+            place = None if polls else add(CALL, name, start)
             try:
                 result = method(first, *args, **kwargs)
             finally:
                 if place:
-                    recording.end(place)
-            indices = _completed(result, which, polls, len(requests))
+                    pack_end(place[0], place[1] + 8, clock())
+            indices = range(len(requests)) if completes_all else _completed(result, which, len(requests))
             if polls:
                 start = self.polled(name, start, bool(indices))
             for order, index in enumerate(indices):
                 number, wildcard = active.pop(id(requests[index]), _UNKNOWN)
-                if wildcard:
-                    self._done_by_status(number, name, start, status[order] if many else status)
+                if not wildcard:
+                    add(DONE, name, start, -1, -1, -1, -1, number)
+                    continue
+                heard = status[order] if many else status
+                if heard.Is_cancelled():
+                    add(DONE, name, start, size=0, request=number)
                 else:
-                    recording.add(DONE, name, start, -1, -1, -1, -1, number)
+                    add(DONE, name, start, -1, heard.Get_source(), heard.Get_tag(), -1, number)
             return result
 
         return wrapper
 
-    def _done_by_status(self, number: int, name: int, start: int, status: Any) -> None:
-        if status.Is_cancelled():
-            self._recording.add(DONE, name, start, size=0, request=number)
-        else:
-            self._recording.add(DONE, name, start, -1, status.Get_source(), status.Get_tag(), -1, number)
 
-
-def _completed(result: Any, which: str, polls: bool, count: int) -> Sequence[int]:
+def _completed(result: Any, which: str, count: int) -> Sequence[int]:
     """Which requests a call completed. The pickling forms put the objects after the same values."""
-    if not polls and which in ("", "all"):
-        return range(count)
     first = result[0] if isinstance(result, tuple) else result
     if which == "any":
         return [first] if first >= 0 else []

@@ -16,12 +16,12 @@ import time
 from typing import Any, Tuple
 
 MAGIC = b"mpiprof recording 1\n"
-CALL, SEND, RECV, COLLECTIVE, PROBE, DONE, RANGE, TEXT = range(1, 9)
+CALL, SEND, RECV, COLLECTIVE, PROBE, DONE, RANGE, TEXT, EXCHANGE = range(1, 10)
 
 # start, end, bytes, request, name, thread, communicator, peer, tag, operation, kind
 _ROW = struct.Struct("<qqqqiiiiiqi")
 _TEXT_ROW = struct.Struct("<56sii")  # a piece of JSON, its number, kind
-_pack_row, _pack_end, _ROW_BYTES = _ROW.pack_into, struct.Struct("<q").pack_into, _ROW.size
+_pack_row, pack_end, _ROW_BYTES = _ROW.pack_into, struct.Struct("<q").pack_into, _ROW.size
 _CHUNK_BITS = 12
 _CHUNK_BYTES = _ROW_BYTES << _CHUNK_BITS
 _IN_CHUNK = (1 << _CHUNK_BITS) - 1
@@ -34,7 +34,7 @@ class _Thread(threading.local):
     def __init__(self, numbers: itertools.count[int]) -> None:
         self.number = next(numbers)
         self.ranges: dict[Any, list[Place]] = {}
-        # Failed polls with no row since: their row, start, end, and time spent spinning.
+        # The latest failed polls: their row, start, end, and time spent spinning.
         self.poll: tuple[Place, int, int, int] | None = None
 
 
@@ -106,16 +106,20 @@ class Recording:
             chunk = self._chunks[row >> _CHUNK_BITS]
         except IndexError:
             chunk = self._chunk(row >> _CHUNK_BITS)
-        offset, state = (row & _IN_CHUNK) * _ROW_BYTES, self.thread
-        state.poll = None
+        offset, thread = (row & _IN_CHUNK) * _ROW_BYTES, self.thread.number
         try:
-            _pack_row(chunk, offset, start, 0, size, request, name, state.number, comm, peer, tag, operation, kind)
+            _pack_row(chunk, offset, start, 0, size, request, name, thread, comm, peer, tag, operation, kind)
         except struct.error:  # a wrong argument, which mpi4py is about to report
-            _pack_row(chunk, offset, start, 0, -1, 0, name, state.number, -1, -1, -1, -1, CALL)
+            _pack_row(chunk, offset, start, 0, -1, 0, name, thread, -1, -1, -1, -1, CALL)
         return chunk, offset
 
     def end(self, place: Place, now: int = 0) -> None:
-        _pack_end(place[0], place[1] + 8, now or clock())
+        pack_end(place[0], place[1] + 8, now or clock())
+
+    def is_last(self, place: Place) -> bool:
+        """Whether no row follows this one. The last of a chunk cannot tell."""
+        next_kind = place[1] + 2 * _ROW_BYTES - 4
+        return next_kind < _CHUNK_BYTES and not place[0][next_kind]
 
     def resolve(self, place: Place, source: int, tag: int) -> None:
         """Fill in whom a wildcard receive heard from."""

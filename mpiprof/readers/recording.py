@@ -15,7 +15,7 @@ from mpiprof.trace.table import Array
 
 SUFFIX = ".mpiprof"
 _MAGIC = b"mpiprof recording "
-_CALL, _SEND, _RECV, _COLLECTIVE, _PROBE, _DONE, _RANGE, _TEXT = range(1, 9)
+_CALL, _SEND, _RECV, _COLLECTIVE, _PROBE, _DONE, _RANGE, _TEXT, _EXCHANGE = range(1, 10)
 _ROLES = np.array([-1, -1, Role.SEND, Role.RECEIVE, Role.COLLECTIVE, Role.PROBE, -1])
 _ROW = np.dtype(
     [(name, "<i8") for name in ("start", "end", "size", "request")]
@@ -44,6 +44,7 @@ def _process(path: Path, rows: Array) -> Process:
     facts = next((item for item in definitions.values() if "epoch_ns" in item), None)
     if facts is None:
         raise UnreadableReport("the rank ended before it had initialised MPI")
+    rows = _split_exchanges(rows)
     rows = rows[(rows["kind"] >= _CALL) & (rows["kind"] <= _RANGE)]
     names = Names()
     rows["name"] = for_each_value(rows["name"], lambda number: names.add(definitions[number]["name"]))
@@ -71,6 +72,17 @@ def _process(path: Path, rows: Array) -> Process:
         notes=open_call_notes(names, calls, still_open),
         cut_short="MPI_Finalize" not in names,
     )
+
+
+def _split_exchanges(rows: Array) -> Array:
+    """A Sendrecv's one row as a send and a receive."""
+    places = np.flatnonzero(rows["kind"] == _EXCHANGE)
+    sends = rows[places]
+    sends["kind"], sends["peer"], sends["tag"] = _SEND, sends["request"], sends["operation"]
+    sends["request"], sends["operation"] = 0, -1
+    for field, value in (("kind", _RECV), ("size", -1), ("request", 0), ("operation", -1)):
+        rows[field][places] = value
+    return np.insert(rows, places, sends)
 
 
 def _definitions(rows: Array) -> dict[int, dict[str, Any]]:
