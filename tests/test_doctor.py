@@ -29,7 +29,7 @@ def test_a_cluster_is_checked_on_a_node_only_when_asked(slurm, nsys):
     [
         ('mpi_plugin = "none"', "one world", "two worlds"),
         ('partition = "nowhere"', "Slurm", "partition"),
-        ('env = { TMPDIR = "/no/such/folder" }', "TMPDIR", "No such file"),
+        ('scheduler = "local"\nenv = { TMPDIR = "/no/such/folder" }', "TMPDIR", "No such file"),
         ('acount = "x"', "site", "account"),
         ('scheduler = "local"\nmpirun = "no-mpirun"', "launcher", "no-mpirun"),
     ],

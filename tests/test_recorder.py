@@ -74,6 +74,16 @@ for _ in range(10):
     assert operations(result)["MPI_Test"]["wait_s"] > result["elapsed_s"] / 2
 
 
+def test_work_between_polls_is_work(mpiprof):
+    source = """
+request = world.Ibarrier() if world.rank == 0 else time.sleep(0.5) or world.Ibarrier()
+while not request.Test():
+    sum(range(20_000))
+"""
+    result = record(mpiprof, 2, source)
+    assert result["per_rank"][0]["useful_s"] > result["per_rank"][0]["mpi_s"]
+
+
 def test_the_users_sitecustomize_and_child_processes_are_left_alone(mpiprof):
     (mpiprof.folder / "sitecustomize.py").write_text("import os; os.environ['CUSTOMISED'] = 'yes'")
     mpiprof.site('scheduler = "local"\nenv = { PYTHONPATH = ".:$PYTHONPATH" }')

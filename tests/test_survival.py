@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.cluster import wait_until
-from tests.conftest import PROGRAMS, operations
+from tests.conftest import PROGRAMS, need, operations
 
 pytestmark = pytest.mark.usefixtures("nsys", "repetition")
 
@@ -39,7 +39,7 @@ class Job:
         assert set(result["ranks"]["found"]) >= survivors
         assert operations(result)["MPI_Allreduce"]["calls"] >= 50 * len(survivors)
         assert self.mpiprof.processes() == []
-        assert list(self.scratch.glob("mpiprof*")) == []
+        assert list(self.scratch.glob("mpiprof.*")) == []
 
 
 @pytest.fixture
@@ -134,6 +134,17 @@ def test_the_time_limit(job, time_limit_margin):
     done = job.mpiprof.finish(job.start("hang", "--time", "1"), 143)
     assert "time limit" in done.stderr.split("Error:")[-1]
     job.assert_nothing_is_lost_or_left(done.json())
+
+
+@on("hydra")
+def test_another_version_of_nsys_starts_on_the_node(job):
+    other = os.environ.get("MPIPROF_TEST_OLD_NSYS", "").split(os.pathsep)[0]
+    need("older versions of nsys in MPIPROF_TEST_OLD_NSYS", other)
+    submit = job.start("hang")
+    job.wait_until_it_hangs()
+    job.mpiprof.shell(other, "profile", "--sample=none", "true")
+    job.mpiprof("cancel")
+    job.assert_nothing_is_lost_or_left(job.mpiprof.finish(submit, 143).json())
 
 
 @on("hydra")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import time
 from types import ModuleType
 from typing import Any, Sequence
 
@@ -36,17 +37,22 @@ class Requests:
 
     def polled(self, name: int, start: int, success: bool) -> int:
         """Record a poll that has just returned, and give the start of the loop that it belongs to."""
-        recording, now = self._recording, clock()
-        last = recording.thread.poll
-        if last and start - last[2] < _POLL_GAP_NS + last[3] and recording.is_last(last[0]):
-            place, first, ended, spun = last
-            # Interrupts leave longer gaps in such a loop. They may add up to as much as it was seen to spin.
-            spun += now - ended if start - ended < _POLL_GAP_NS else ended - start
-            start = first
-        else:
+        recording, now, cpu = self._recording, clock(), time.thread_time_ns()
+        last, place, spun = recording.thread.poll, None, 0
+        if last and recording.is_last(last[0]):
+            row, first, ended, spun, cpu_then = last
+            gap = start - ended
+            if gap < _POLL_GAP_NS:
+                place, start, spun = row, first, spun + now - ended
+            elif spun:
+                # A loop that spins is also preempted, and interrupted for at most as long as it was seen to spin.
+                busy = min(gap, cpu - cpu_then)
+                if busy < _POLL_GAP_NS + spun:
+                    place, start, spun = row, first, max(spun - busy, 1)
+        if place is None:
             place, spun = recording.add(CALL, name, start), 0
         recording.end(place, now)
-        recording.thread.poll = None if success else (place, start, now, max(spun, 0))
+        recording.thread.poll = None if success else (place, start, now, spun, cpu)
         return start
 
     def trace(self) -> None:

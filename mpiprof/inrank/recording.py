@@ -34,8 +34,8 @@ class _Thread(threading.local):
     def __init__(self, numbers: itertools.count[int]) -> None:
         self.number = next(numbers)
         self.ranges: dict[Any, list[Place]] = {}
-        # The latest failed polls: their row, start, end, and time spent spinning.
-        self.poll: tuple[Place, int, int, int] | None = None
+        # The latest failed polls: their row, start, end, time spent spinning, and the thread's CPU clock.
+        self.poll: tuple[Place, int, int, int, int] | None = None
 
 
 class Recording:

@@ -20,7 +20,7 @@ launch_ranks() {
     # They get the settings through a file, so that no launcher can reread the program's arguments.
     {
         declare -p run name ranks rank_variables
-        declare -f program profiled profiler stop_profiler after_profiler # those that job.sh has
+        declare -f program profiled profiler profiler_version stop_profiler after_profiler # those that job.sh has
         # shellcheck disable=SC2016
         echo 'source "$run/support/supervise.sh" && "$@"'
     } >"$run/rank.sh"

@@ -104,7 +104,6 @@ describe_node() {
     return 0
 }
 
-# nsys collects its data beside it. Its ranks must share one TMPDIR, where older versions keep a lock.
 make_scratch() {
     local parent free
     for parent in "${TMPDIR:-/tmp}" /tmp /var/tmp /dev/shm; do
@@ -154,15 +153,24 @@ may_end() {
 # in_background NAME COMMAND...: its exit status goes to $scratch/NAME.
 in_background() {
     (
-        TMPDIR=${scratch%/*} MPIPROF_PROFILER=$scratch "${@:2}" >>"$log.profiler.log" 2>&1
+        TMPDIR=$profiler_tmp MPIPROF_PROFILER=$scratch "${@:2}" >>"$log.profiler.log" 2>&1
         echo $? >"$scratch/$1"
         ring
     ) &
     disown # or bash reports on it in the log
 }
 
+# An nsys that starts deletes the live data of other versions in its TMPDIR. Yet the ranks cannot each have their own,
+# since nsys 2023.1 keeps a lock there. So there is one for each user and version.
+choose_profiler_tmp() {
+    profiler_tmp=${scratch%/*}/mpiprof-$UID-$(profiler_version | cksum | cut -d' ' -f1)
+    mkdir -m 700 "$profiler_tmp" 2>/dev/null
+    [[ -d $profiler_tmp && -O $profiler_tmp && ! -L $profiler_tmp ]] || profiler_tmp=$scratch
+}
+
 start_program() {
     if declare -F profiler >/dev/null && profiled; then
+        choose_profiler_tmp
         in_background profiler profiler bash "$run/rank.sh" run_program "$scratch" "$(umask)" ${TMPDIR+"$TMPDIR"}
         profiler_group=$!
     else
@@ -170,7 +178,7 @@ start_program() {
     fi
 }
 
-# run_program SCRATCH UMASK [TMPDIR]: nsys changes the umask, and may have been given another TMPDIR.
+# run_program SCRATCH UMASK [TMPDIR]: nsys changes the umask, and was given another TMPDIR.
 run_program() {
     scratch=$1 rank=$MPIPROF_RANK
     umask "$2"
