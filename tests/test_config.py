@@ -99,5 +99,13 @@ def test_a_job_in_the_project_comes_before_a_shipped_one(tmp_path, monkeypatch):
     assert (job.command, job.ranks) == (("./app", "two words", "{python}"), 3)
 
 
+def test_an_executable_script_still_gets_a_python(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "app.py").touch(0o755)
+    assert [job_for_command([name], "py").command[0] for name in ("app.py", "./app.py")] == ["py", "py"]
+    (tmp_path / "app.py").write_text("#!/my/python")
+    assert [job_for_command([name], "py").command[0] for name in ("app.py", "./app.py")] == ["py", "./app.py"]
+
+
 def test_a_command_is_named_after_its_script():
     assert job_for_command(["python3", "my solver%.py"], "py").name == "my_solver"

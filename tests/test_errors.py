@@ -27,6 +27,8 @@ import pytest
         ("submit jacobi --tool builtin --delay 3", "--delay is an option of nsys"),
         ("submit jacobi --time soon", "Slurm time"),
         ("submit jacobi --stdin nothing", "cannot be read"),
+        ("submit -n 2 -- mpirun -n 2 true", "starts the ranks itself"),
+        ("submit /bin/true", "goes after `--`"),
         ("status", "no folder"),
         ("cancel .", "no runs"),
         ("merge nowhere", "no file or folder 'nowhere'"),

@@ -3,6 +3,7 @@
 import pytest
 
 import mpiprof
+from mpiprof.reports.answer import headline
 from tests.conftest import operations, top_cause
 
 
@@ -95,7 +96,7 @@ def test_a_size_that_nsys_leaves_open_is_a_lower_bound(recording):
 
 def test_calls_open_at_an_abort_get_no_length(recording):
     result = merged(recording("cpu-aborted"), None)
-    assert result["elapsed_s"] < 1
+    assert result["elapsed_s"] < 1 and headline(result)[0].startswith("The trace stops before the run's end")
     assert any("still in MPI_Allreduce" in warning for warning in result["warnings"])
 
 

@@ -1,5 +1,6 @@
 """A site's settings, on real launchers."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -58,6 +59,7 @@ def test_modules_set_up_and_tear_down(mpiprof):
 
 @pytest.mark.parametrize("shell", [[], ["srun", "-n1"]], ids=["salloc", "a step's shell"])
 def test_inside_an_allocation_it_is_a_step(slurm, shell):
+    slurm.site("cpus_per_node = 32")
     submit = [sys.executable, "-m", "mpiprof", "submit", "-n", "2", "--tool", "none"]
     done = slurm.shell("salloc", "-n2", *shell, *submit, "--", "bash", "-c", "echo in job $SLURM_JOB_ID")
     allocation = done.stderr.split("Granted job allocation ")[1].split()[0]
@@ -139,10 +141,28 @@ def test_a_pending_job_shows_its_reason_and_is_cancelled(slurm):
     slurm("cancel", "--all")
     slurm.finish(waiting, 143)
     assert [run["state"] for run in slurm.json("status")["runs"]] == ["cancelled"] * 2
+    rerun = slurm.shell("sbatch", "--parsable", slurm.runs[0] / "job.sh").stdout.strip()
+    slurm.shell("scontrol", "release", rerun)
+    wait_until(lambda: slurm.json("status")["runs"][0]["state"] == "completed", "the rerun")
 
 
-def test_a_checkpoint_signal_reaches_the_program(slurm):
-    line = "trap 'echo checkpoint; exit' USR1; scancel --signal=USR1 $SLURM_JOB_ID; while :; do sleep 0.1; done"
+def test_the_users_variables_are_not_overwritten(mpiprof):
+    scripts = "".join(path.read_text() for path in (ROOT / "mpiprof/launch/support").glob("*.sh"))
+    names = sorted(set(re.findall(r"\$\{?([a-z]\w*)", scripts)) - {"users_variables", "rank_variables"})
+    mpiprof.env |= {name: f"my {name}" for name in names} | {"proxy_password": "hush"}
+    assert on_ranks(mpiprof, 1, "printenv " + " ".join(names))[0].splitlines() == [f"my {name}" for name in names]
+    assert "hush" not in (mpiprof.runs[0] / "rank.sh").read_text()
+
+
+def test_a_set_up_line_that_fails_or_changes_folder(mpiprof):
+    mpiprof.site('scheduler = "local"\nsetup = ["source no-venv/activate", "cd /"]')
+    printed = mpiprof("submit", "-n", "1", "--tool", "none", "--", "pwd").stderr
+    assert "This failed: source no-venv/activate" in printed and f"{mpiprof.folder}\n" in printed
+
+
+@pytest.mark.parametrize("whom", ["", "--batch"])
+def test_a_checkpoint_signal_reaches_the_program(slurm, whom):
+    line = f"trap 'echo checkpoint; exit' USR1; scancel {whom} --signal=USR1 $SLURM_JOB_ID; while :; do sleep 0.1; done"
     assert on_ranks(slurm, 1, line) == ["checkpoint"]
 
 

@@ -81,10 +81,16 @@ def test_a_fatal_error_inside_mpi(job):
     job.assert_nothing_is_lost_or_left(done.json(), but=1)
 
 
+@on("slurm")
+def test_a_rank_that_leaves_without_finalizing(job):
+    assert_fails(job, "stop", 1, "ended without calling MPI_Finalize")
+
+
 @on("hydra")
-def test_mpi_abort_without_a_profiler(job):
-    done = job.mpiprof.finish(job.start("abort", "--tool", "none"), 7)
-    assert "Rank 1 ended with exit status 7" in done.stderr and job.mpiprof.processes() == []
+@pytest.mark.parametrize(("fault", "status"), [("abort", 7), ("stop", 1)])
+def test_without_a_profiler(job, fault, status):
+    done = job.mpiprof.finish(job.start(fault, "--tool", "none"), status)
+    assert "Rank 1 ended with" in done.stderr and job.mpiprof.processes() == []
 
 
 @on("hydra", "slurm")

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -53,10 +54,19 @@ def load_job(name: str, arguments: Sequence[str], python: str) -> Job:
 
 def job_for_command(command: Sequence[str], python: str) -> Job:
     """A job without a file, named after its program or script."""
-    if command[0].endswith(".py") and not os.access(command[0], os.X_OK):
+    if command[0].endswith(".py") and not _starts_by_itself(command[0]):
         command = [python, *command]
     program = next((word for word in command if word.endswith(".py")), command[0])
     return Job(name=_file_name(Path(program).stem), command=tuple(command))
+
+
+def _starts_by_itself(script: str) -> bool:
+    if not os.path.isfile(script):
+        return shutil.which(script) is not None
+    if "/" not in script or not os.access(script, os.R_OK | os.X_OK):
+        return False
+    with open(script, "rb") as file:
+        return file.read(2) == b"#!"
 
 
 def _fill(word: str, python: str, here: str) -> str:
@@ -76,6 +86,8 @@ def _find(name: str) -> Path:
     jobs = {path.stem: path for folder in (BUNDLED, Path()) for path in sorted(folder.glob("jobs/*.toml"))}
     if path := jobs.get(name.removesuffix(".toml")):
         return path
+    if Path(name).is_file():
+        raise MpiprofError(f"'{name}' is no job file. A program goes after `--`: mpiprof submit --ranks 4 -- {name}")
     raise MpiprofError(
         f"There is no job '{name}'.{did_you_mean(name, jobs)} The jobs are: {', '.join(jobs)}. "
         "To run a program, put it after `--`: mpiprof submit --ranks 4 -- ./app"

@@ -14,6 +14,7 @@ from mpiprof.errors import MpiprofError
 from mpiprof.launch import shell
 
 _TIMEOUT_S = 120  # module systems and Python imports are slow on parallel file systems
+_FAILED = "This failed:"
 _MARK = b"\0mpiprof-environment\0"
 
 
@@ -21,6 +22,7 @@ _MARK = b"\0mpiprof-environment\0"
 class Environment:
     variables: Mapping[str, str]
     container: tuple[str, ...] = ()  # commands are run inside it
+    complaint: str | None = None  # about a set-up line, which may yet work on a compute node
 
     def which(self, program: str) -> str | None:
         if self.container:
@@ -42,19 +44,27 @@ def site_environment(site: Site, job_env: Mapping[str, str]) -> Environment:
     lines = shell.environment_lines(site, job_env)
     if not lines:
         return Environment(dict(os.environ))
-    script = "\n".join([*lines, r"printf '\0mpiprof-environment\0'", "command -p env -0"])
+    script = "\n".join(
+        [
+            f"trap 'echo \"{_FAILED} $BASH_COMMAND\"' ERR",
+            *lines,
+            r"printf '\0mpiprof-environment\0'",
+            "command -p env -0",
+        ]
+    )
     try:
         printed = _run([*shell.interpreter(site), "-c", script], os.environ).stdout
     except subprocess.TimeoutExpired:
         raise MpiprofError(f"The modules and set-up of site '{site.name}' took over {_TIMEOUT_S} s.") from None
     messages, mark, dump = printed.partition(_MARK)
+    said = messages.decode(errors="replace").strip()[-600:]
     if not mark:
-        said = messages.decode(errors="replace").strip()[-600:]
         raise MpiprofError(
             f"The modules or set-up lines of site '{site.name}' failed. Correct them in site.toml.\n{said}"
         )
     pairs = (os.fsdecode(entry).partition("=") for entry in dump.split(b"\0") if entry)
-    return Environment({name: value for name, _, value in pairs})
+    complaint = f"A set-up line of site '{site.name}' fails here.\n{said}" if _FAILED.encode() in messages else None
+    return Environment({name: value for name, _, value in pairs}, complaint=complaint)
 
 
 def beside_mpiprof(program: str) -> str | None:

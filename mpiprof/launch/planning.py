@@ -57,6 +57,8 @@ class _Planner:
         except MpiprofError as error:
             self.refuse(str(error))
             self.environment = Environment(dict(os.environ))
+        if self.environment.complaint:
+            notify(self.environment.complaint)
         self.in_rank = replace(self.environment, container=self.site.container)
         if self.site.container:
             self.check_container()
@@ -72,11 +74,17 @@ class _Planner:
         request, program = self.request, self.program
         if program.problem:
             self.refuse(program.problem)
+        if program.missing_libraries:  # a compute node may have more of them
+            self.notify(f"{request.job.command[0]} needs {', '.join(program.missing_libraries)}, not found here.")
         if request.job.stdin and not os.access(request.job.stdin, os.R_OK):
             self.refuse(f"The program's input '{request.job.stdin}' cannot be read.")
         scheduler = self.choose_scheduler()
         nodes = self.choose_nodes(scheduler)
         launcher, mpi = self.choose_launcher(scheduler, nodes)
+        if self.site.launch and request.nodes and "{nodes}" not in self.site.launch:
+            self.notify("The number of nodes is not passed on: the site's launch line has no {nodes}.")
+        if self.site.launch and request.job.time:
+            self.notify("The time limit is not passed on: the site's launch line has its own.")
         # A dry run for a cluster, made elsewhere, can learn nothing here about the cluster's tools.
         elsewhere = scheduler == "slurm" and not self.environment.which("sbatch")
         choice = ToolChoice(self.site, program, self.environment, self.in_rank, self.notify, self.refuse)

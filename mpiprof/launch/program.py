@@ -25,6 +25,7 @@ class Program:
     mpi: str | None = None  # openmpi, or mpich for all that share its ABI
     library: str | None = None
     linked: tuple[str, ...] = ()
+    missing_libraries: tuple[str, ...] = ()
     f08_bindings: str | None = None
     python: str | None = None
     mpi4py_error: str | None = None
@@ -32,6 +33,8 @@ class Program:
 
 
 def inspect_program(command: Sequence[str], environment: Environment) -> Program:
+    if Path(command[0]).name in ("mpirun", "mpiexec", "srun"):
+        return Program("script", problem=f"Leave {command[0]} and its options out: mpiprof starts the ranks itself.")
     path = environment.which(command[0])
     if path is None:
         kind = "python" if _PYTHON.fullmatch(Path(command[0]).name) else "compiled"
@@ -49,7 +52,10 @@ def inspect_program(command: Sequence[str], environment: Environment) -> Program
         if found := _LIBMPI.search(linked):
             libraries = tuple(re.findall(r" => (/.*) \(0x", linked))
             f08 = mpi_f08.find_bindings(path, libraries)
-            return Program("compiled", mpi=_family(found[1]), library=found[2], linked=libraries, f08_bindings=f08)
+            absent = tuple(re.findall(r"(?m)^\s*(?!libcuda\.|libnvidia)(\S+) => not found", linked))  # not the driver's
+            return Program(
+                "compiled", None, _family(found[1]), found[2], libraries, missing_libraries=absent, f08_bindings=f08
+            )
         if missing := re.search(r"(libmpi\S*) => not found", linked):
             return Program(
                 "compiled",

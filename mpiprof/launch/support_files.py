@@ -18,11 +18,13 @@ def write_support(plan: Plan, environment: Environment) -> None:
         for file in (plan.package / source).iterdir():
             if file.is_file():
                 shutil.copyfile(file, target / file.name)
-    if plan.nsys is None or plan.site.container:
+    if plan.site.container:
         return
-    if plan.program.f08_bindings:
+    if plan.nsys and plan.program.f08_bindings:
         mpi_f08.write_traceable_copy(plan.program.f08_bindings, plan.program.linked, support / "fortran/lib")
-    # LD_PRELOAD cannot hold a space. Cray's cc would link MPI in.
-    compiler = environment.which("gcc") or environment.which("cc")
-    if compiler and " " not in str(support):
-        environment.output(compiler, "-shared", "-fPIC", "-o", str(support / "abort.so"), str(support / "abort.c"))
+    # AddressSanitizer refuses to start after a preloaded library, so a script, which may run one, gets none unasked.
+    plain = plan.tool == "none" and plan.program.kind == "compiled" and "libasan" not in " ".join(plan.program.linked)
+    compiler = environment.which("gcc") or environment.which("cc")  # Cray's cc would link MPI in
+    if (plan.nsys or plain) and compiler and " " not in str(support):  # LD_PRELOAD cannot hold a space
+        source = support / "endings.c"
+        environment.output(compiler, "-shared", "-fPIC", "-o", str(source.with_suffix(".so")), str(source))

@@ -9,24 +9,31 @@ Facts = dict[str, Any]
 
 def headline(result: Facts) -> list[str]:
     """Paragraphs, the most important first."""
+    # The calls that a job hung in have no length, so any finding is only about the time before.
+    caveat = (
+        f"The trace stops before the run's end. What follows is about the {duration(result['elapsed_s'])} "
+        "up to there, and does not explain a hang or a crash."
+    )
+    return [caveat] * result["cut_short"] + _findings(result)
+
+
+def _findings(result: Facts) -> list[str]:
     verdict, wait = result["verdict"], result["wait_share"]
     if verdict == "unknown":
         return [f"No verdict. {result['reason']}"]
     if result["causes"]:
         return [cause_text(cause, result) for cause in result["causes"]]
-    # A job that hung was in no way balanced, but the calls that it hung in have no length.
-    the_run = "The trace stops before the run's end. Up to there, the run" if result["cut_short"] else "The run"
     if verdict == "imbalanced":
         return [f"The mean rank waits for {wait:.0%} of the run. {result['reason']}"]
     if verdict == "balanced":
         return [
-            f"{the_run} is balanced: the mean rank waits for {wait:.1%} of it, "
+            f"The run is balanced: the mean rank waits for {wait:.1%} of it, "
             f"and transfers take {result['transfer_share']:.1%}."
         ]
     top = max(result["operations"], key=lambda row: row["transfer_s"])
     size = f", {size_text(top)} at a time" if top["mean_bytes"] else ""
     return [
-        f"{the_run} is transfer-bound: moving data takes {result['transfer_share']:.0%} of it, most in "
+        f"The run is transfer-bound: moving data takes {result['transfer_share']:.0%} of it, most in "
         f"{top['name']}{size}. No rank is late. Send less, send less often, or overlap it with work."
     ]
 

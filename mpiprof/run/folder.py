@@ -21,6 +21,7 @@ class RankStatus:
     program_exit: int | None
     profiler_exit: int | None
     stopped: bool  # by its supervisor, while it still ran
+    unfinalized: bool
     done: bool
     left_processes: bool
     other_scratch: str | None  # where nsys worked because TMPDIR would not do
@@ -95,8 +96,10 @@ class RunFolder:
 
     def job_facts(self) -> JobFacts:
         values = _read_status(self.path / "job.id") | _read_status(self.path / "logs" / "job.status")
+        # A job that never started may have been run again by hand, in this same folder.
+        slurm_job = values.get("slurm_job") and values.get("allocation", values["slurm_job"])
         return JobFacts(
-            slurm_job=values.get("slurm_job"),
+            slurm_job=slurm_job or None,
             cluster=values.get("cluster") or None,
             allocation=values.get("allocation") or None,
             host=values.get("host"),
@@ -106,6 +109,7 @@ class RunFolder:
         )
 
     def ask_to_stop(self) -> None:
+        (self.path / "logs").mkdir(exist_ok=True)
         with (self.path / "logs" / "stop").open("a") as file:
             file.write("cancel\n")
 
@@ -128,6 +132,7 @@ class RunFolder:
                     program_exit=_integer(values.get("program")),
                     profiler_exit=_integer(values.get("profiler")),
                     stopped="stopped" in values,
+                    unfinalized="unfinalized" in values,
                     done="done" in values,
                     left_processes="leftovers" in values,
                     other_scratch=values.get("scratch"),

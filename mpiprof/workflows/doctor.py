@@ -33,7 +33,10 @@ def examine(
     except MpiprofError as error:
         yield Check("site", "failed", str(error), "Correct site.toml; docs/sites.md lists its keys.")
         return
-    yield Check("site", "ok", f"'{site.name}'" + (", and its set-up runs" if site.modules or site.setup else ""))
+    if in_rank.complaint:
+        yield Check("site", "warning", in_rank.complaint, "Correct `setup` in site.toml.")
+    else:
+        yield Check("site", "ok", f"'{site.name}'" + (", and its set-up runs" if site.modules or site.setup else ""))
     with contextlib.ExitStack() as stack:
         try:
             scratch = stack.enter_context(_scratch_in(output))
@@ -84,7 +87,7 @@ def _room_in(scratch: Path, output: Path) -> Check:
 def _launch_checks(options: submit.Options, compute_node: bool, notify: Say) -> Generator[Check, None, list[Facts]]:
     """Returns what the ranks saw, if any were started."""
     try:
-        plan, environment = submit.prepare(options, notify)
+        plan, environment = submit.prepare(options, lambda _: None)  # its notes are checks here
     except MpiprofError as error:
         problem, _, fix = str(error).partition(". ")
         yield Check("launcher", "failed", f"{problem.removesuffix('.')}.", fix or "Correct site.toml.")

@@ -49,14 +49,13 @@ def cancel(folder: RunFolder) -> None:
     """A job that has started stops itself, once its reports are written."""
     facts = folder.job_facts()
     try:
-        if facts.started_s is not None:
-            folder.ask_to_stop()
-        elif facts.slurm_job:
+        if facts.started_s is None and facts.slurm_job:
             slurm.cancel(facts.slurm_job, facts.cluster)
-        elif facts.pid and _is_here(facts):
+        elif facts.started_s is None and facts.pid and _is_here(facts):
             local.cancel(facts.pid)
-        else:
+        elif facts.started_s is None:
             raise MpiprofError(f"{folder.path.name} is still in its set-up on {facts.host}. Cancel it there.")
+        folder.ask_to_stop()
     except OSError as error:
         raise MpiprofError(f"Cannot cancel {folder.path.name}: {error.strerror}.") from None
 

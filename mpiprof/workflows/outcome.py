@@ -11,6 +11,11 @@ from mpiprof.trace.wording import ranks_phrase
 
 PROFILER_FAILED = 4
 STOPPED = 143
+# A shell gives a signal as 128 plus its number. For the others that is more likely the program's own exit status.
+_FATAL_SIGNALS = {
+    signal.Signals[f"SIG{name}"]
+    for name in ["ILL", "ABRT", "BUS", "FPE", "KILL", "SEGV", "PIPE", "TERM", "XCPU", "XFSZ"]
+}
 _SLURM_ENDS = {
     "CANCELLED": ("cancelled", "The job was cancelled."),
     "TIMEOUT": ("out of time", "The job reached its time limit."),
@@ -63,8 +68,10 @@ def _stopped_by(stop: Stop, folder: RunFolder, statuses: Mapping[int, RankStatus
     where = f"rank {rank}" + (f" on {statuses[rank].host}" if rank in statuses else "")
     if stop.reason == "program":
         status = stop.status or 1
-        killed = status - 128 in set(signal.Signals)
+        killed = status - 128 in _FATAL_SIGNALS
         how = f"was killed by {signal.Signals(status - 128).name}" if killed else f"ended with exit status {status}"
+        if rank in statuses and statuses[rank].unfinalized:
+            how = "ended without calling MPI_Finalize"
         others = [other for other, noted in statuses.items() if noted.program_exit and other != rank]
         after = f" After it, {ranks_phrase(others)} failed." if others else ""
         message = f"Rank {rank} {how}, the first to fail.{after} Its output: {folder.rank_log(rank)}"

@@ -6,7 +6,7 @@ from typing import Any
 from mpiprof.errors import MpiprofError
 from mpiprof.run.folder import RunFolder
 from mpiprof.run.manifest import read_manifest
-from mpiprof.workflows.discovery import choose_run, find_run_folders
+from mpiprof.workflows.discovery import choose_run, find_run_folders, find_sources
 from mpiprof.workflows.jobs import state_of
 from mpiprof.workflows.outcome import outcome_of
 
@@ -36,4 +36,6 @@ def summary_of(folder: RunFolder) -> dict[str, Any]:
     if state.phase == "ended":
         outcome = outcome_of(folder, manifest, state.detail)
         row |= {"state": outcome.state, "exit_status": outcome.status, "message": outcome.message}
+        if outcome.status == 0 and manifest.tool in ("nsys", "builtin") and not find_sources([folder.path])[0].reports:
+            row["reason"] = "no report"
     return row | {"ranks": manifest.ranks}

@@ -23,7 +23,7 @@ int main(int argc, char** argv) {
         if (!strcmp(fault, "bad-call")) MPI_Comm_call_errhandler(MPI_COMM_WORLD, MPI_ERR_OTHER);
         if (!strcmp(fault, "segfault")) *(volatile int*)NULL = 1;
         if (!strcmp(fault, "killed")) raise(SIGKILL);
-        if (!strcmp(fault, "exit")) exit(9);
+        if (!strcmp(fault, "stop")) exit(0);
         if (!strcmp(fault, "hang")) sleep(600);
         if (!strcmp(fault, "child") && system("sleep 600 & (trap '' TERM; setsid sleep 600) &") != 0) exit(1);
     }

@@ -12,6 +12,8 @@ _COUNT = re.compile(r"(?:^|\s)(?:-np?|--np|--ntasks)[=\s]*(\d+|\$)(?=\S*(?:\s|$)
 
 def prefix(site: Site, ranks: int, nodes: int | None) -> Launcher:
     line = site.launch or ""
+    if line.startswith(("salloc ", "sbatch ")) and not re.search(r"(srun|mpirun|mpiexec|torchrun|\$)", line):
+        raise MpiprofError(f"The launch line of site '{site.name}' only allocates. Add srun or mpirun to its end.")
     if "{ranks}" not in line:
         counts = _COUNT.findall(line)
         if not counts:

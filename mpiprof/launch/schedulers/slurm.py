@@ -49,6 +49,8 @@ def layout(site: Site, ranks: int, nodes: int | None) -> dict[str, int | None]:
     # Left alone, Slurm fills the first node and gives the last a single rank.
     per_node = min(site.ranks_per_node, ranks) if site.ranks_per_node else nodes and math.ceil(ranks / nodes)
     share = site.cpus_per_node and max(site.cpus_per_node // (per_node or ranks), 1)
+    if in_allocation():  # which need not have whole nodes
+        share = int(given) if (given := os.environ.get("SLURM_CPUS_PER_TASK", "")).isdecimal() else None
     return {"ntasks": ranks, "nodes": nodes, "ntasks-per-node": per_node, "cpus-per-task": site.cpus_per_task or share}
 
 

@@ -1,11 +1,17 @@
 # shellcheck shell=bash disable=SC2154  # job.sh sets the variables
 # Runs the launcher for job.sh, and returns once every rank has written its report.
-# shellcheck source=stop.sh
-source "$run/support/stop.sh"
+# shellcheck source=common.sh
+source "$run/support/common.sh"
 
 SILENT_S=15 # a rank that is busy with its report adds to its status more often than this
 
 start_job() {
+    # Only those at risk, since they are written to rank.sh.
+    local pair at_risk=()
+    for pair in "${users_variables[@]}"; do
+        grep -qwF -e "${pair%%=*}" "$run"/support/*.sh && at_risk+=("$pair")
+    done
+    users_variables=("${at_risk[@]}")
     : >>"$run/logs/stop" &&
         printf '%s\n' "started=$(date +%s)" "host=$HOSTNAME" "pid=$$" "allocation=$SLURM_JOB_ID" >"$run/logs/job.status"
 }
@@ -19,7 +25,7 @@ end_job() {
 launch_ranks() {
     # They get the settings through a file, so that no launcher can reread the program's arguments.
     {
-        declare -p run name ranks rank_variables
+        declare -p run name ranks rank_variables users_variables
         declare -f program profiled profiler profiler_version stop_profiler after_profiler # those that job.sh has
         # shellcheck disable=SC2016
         echo 'source "$run/support/supervise.sh" && "$@"'
@@ -34,9 +40,11 @@ launch() {
     trap 'ask_to_stop signal' HUP INT TERM
     # In a process group of its own: after Ctrl-C the reports must be written before the launcher ends the ranks.
     set -m
-    "$@" &
+    start "$@" &
     launcher=$!
     set +m
+    trap 'kill -USR1 "$launcher"' USR1
+    trap 'kill -USR2 "$launcher"' USR2
     while kill -0 "$launcher" 2>/dev/null && ! stop_requested; do
         sleep 0.2
         watch_time_limit

@@ -6,15 +6,15 @@
 # Launchers kill the ranks' process groups without notice, so `supervise` is detached from `on_each_rank`. Slurm can
 # kill a whole step once any rank is gone, so after a failure no rank ends before all have saved their reports.
 # The parts talk through a scratch folder on the node, and use no descriptor of their own: any may be MPI's.
-# shellcheck source=stop.sh
-source "$run/support/stop.sh"
+# shellcheck source=common.sh
+source "$run/support/common.sh"
 
 REPORT_S=1800  # the longest that a profiler may take to write
 BARRIER_S=120  # the longest wait for the other ranks' reports
 LINGER_S=3     # for processes that the program leaves behind
 LEAST_FREE_KB=65536
-TICK=0.1
-((BASH_VERSINFO[0] >= 4)) || TICK=1
+TICK_S=0.1
+((BASH_VERSINFO[0] >= 4)) || TICK_S=1
 
 note() {
     echo "$1" >>"$log.status"
@@ -22,7 +22,7 @@ note() {
 
 # A sleep that starts no process, and that `ring` ends early.
 nap() {
-    read -r -t "$TICK" _ <>"$scratch/bell"
+    read -r -t "$TICK_S" _ <>"$scratch/bell"
     return 0
 }
 
@@ -247,6 +247,10 @@ report_failure() {
         nap && nap
         [[ $(tail -n 20 "$log.log") =~ application\ called\ MPI_Abort\([^,]*,\ (-?[0-9]+)\) ]] &&
             status=$((BASH_REMATCH[1] & 255 ? BASH_REMATCH[1] & 255 : 1))
+    fi
+    if [ "$status" = 0 ] && [ -e "$scratch/unfinalized" ]; then
+        status=1
+        note unfinalized=1
     fi
     note "program=$status"
     [ "$status" = 0 ] || ask_to_stop program "$rank" "$status"
