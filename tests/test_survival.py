@@ -107,6 +107,7 @@ def test_a_lingering_child(job):
 
 @on("openmpi", "slurm")
 def test_ctrl_c(job):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # in a background job it is inherited as ignored
     submit = job.start("hang")
     job.wait_until_it_hangs()
     submit.send_signal(signal.SIGINT)

@@ -26,5 +26,5 @@ def write_support(plan: Plan, environment: Environment) -> None:
     plain = plan.tool == "none" and plan.program.kind == "compiled" and "libasan" not in " ".join(plan.program.linked)
     compiler = environment.which("gcc") or environment.which("cc")  # Cray's cc would link MPI in
     if (plan.nsys or plain) and compiler and " " not in str(support):  # LD_PRELOAD cannot hold a space
-        source = support / "endings.c"
-        environment.output(compiler, "-shared", "-fPIC", "-o", str(source.with_suffix(".so")), str(source))
+        code = support / "endings.c"
+        environment.output(compiler, "-shared", "-fPIC", "-o", str(code.with_suffix(".so")), str(code))
