@@ -36,6 +36,11 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("time_limit_margin", [50, 0] if soak else [50])
 
 
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("soak"):
+        items[:] = [item for item in items if not item.get_closest_marker("soak")]
+
+
 def need(what, present):
     """Skip where a tool is absent. In CI that is a failure: there only GPU tests may skip."""
     if not present:

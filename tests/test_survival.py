@@ -50,8 +50,9 @@ def job(request, mpiprof, build):
     return Job(mpiprof, request.param, build("faults.c", open_mpi=request.param in ("openmpi", "slurm-pmix")))
 
 
-def on(*launchers):
-    return pytest.mark.parametrize("job", launchers, indirect=True)
+def on(*launchers, in_soak=()):
+    more = [pytest.param(launcher, marks=pytest.mark.soak) for launcher in in_soak]
+    return pytest.mark.parametrize("job", [*launchers, *more], indirect=True)
 
 
 def assert_fails(job, fault, status, message):
@@ -67,12 +68,12 @@ def test_mpi_abort(job):
     assert_fails(job, "abort", 7, "ended with exit status 7")
 
 
-@on("hydra", "openmpi", "slurm", "slurm-pmix")
+@on("hydra", "slurm", in_soak=["openmpi", "slurm-pmix"])
 def test_a_segfault(job):
     assert_fails(job, "segfault", 139, "was killed by SIGSEGV")
 
 
-@on("hydra", "openmpi", "slurm-pmix")
+@on("hydra", "slurm-pmix", in_soak=["openmpi"])
 def test_a_fatal_error_inside_mpi(job):
     """Open MPI then has the launcher kill the ranks."""
     done = job.mpiprof.finish(job.start("bad-call"), None)
