@@ -33,7 +33,7 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("repetition", range(soak or 1))
     if "time_limit_margin" in metafunc.fixturenames:
         # With no margin it is Slurm that ends the job, which takes over a minute.
-        metafunc.parametrize("time_limit_margin", [50, 0] if soak else [50])
+        metafunc.parametrize("time_limit_margin", [35, 0] if soak else [35])
 
 
 def pytest_collection_modifyitems(config, items):
