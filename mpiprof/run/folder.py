@@ -20,7 +20,6 @@ class RankStatus:
     cpu_quota: float | None  # cores' worth of time that a container allows
     program_exit: int | None
     profiler_exit: int | None
-    stopped: bool  # by its supervisor, while it still ran
     unfinalized: bool
     done: bool
     left_processes: bool
@@ -131,7 +130,6 @@ class RunFolder:
                     cpu_quota=int(quota) / int(period) if quota.isdecimal() and _integer(period) else None,
                     program_exit=_integer(values.get("program")),
                     profiler_exit=_integer(values.get("profiler")),
-                    stopped="stopped" in values,
                     unfinalized="unfinalized" in values,
                     done="done" in values,
                     left_processes="leftovers" in values,
