@@ -13,6 +13,7 @@ from mpiprof.analysis.describe import describe
 from mpiprof.analysis.matching import Matches, match_collectives, match_messages
 from mpiprof.analysis.replay import Replay
 from mpiprof.analysis.result import Findings
+from mpiprof.analysis.study import Study
 from mpiprof.analysis.suspects import Suspect
 from mpiprof.analysis.tape import Tape
 from mpiprof.analysis.time_slicing import TimeSlicing
@@ -89,6 +90,7 @@ def analyse(trace: Trace, region: str | None = None, doubt: str | None = None) -
             *trace.warnings,
             *_warnings(trace, waits, evidence, verdict, reason),
         ],
+        study=Study(trace, matches, waits, window, timeline, blame, path),
     )
 
 

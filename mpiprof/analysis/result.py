@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from mpiprof.analysis.study import Study
 
 SCHEMA = 1
 Rows = list[dict[str, Any]]
@@ -49,6 +51,7 @@ class Findings:
     efficiency: dict[str, Any]
     clocks: dict[str, Any]
     warnings: list[str]
+    study: Study | None = None
 
 
 class Result:
@@ -60,7 +63,9 @@ class Result:
         self.causes: list[Cause] = findings.causes
         self.minor_causes: list[Cause] = findings.minor_causes
         self.warnings: list[str] = [*warnings, *findings.warnings]
-        facts = asdict(findings)
+        self._study = findings.study
+        facts = asdict(replace(findings, study=None))
+        del facts["study"]
         tables = facts.pop("tables")
         self._content = {
             "schema": SCHEMA,
@@ -105,3 +110,8 @@ class Result:
     @property
     def critical_path(self) -> pd.DataFrame:
         return self._frame("critical_path")
+
+
+def study_of(result: Result) -> Study | None:
+    """None if the run has no timeline. This is no attribute, so that it stays out of the public API."""
+    return result._study

@@ -1,7 +1,5 @@
 """Wait for a job, then print how it ended and its merged result."""
 
-import contextlib
-import json
 import os
 import signal
 from pathlib import Path
@@ -60,10 +58,11 @@ def wait_and_report(folder: RunFolder, output_format: str, cancel_on_interrupt: 
 
 def _print_merged(folder: RunFolder, output_format: str) -> int:
     from mpiprof.workflows.merge import LONE_WORLDS, merge
+    from mpiprof.workflows.results import save_results
 
-    result = merge(folder.path).to_dict()
-    with contextlib.suppress(OSError):  # it can be made again from the reports
-        (folder.path / "result.json").write_text(json.dumps(result, indent=2) + "\n", encoding="utf-8")
+    merged = merge(folder.path)
+    save_results(folder, merged)
+    result = merged.to_dict()
     progress("")
     print_result(result, output_format)
     return 2 if LONE_WORLDS in (result["reason"] or "") else PROFILER_FAILED if result["ranks"]["missing"] else 0
