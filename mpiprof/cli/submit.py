@@ -2,16 +2,15 @@ import json
 import os
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from mpiprof.cli.output import format_option, progress, site_options, warn
+from mpiprof.cli.tool_options import ncu_options, nsys_options, sanitizer_options, take_profile
 
-_NSYS_OPTIONS = (
-    "trace", "sample", "capture", "delay", "duration", "gpu_metrics", "memory_usage", "page_faults", "graph_trace",
-    "stats", "nsys_args",
-)  # fmt: skip
+if TYPE_CHECKING:
+    from mpiprof.workflows.submit import Options
 
 
 class _WithProgram(click.Command):
@@ -43,7 +42,8 @@ class _WithProgram(click.Command):
     "--tool",
     default="auto",
     metavar="NAME",
-    help="nsys, builtin (the recorder for mpi4py), none, or one of the site's. Default: nsys, or else builtin.",
+    help="nsys, ncu, sanitizer, builtin (the recorder for mpi4py), none, or one of the site's. "
+    "Default: nsys, or else builtin.",
 )
 @click.option("--profile-ranks", metavar="LIST", help="Put the tool only on these, such as 0,4-7.")
 @click.option("--scheduler", type=click.Choice(["auto", "slurm", "local"]), default="auto", help="Default: the site's.")
@@ -59,18 +59,10 @@ class _WithProgram(click.Command):
 @click.option("--detach", is_flag=True, help="Return at once. See `status` and `cancel`.")
 @click.option("--dry-run", is_flag=True, help="Print the script, and run nothing.")
 @format_option
-@click.option("--trace", metavar="LIST", help="nsys: what to trace. 'default' is cuda,nvtx,mpi,osrt.")
-@click.option("--sample/--no-sample", default=None, help="nsys: sample the CPU, to name functions.")
-@click.option("--capture", metavar="RANGE", help="nsys: only the first NVTX range of this name, or cudaProfilerApi.")
-@click.option("--delay", type=click.IntRange(min=0), metavar="S", help="nsys: start after this many seconds.")
-@click.option("--duration", type=click.IntRange(min=0), metavar="S", help="nsys: collect for this many seconds.")
-@click.option("--gpu-metrics/--no-gpu-metrics", default=None, help="nsys: sample the GPUs' counters.")
-@click.option("--memory-usage/--no-memory-usage", default=None, help="nsys: track the GPU's memory. Costly.")
-@click.option("--page-faults/--no-page-faults", default=None, help="nsys: those of unified memory. Costly.")
-@click.option("--graph-trace", type=click.Choice(["node", "graph"]), help="nsys: CUDA graphs by kernel, or whole.")
-@click.option("--stats/--no-stats", default=None, help="nsys: also write its own statistics for each rank.")
-@click.option("--nsys-arg", "nsys_args", multiple=True, metavar="ARG", help="Passed to nsys profile. Repeat for more.")
+@nsys_options
 @click.option("--postpone-export", is_flag=True, help="Export nsys's reports in the merge, not in the allocation.")
+@ncu_options
+@sanitizer_options
 @click.pass_context
 def submit(context: click.Context, /, output_format: str, postpone_export: bool, detach: bool, **options: Any) -> None:
     """Run a job with a profiler on every rank, and print the merged result.
@@ -81,16 +73,21 @@ def submit(context: click.Context, /, output_format: str, postpone_export: bool,
 
     JOB is a file in jobs/, and ARGS go to its program. With no JOB, ARGS are the whole command.
     """
+    from mpiprof.workflows.submit import Options
+
+    profile = take_profile(options)
+    submit_and_report(
+        context, Options(export_on_node=not postpone_export, profile=profile, **options), output_format, detach
+    )
+
+
+def submit_and_report(context: click.Context, options: "Options", output_format: str, detach: bool) -> None:
     from mpiprof.cli.waiting import short, wait_and_report
     from mpiprof.launch.script import render_script
     from mpiprof.workflows import submit as workflow
 
-    options["nsys_args"] = list(options["nsys_args"]) or None
-    profile = {name: value for name in _NSYS_OPTIONS if (value := options.pop(name)) is not None}
-    plan, environment = workflow.prepare(
-        workflow.Options(export_on_node=not postpone_export, profile=profile, **options), warn
-    )
-    if options["dry_run"]:
+    plan, environment = workflow.prepare(options, warn)
+    if options.dry_run:
         click.echo(os.fsencode(render_script(plan)), nl=False)
         return
     folder = workflow.start(plan, environment)

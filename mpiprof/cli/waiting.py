@@ -41,7 +41,7 @@ def wait_and_report(folder: RunFolder, output_format: str, cancel_on_interrupt: 
     status, failure = outcome.status, outcome.message
     if interrupted and outcome.state == "cancelled":
         status = 130
-    if manifest.tool in ("nsys", "builtin"):
+    if manifest.is_merged:
         try:
             merged = _print_merged(folder, output_format)
             status = status or merged
@@ -57,7 +57,7 @@ def wait_and_report(folder: RunFolder, output_format: str, cancel_on_interrupt: 
 
 
 def _print_merged(folder: RunFolder, output_format: str) -> int:
-    from mpiprof.workflows.merge import LONE_WORLDS, merge
+    from mpiprof.workflows.merge import exit_status_of, merge
     from mpiprof.workflows.results import save_results
 
     merged = merge(folder.path)
@@ -65,4 +65,4 @@ def _print_merged(folder: RunFolder, output_format: str) -> int:
     result = merged.to_dict()
     progress("")
     print_result(result, output_format)
-    return 2 if LONE_WORLDS in (result["reason"] or "") else PROFILER_FAILED if result["ranks"]["missing"] else 0
+    return exit_status_of(result)

@@ -10,7 +10,7 @@ from typing import Any
 
 from mpiprof.config import toml_file
 from mpiprof.config.bundled import BUNDLED
-from mpiprof.config.nsys_options import profile_table
+from mpiprof.config.profile import profile_table
 from mpiprof.config.site import slurm_time
 from mpiprof.config.toml_file import count, environment, line, words
 from mpiprof.errors import MpiprofError, did_you_mean

@@ -11,7 +11,7 @@ from typing import Any
 
 from mpiprof.config import toml_file
 from mpiprof.config.bundled import BUNDLED
-from mpiprof.config.nsys_options import profile_table
+from mpiprof.config.profile import profile_table
 from mpiprof.config.toml_file import count, environment, line, one_of, shell_lines, whole_number, words
 from mpiprof.config.tools import SiteTool, tool_tables
 from mpiprof.errors import MpiprofError, did_you_mean
@@ -20,6 +20,7 @@ from mpiprof.errors import MpiprofError, did_you_mean
 @dataclass(frozen=True)
 class Site:
     name: str = "here"
+    file: str | None = field(default=None, compare=False)
     scheduler: str = "auto"
     launcher: str = "auto"
     launch: str | None = None  # the site's own line of shell, in place of scheduler and launcher
@@ -48,6 +49,8 @@ class Site:
     mpirun_args: tuple[str, ...] = ()
     mpirun: str | None = None
     nsys: str | None = None
+    ncu: str | None = None
+    sanitizer: str | None = None
     python: str | None = None
     profile: Mapping[str, Any] = field(default_factory=dict)
     tools: Mapping[str, SiteTool] = field(default_factory=dict)
@@ -88,7 +91,7 @@ _CHECKS: dict[str, toml_file.Check] = {
     "tools": tool_tables,
     **dict.fromkeys(("setup", "teardown"), shell_lines),
     **dict.fromkeys(("account", "partition", "reservation", "qos", "mpi_plugin", "cpu_bind", "gpu_bind"), line),
-    **dict.fromkeys(("mpirun", "nsys", "python"), line),
+    **dict.fromkeys(("mpirun", "nsys", "ncu", "sanitizer", "python"), line),
     **dict.fromkeys(("gpus_per_node", "ranks_per_node", "cpus_per_node", "cpus_per_task"), count),
     **dict.fromkeys(("modules", "container", "sbatch_args", "srun_args", "mpirun_args"), words),
 }
@@ -147,5 +150,5 @@ def _read_sites(path: Path) -> tuple[dict[str, Site], str | None]:
     for name, table in (tables or {"here": {}}).items():
         own = toml_file.checked(table, _CHECKS, f"{path}, [sites.{name}]")
         tables_of_both = {key: shared.get(key, {}) | own.get(key, {}) for key in _TABLES}
-        sites[name] = Site(name=name, **{**shared, **own, **tables_of_both})
+        sites[name] = Site(name=name, file=str(path.absolute()), **{**shared, **own, **tables_of_both})
     return sites, None if default is None else str(default)

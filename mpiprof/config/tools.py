@@ -8,6 +8,7 @@ from mpiprof.config import toml_file
 from mpiprof.config.toml_file import environment, one_of, words
 
 BUILT_IN = ("auto", "nsys", "builtin", "none")
+GPU_TOOLS = ("ncu", "sanitizer")  # a site's own tool of such a name takes their place
 
 
 @dataclass(frozen=True)

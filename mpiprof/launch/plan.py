@@ -1,5 +1,6 @@
 """Everything that has been decided about a run. The script is a pure function of it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,6 +33,21 @@ class Nsys:
 
 
 @dataclass(frozen=True)
+class Ncu:
+    path: str
+    args: tuple[str, ...]
+    export_args: tuple[str, ...]
+    time_limit_s: int  # 0: none
+    enough: Mapping[int, int]  # by rank: the job is ended once each has profiled so many launches
+
+
+@dataclass(frozen=True)
+class Sanitizer:
+    path: str
+    args: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Plan:
     site: Site
     job: Job
@@ -40,13 +56,20 @@ class Plan:
     nodes: int | None
     scheduler: str  # slurm or local
     launcher: Launcher
-    tool: str  # nsys, builtin, none, or one of the site's
+    tool: str  # nsys, ncu, sanitizer, builtin, none, or one of the site's
     nsys: Nsys | None
     profiled_ranks: tuple[range, ...] | None  # None: all
     mpi: str | None
     run_folder: Path
     directory: Path  # the program's working directory
     package: Path  # mpiprof's own folder
+    ncu: Ncu | None = None
+    sanitizer: Sanitizer | None = None
+
+    @property
+    def has_profiler(self) -> bool:
+        """One that the rank's supervisor starts, apart from the program."""
+        return bool(self.nsys or self.ncu or self.sanitizer)
 
     @property
     def site_tool(self) -> SiteTool | None:

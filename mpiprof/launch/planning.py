@@ -4,22 +4,22 @@ import math
 import os
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from mpiprof.config.job import Job
-from mpiprof.config.nsys_options import NsysOptions
+from mpiprof.config.profile import TOOL_OF_KEY, NcuOptions, NsysOptions, SanitizerOptions
 from mpiprof.config.site import Site
 from mpiprof.errors import MpiprofError
 from mpiprof.launch.environment import Environment, site_environment
 from mpiprof.launch.launchers import mpirun, srun
 from mpiprof.launch.launchers.prefix import prefix
-from mpiprof.launch.plan import Launcher, Nsys, Plan
+from mpiprof.launch.plan import Launcher, Ncu, Nsys, Plan, Sanitizer
 from mpiprof.launch.program import Program, inspect_program
 from mpiprof.launch.schedulers import slurm
 from mpiprof.launch.tool_choice import ToolChoice
-from mpiprof.launch.tools import nsys
+from mpiprof.launch.tools import ncu, nsys, sanitizer
 
 _GET_MPI = (
     "On a cluster, load its MPI module, or list it under `modules` in site.toml. "
@@ -36,11 +36,12 @@ class Request:
     nodes: int | None
     scheduler: str
     tool: str
-    profile: Mapping[str, Any]  # nsys options from the command line
+    profile: Mapping[str, Any]  # the tool's options from the command line
     profiled_ranks: tuple[range, ...] | None
     export_on_node: bool
     run_folder: Path
     dry_run: bool
+    enough_launches: Mapping[int, int] = field(default_factory=dict)
 
 
 def make_plan(request: Request, notify: Callable[[str], None]) -> tuple[Plan, Environment]:
@@ -88,11 +89,15 @@ class _Planner:
         # A dry run for a cluster, made elsewhere, can learn nothing here about the cluster's tools.
         elsewhere = scheduler == "slurm" and not self.environment.which("sbatch")
         choice = ToolChoice(self.site, program, self.environment, self.in_rank, self.notify, self.refuse)
-        tool = choice.choose(request.tool, elsewhere or bool(request.profile))
+        implied = next((TOOL_OF_KEY[key] for key in request.profile), "nsys" if elsewhere else None)
+        tool = choice.choose(request.tool, implied)
+        # A site may have defined its own tool of one of our names.
+        ours = None if tool in self.site.tools else tool
+        for key in (key for key in request.profile if TOOL_OF_KEY[key] != ours):
+            flag = key.replace("_", "-").replace("-args", "-arg")
+            whose = tool if ours else f"the site's own {tool}"
+            raise MpiprofError(f"--{flag} is an option of {TOOL_OF_KEY[key]}, but the tool is {whose}.")
         choice.check(tool, request.run_folder, request.job.command, request.profiled_ranks is not None)
-        if request.profile and tool != "nsys":
-            flag = next(iter(request.profile)).replace("_", "-").replace("nsys-args", "nsys-arg")
-            raise MpiprofError(f"--{flag} is an option of nsys, but the tool is {tool}.")
         plan = Plan(
             site=self.site,
             job=request.job,
@@ -108,6 +113,8 @@ class _Planner:
             run_folder=request.run_folder,
             directory=Path.cwd(),
             package=Path(__file__).parent.parent,
+            ncu=self.plan_ncu() if ours == "ncu" else None,
+            sanitizer=self.plan_sanitizer() if ours == "sanitizer" else None,
         )
         return plan, self.environment
 
@@ -116,6 +123,23 @@ class _Planner:
         planned = nsys.plan_nsys(self.site, options, self.in_rank, mpi, self.request.export_on_node)
         if options != NsysOptions():
             nsys.try_arguments(planned, self.in_rank, self.refuse)
+        return planned
+
+    def plan_ncu(self) -> Ncu:
+        request = self.request
+        options = NcuOptions.of(self.site.profile, request.job.profile, request.profile)
+        planned = ncu.plan_ncu(self.site, options, self.in_rank, request.ranks, request.enough_launches)
+        if options != NcuOptions():
+            ncu.try_arguments(planned, self.in_rank, self.refuse)
+        return planned
+
+    def plan_sanitizer(self) -> Sanitizer:
+        options = SanitizerOptions.of(self.site.profile, self.request.job.profile, self.request.profile)
+        if self.request.profile.get("leaks") and options.check != "memcheck":
+            raise MpiprofError(f"--leaks belongs to memcheck, but the check is {options.check}.")
+        planned = sanitizer.plan_sanitizer(self.site, options, self.in_rank, self.request.ranks)
+        if options.sanitizer_args:
+            sanitizer.try_arguments(planned, self.in_rank, self.refuse)
         return planned
 
     def check_container(self) -> None:

@@ -25,6 +25,6 @@ def write_support(plan: Plan, environment: Environment) -> None:
     # AddressSanitizer refuses to start after a preloaded library, so a script, which may run one, gets none unasked.
     plain = plan.tool == "none" and plan.program.kind == "compiled" and "libasan" not in " ".join(plan.program.linked)
     compiler = environment.which("gcc") or environment.which("cc")  # Cray's cc would link MPI in
-    if (plan.nsys or plain) and compiler and " " not in str(support):  # LD_PRELOAD cannot hold a space
+    if (plan.has_profiler or plain) and compiler and " " not in str(support):  # LD_PRELOAD cannot hold a space
         code = support / "endings.c"
         environment.output(compiler, "-shared", "-fPIC", "-o", str(code.with_suffix(".so")), str(code))

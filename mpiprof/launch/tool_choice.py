@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mpiprof.config.site import Site
-from mpiprof.config.tools import BUILT_IN, SiteTool
+from mpiprof.config.tools import BUILT_IN, GPU_TOOLS, SiteTool
 from mpiprof.errors import MpiprofError, did_you_mean
 from mpiprof.launch.environment import Environment
 from mpiprof.launch.program import Program
-from mpiprof.launch.tools import nsys
+from mpiprof.launch.tools import ncu, nsys, sanitizer
 
 _GET_NSYS = "Load its module, or set `modules` or `nsys` in site.toml."
 
@@ -24,17 +24,20 @@ class ToolChoice:
     notify: Callable[[str], None]
     refuse: Callable[[str], None]
 
-    def choose(self, tool: str, expect_nsys: bool) -> str:
-        known = [*BUILT_IN, *self.site.tools]
+    def choose(self, tool: str, implied: str | None) -> str:
+        """`implied` is the tool that other options ask for."""
+        known = list(dict.fromkeys([*BUILT_IN, *GPU_TOOLS, *self.site.tools]))
         if tool not in known:
+            is_check = tool in ("memcheck", "racecheck", "initcheck", "synccheck")
+            hint = f" Write --tool sanitizer --check {tool}." if is_check else did_you_mean(tool, known)
             raise MpiprofError(
-                f"There is no tool '{tool}'.{did_you_mean(tool, known)} The tools are: {', '.join(known)}. "
+                f"There is no tool '{tool}'.{hint} The tools are: {', '.join(known)}. "
                 "A site can define more, as [tools.NAME] in site.toml."
             )
         if tool != "auto":
             return tool
-        if expect_nsys:
-            return "nsys"
+        if implied:
+            return implied
         has_nsys = nsys.find_nsys(self.site, self.in_rank) is not None
         if not has_nsys and not self.site.nsys and self.program.kind != "compiled":
             self.notify("nsys is not found, so the built-in recorder traces mpi4py and nvtx.")
@@ -57,6 +60,8 @@ class ToolChoice:
             self._check_recorder()
         elif own:
             self._check_site_tool(tool, own, folder, command)
+        elif tool in GPU_TOOLS:
+            self._check_gpu_tool(tool, folder)
 
     def _check_nsys(self, folder: Path) -> None:
         if nsys.find_nsys(self.site, self.in_rank) is None:
@@ -77,6 +82,16 @@ class ToolChoice:
             )
         elif self.program.mpi4py_error:
             self.notify(f"{self.program.python} cannot import mpi4py here ({self.program.mpi4py_error}).")
+
+    def _check_gpu_tool(self, tool: str, folder: Path) -> None:
+        find, program, package = {
+            "ncu": (ncu.find_ncu, self.site.ncu or "ncu", "Nsight Compute"),
+            "sanitizer": (sanitizer.find_sanitizer, self.site.sanitizer or "compute-sanitizer", "CUDA"),
+        }[tool]
+        if find(self.site, self.in_rank) is None:
+            self.refuse(f"{program} is not found. Load {package}'s module, or set `modules` or `{tool}` in site.toml.")
+        if "%" in str(folder):
+            raise MpiprofError(f"{program} reads the % in {folder.parent} as a pattern. Choose another --output.")
 
     def _check_recorder(self) -> None:
         program = self.program

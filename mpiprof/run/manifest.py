@@ -26,6 +26,19 @@ class Manifest:
     mpiprof: str
     profiled_ranks: list[int] | None = None  # None: all
     nsys_args: list[str] | None = None
+    tool_path: str | None = None  # of ncu or the sanitizer
+    tool_args: list[str] | None = None
+    # With these the job can be run again. Older manifests lack them.
+    nodes: int | None = None
+    time: str | None = None
+    stdin: str | None = None
+    env: dict[str, str] | None = None
+    site_file: str | None = None
+
+    @property
+    def is_merged(self) -> bool:
+        """Whether its tool leaves something that mpiprof reads."""
+        return self.tool in ("nsys", "builtin") or self.tool_path is not None
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)}, indent=2) + "\n"

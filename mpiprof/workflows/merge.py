@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from mpiprof.analysis.pipeline import analyse
 from mpiprof.analysis.result import Result
@@ -17,9 +18,11 @@ from mpiprof.trace.merged import merge_processes
 from mpiprof.trace.wording import ranks_phrase
 from mpiprof.workflows.discovery import Source, choose_run, find_sources
 from mpiprof.workflows.loading import Loaded, load_reports
+from mpiprof.workflows.outcome import PROFILER_FAILED
 from mpiprof.workflows.runs import Run, split_into_runs, with_ranks
 
 PathLike = str | os.PathLike[str]
+FINDINGS = 3
 _MOST_NAMED = 5
 LONE_WORLDS = "each is rank 0 in a world of its own"
 
@@ -90,6 +93,18 @@ def merge(path: PathLike | Sequence[PathLike], *, region: str | None = None, run
     return Result(analyse(trace, region, doubt), about, ranks, warnings)
 
 
+def exit_status_of(result: dict[str, Any]) -> int:
+    """For submit, where the program itself has succeeded."""
+    if LONE_WORLDS in (result.get("reason") or ""):
+        return 2
+    verdict = result.get("sanitizer", {}).get("verdict")
+    return (
+        FINDINGS
+        if verdict == "errors"
+        else PROFILER_FAILED * bool(result["ranks"]["missing"] or verdict == "incomplete")
+    )
+
+
 def _candidates(sources: Sequence[Source]) -> list[_Candidate]:
     """Newest first."""
     candidates, unreadable = [], []
@@ -118,7 +133,7 @@ def _read_run_folder(source: Source, manifest: Manifest | None) -> Run:
         return run
     if run.unreadable:
         why = " ".join(_unreadable(run.unreadable))
-    elif manifest and manifest.tool not in ("nsys", "builtin"):
+    elif manifest and not manifest.is_merged:
         why = f"It ran with --tool {manifest.tool}, which leaves nothing that mpiprof merges."
     elif (status := folder.job_facts().exit_status) is None:
         why = "It has not ended yet, or it was killed: see `mpiprof status`."

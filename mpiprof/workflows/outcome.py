@@ -37,7 +37,7 @@ def outcome_of(folder: RunFolder, manifest: Manifest, slurm_end: str = "") -> Ou
     facts, statuses = folder.job_facts(), folder.rank_statuses()
     first = next((stop for stop in folder.stops() if stop.reason != "launcher"), None)
     if first and first.reason != "signal":
-        return _stopped_by(first, folder, statuses)
+        return _stopped_by(first, folder, statuses, manifest.tool)
     if slurm_end in _SLURM_ENDS and facts.exit_status != 0:
         state, message = _SLURM_ENDS[slurm_end]
         return Outcome(state, STOPPED, message)
@@ -56,14 +56,15 @@ def outcome_of(folder: RunFolder, manifest: Manifest, slurm_end: str = "") -> Ou
         return Outcome(
             "profiler failed",
             PROFILER_FAILED,
-            f"The program succeeded, but nsys failed on {ranks_phrase(broken)}. See {folder.profiler_log(broken[0])}",
+            f"The program succeeded, but {manifest.tool} failed on {ranks_phrase(broken)}. "
+            f"See {folder.profiler_log(broken[0])}",
         )
     if statuses and len(statuses) != manifest.ranks:
         return Outcome("failed", 2, f"The launcher started {len(statuses)} ranks, not {manifest.ranks}.")
     return Outcome("completed", 0)
 
 
-def _stopped_by(stop: Stop, folder: RunFolder, statuses: Mapping[int, RankStatus]) -> Outcome:
+def _stopped_by(stop: Stop, folder: RunFolder, statuses: Mapping[int, RankStatus], tool: str) -> Outcome:
     rank = stop.rank or 0
     where = f"rank {rank}" + (f" on {statuses[rank].host}" if rank in statuses else "")
     if stop.reason == "program":
@@ -78,11 +79,17 @@ def _stopped_by(stop: Stop, folder: RunFolder, statuses: Mapping[int, RankStatus
         return Outcome("failed", status, message + _dropped_lines(folder, rank))
     if stop.reason == "cancel":
         return Outcome("cancelled", STOPPED, "The job was cancelled.")
+    if stop.reason == "collected":
+        return Outcome("completed", 0)
+    if stop.reason == "time-limit" and stop.rank is not None:
+        return Outcome(
+            "out of time", STOPPED, "ncu's time limit stopped the job. To raise it: --ncu-time-limit SECONDS"
+        )
     if stop.reason == "time-limit":
         return Outcome("out of time", STOPPED, "The job was stopped just before its time limit, to keep the reports.")
     set_variable = "Set `rank_variable` in site.toml to the variable that holds it."
     messages = {
-        "profiler": f"nsys failed on {where} before the program started: {_first_words(folder, rank)}",
+        "profiler": f"{tool} failed on {where} before the program started: {_first_words(folder, rank)}",
         "scratch": f"No temporary folder has 64 MiB free for {where}. Set TMPDIR under `env` in site.toml.",
         "duplicate": f"Two processes were told that they are rank {rank}. {set_variable}",
         "unranked": f"The launcher did not tell the processes their rank. {set_variable}",
@@ -110,7 +117,9 @@ def _tail(path: Path, size: int) -> str:
 
 def _first_words(folder: RunFolder, rank: int) -> str:
     path = folder.profiler_log(rank)
-    printed = _tail(path, 4096).partition("usage: nsys")[0]
+    if not _tail(path, 1):  # the sanitizer has a log of its own
+        path = next(folder.path.glob(f"*.{rank}.log"), path)
+    printed = _tail(path, 4096).partition("usage: nsys")[0].replace("=========", "")
     return f"{' '.join(printed.split())[:300]} (more in {path})"
 
 

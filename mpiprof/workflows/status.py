@@ -36,6 +36,6 @@ def summary_of(folder: RunFolder) -> dict[str, Any]:
     if state.phase == "ended":
         outcome = outcome_of(folder, manifest, state.detail)
         row |= {"state": outcome.state, "exit_status": outcome.status, "message": outcome.message}
-        if outcome.status == 0 and manifest.tool in ("nsys", "builtin") and not find_sources([folder.path])[0].reports:
+        if outcome.status == 0 and manifest.is_merged and not find_sources([folder.path])[0].reports:
             row["reason"] = "no report"
     return row | {"ranks": manifest.ranks}

@@ -12,7 +12,7 @@ from typing import Any
 
 from mpiprof.config import toml_file
 from mpiprof.config.job import Job, job_for_command, load_job
-from mpiprof.config.nsys_options import profile_table
+from mpiprof.config.profile import profile_table
 from mpiprof.config.site import Site, load_site, slurm_time
 from mpiprof.errors import MpiprofError
 from mpiprof.launch import shell
@@ -31,7 +31,7 @@ MOST_RANKS = 1_000_000
 
 @dataclass(frozen=True)
 class Options:
-    job: str | None
+    job: Job | str | None
     arguments: Sequence[str]
     ranks: int | None = None
     nodes: int | None = None
@@ -46,6 +46,7 @@ class Options:
     output: Path = Path("reports")
     export_on_node: bool = True
     dry_run: bool = False
+    enough_launches: Mapping[int, int] = field(default_factory=dict)
 
 
 def prepare(options: Options, notify: Callable[[str], None]) -> tuple[Plan, Environment]:
@@ -78,6 +79,7 @@ def prepare(options: Options, notify: Callable[[str], None]) -> tuple[Plan, Envi
         export_on_node=options.export_on_node,
         run_folder=folder.path,
         dry_run=options.dry_run,
+        enough_launches=options.enough_launches,
     )
     return make_plan(request, notify)
 
@@ -87,7 +89,9 @@ def python_of(site: Site) -> str:
 
 
 def _job(options: Options, site: Site) -> Job:
-    if options.job:
+    if isinstance(options.job, Job):
+        job = options.job
+    elif options.job:
         job = load_job(options.job, options.arguments, python_of(site))
     elif options.arguments:
         job = job_for_command(options.arguments, python_of(site))
@@ -113,7 +117,7 @@ def _rank_ranges(text: str, ranks: int) -> tuple[range, ...]:
 
 
 def start(plan: Plan, environment: Environment) -> RunFolder:
-    folder = RunFolder(plan.run_folder)
+    folder, gpu_tool = RunFolder(plan.run_folder), plan.ncu or plan.sanitizer
     manifest = Manifest(
         name=plan.job.name,
         created=datetime.now().astimezone().isoformat(),
@@ -129,6 +133,13 @@ def start(plan: Plan, environment: Environment) -> RunFolder:
         mpiprof=__version__,
         profiled_ranks=sorted(set().union(*plan.profiled_ranks)) if plan.profiled_ranks else None,
         nsys_args=[*plan.nsys.profile_args, *plan.nsys.node_args] if plan.nsys else None,
+        tool_path=gpu_tool.path if gpu_tool else None,
+        tool_args=list(gpu_tool.args) if gpu_tool else None,
+        nodes=plan.nodes,
+        time=plan.job.time,
+        stdin=plan.job.stdin,
+        env=dict(plan.job.env),
+        site_file=plan.site.file,
     )
     try:
         folder.path.mkdir(parents=True)

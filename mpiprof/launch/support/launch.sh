@@ -26,7 +26,7 @@ launch_ranks() {
     # They get the settings through a file, so that no launcher can reread the program's arguments.
     {
         declare -p run name ranks rank_variables users_variables
-        declare -f program profiled profiler profiler_version stop_profiler after_profiler # those that job.sh has
+        declare -f program profiled profiler watch_ncu profiler_version stop_profiler after_profiler # those that job.sh has
         # shellcheck disable=SC2016
         echo 'source "$run/support/supervise.sh" && "$@"'
     } >"$run/rank.sh"
@@ -114,6 +114,7 @@ exit_status() {
     while read -r reason _ status; do
         case $reason in
         program) return "$status" ;;
+        collected) return 0 ;;
         profiler | scratch | duplicate | unranked) return 4 ;;
         cancel | signal | time-limit) return 143 ;;
         esac

@@ -4,11 +4,12 @@ import re
 import tempfile
 from collections.abc import Callable
 
-from mpiprof.config.nsys_options import NsysOptions
+from mpiprof.config.profile import NsysOptions
 from mpiprof.config.site import Site
 from mpiprof.errors import MpiprofError
 from mpiprof.launch.environment import Environment
 from mpiprof.launch.plan import Nsys
+from mpiprof.launch.tools.arguments import joined
 from mpiprof.run.nsys_export import export_options
 
 # What is assumed where there is no nsys to ask.
@@ -56,10 +57,8 @@ def _profile_args(options: NsysOptions, mpi: str | None, known: str) -> tuple[st
     chosen |= {name: "true" for name, wanted in switches.items() if wanted}
     # The program runs on after a capture has ended, and a child that outlives it does not hold up the report.
     chosen |= {"kill": "none", "wait": "primary"}
-    # nsys refuses an option that is given twice.
     short = {"-t": "trace", "-s": "sample", "-c": "capture-range", "-y": "delay", "-d": "duration"}
-    passed = {short.get(word[:2], word.partition("=")[0].removeprefix("--")) for word in options.nsys_args}
-    return (*(f"--{name}={value}" for name, value in chosen.items() if name not in passed), *options.nsys_args)
+    return joined(chosen, options.nsys_args, short)
 
 
 def _capture(options: NsysOptions) -> dict[str, str]:
