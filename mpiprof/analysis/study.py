@@ -1,12 +1,17 @@
 """The tables behind a result, from which charts and exports are made."""
 
 from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
 
 from mpiprof.analysis.blame import Blame
 from mpiprof.analysis.matching import Matches
 from mpiprof.analysis.timeline import Timeline
 from mpiprof.analysis.waits import Waits
-from mpiprof.analysis.window import Window
+from mpiprof.analysis.window import Window, selected_calls
+from mpiprof.trace.arrays import run_starts, union
+from mpiprof.trace.events import Role
 from mpiprof.trace.merged import Trace
 from mpiprof.trace.table import Array
 
@@ -20,3 +25,40 @@ class Study:
     timeline: Timeline
     blame: Blame
     path: tuple[Array, Array] | None  # see critical_path
+
+    @cached_property
+    def selected(self) -> Array:
+        """For each call: whether it counts."""
+        return selected_calls(self.trace, self.window)
+
+    @cached_property
+    def extent(self) -> tuple[int, int]:
+        """From the window's first moment to its last. It is never empty."""
+        span = self.window.tape.span
+        if len(self.window.starts) == 0:
+            return 0, 1
+        begin = int((self.window.starts % span).min())
+        return begin, max(int((self.window.ends % span).max()), begin + 1)
+
+    @cached_property
+    def waiting(self) -> tuple[Array, Array]:
+        """When ranks wait for others, in MPI or NCCL, as intervals on the tape."""
+        calls, rows = self.trace.events.calls, np.flatnonzero(self.selected & (self.waits.wait > 0))
+        starts = self.window.tape.at(calls.rank[rows], calls.start[rows])
+        return union(starts, starts + self.waits.wait[rows])
+
+    def messages(self) -> tuple[Array, Array]:
+        """The send and the receive, as rows of the transfers, of each message that was seen to arrive."""
+        transfers, partner = self.trace.events.transfers, self.matches.partner
+        receives = np.flatnonzero((transfers.role == Role.RECEIVE) & (partner >= 0) & (transfers.done >= 0))
+        return partner[receives], receives
+
+    def path_pieces(self) -> tuple[Array, Array, Array]:
+        """The critical path, as the rank, start and end of each stay on a rank, in order."""
+        on_path = self.path[0].astype(np.int64) if self.path else np.zeros(0, np.int64)
+        rows = np.flatnonzero(on_path)
+        rank, start = self.timeline.pieces.rank[rows], np.maximum(self.timeline.pieces.start[rows], self.extent[0])
+        end = start + on_path[rows]
+        first = run_starts(rank) | (start != np.roll(end, 1))
+        order = np.argsort(start[first], kind="stable")
+        return rank[first][order], start[first][order], end[np.roll(first, -1)][order]

@@ -1,15 +1,19 @@
 """Results go to standard output; progress and warnings go to standard error."""
 
 import json
+import os
 import re
 import shutil
 import sys
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 format_option = click.option(
     "--format", "output_format", type=click.Choice(["text", "json"]), default="text", show_default=True
@@ -38,18 +42,38 @@ def progress(message: str) -> None:
     warn(message, "")
 
 
-def print_result(result: dict[str, Any], output_format: str, details: bool = False) -> None:
-    notes = result["warnings"]
-    if output_format == "json":
-        click.echo(json.dumps(result, indent=2, allow_nan=False))
-    else:
-        from rich.console import Console
+def terminal() -> "Console":
+    """With no escape codes at all for a pipe or for NO_COLOR, where Rich would keep bold and dim."""
+    from rich.console import Console
 
-        from mpiprof.reports.text import print_report
+    return Console(width=_width(), highlight=False, color_system=None if os.environ.get("NO_COLOR") else "auto")
 
-        print_report(result, Console(width=_width(), highlight=False), details)
-        notes = [note for note in notes if note != result["reason"]]
-        if notes:
-            click.echo(err=True)
+
+def print_json(content: dict[str, Any]) -> None:
+    click.echo(json.dumps(content, indent=2, allow_nan=False))
+
+
+def print_notes(notes: Sequence[str], after_text: bool) -> None:
+    if notes and after_text:
+        click.echo(err=True)
     for note in notes:
         warn(note)
+
+
+def print_result(result: dict[str, Any], output_format: str, details: bool = False) -> None:
+    if output_format == "json":
+        print_json(result)
+        print_notes(result["warnings"], after_text=False)
+        return
+    from mpiprof.reports.text import print_report
+    from mpiprof.workflows.nsight import how_to_open
+
+    print_report(result, terminal(), details)
+    print_notes([note for note in result["warnings"] if note != result.get("reason")], after_text=True)
+    folder = Path(result["run"]["folder"])
+    if folder.is_relative_to(Path.cwd()):
+        folder = folder.relative_to(Path.cwd())
+    if (folder / "manifest.json").is_file() and (folder / "report.html").is_file() and not result["run"]["region"]:
+        progress(f"Charts: {folder / 'report.html'}")
+    if hint := how_to_open(result, folder):
+        progress(hint)

@@ -2,11 +2,22 @@
 
 import contextlib
 import json
+import sys
 
 from mpiprof.analysis.result import Result
+from mpiprof.errors import MpiprofError
 from mpiprof.run.folder import RunFolder
+from mpiprof.workflows.safe_files import written_whole
 
 
 def save_results(folder: RunFolder, result: Result) -> None:
-    with contextlib.suppress(OSError):  # it can be made again from the reports
-        (folder.path / "result.json").write_text(json.dumps(result.to_dict(), indent=2) + "\n", encoding="utf-8")
+    """Never fails: all of it can be made again from the reports, and the job's result must still be printed."""
+    with contextlib.suppress(MpiprofError), written_whole(folder.path / "result.json") as draft:
+        draft.write_text(json.dumps(result.to_dict(), indent=2) + "\n", encoding="utf-8")
+    try:
+        from mpiprof.workflows.export import export
+
+        export(result, html=folder.path / "report.html")
+    except Exception as error:
+        reason = str(error) if isinstance(error, MpiprofError) else f"Drawing it failed: {error!r}"
+        print(f"Note: No report.html was written. {reason}", file=sys.stderr)

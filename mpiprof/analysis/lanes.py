@@ -1,0 +1,191 @@
+"""The report's timeline: for each rank a lane for its host, and one for its GPU.
+
+A long run keeps single events around one typical wait, and elsewhere the share of each state in a slice of time.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from mpiprof.analysis.iterations import Iterations
+from mpiprof.analysis.study import Study
+from mpiprof.analysis.timeline import Kind, _running
+from mpiprof.trace.arrays import covered, group_count, group_ids, group_max, group_sum, pick, run_starts
+from mpiprof.trace.events import GpuKind
+from mpiprof.trace.table import Array, Table, column
+
+# Together these keep the page under 15 MB.
+MOST_EVENTS, MOST_MESSAGES, MOST_PATH_STEPS, MOST_CELLS = 400_000, 80_000, 30_000, 150_000
+_MOST_LABELS, _LONGEST_LABEL = 1000, 120
+_MOST_SLICES = 2000
+_TICKS = 4_000_000_000  # fits 32 bits
+
+
+class Doing(IntEnum):
+    WORK = 0
+    WAIT = 1
+    TRANSFER = 2
+    UNMATCHED = 3
+    BLOCKED_ON_GPU = 4
+    NOTHING = 5
+
+
+@dataclass(frozen=True)
+class _Steps(Table):
+    """From `start` until the next row's, or for ever, a lane does one thing. Sorted by lane and start."""
+
+    lane: Array = column(np.int64)
+    start: Array = column(np.int64)
+    doing: Array = column(np.int8)
+    name: Array = column(np.int64)
+
+    def ends(self, last: int) -> Array:
+        return np.where(np.roll(run_starts(self.lane), -1), last, np.roll(self.start, -1))
+
+    def between(self, begin: int, end: int) -> "_Steps":
+        kept = self[(self.start < end) & (self.ends(end) > begin)]
+        return kept.but(start=np.maximum(kept.start, begin))
+
+
+def timeline_chart(study: Study, iterations: Iterations | None, suspected: Array) -> dict[str, Any]:
+    """`suspected` says of each rank whether it is in the top cause."""
+    calls, transfers = study.trace.events.calls, study.trace.events.transfers
+    (begin, end), per_rank = study.extent, 2 if len(study.timeline.gpu_ops) else 1
+    steps = _steps(study, per_rank).between(begin, end)
+    sends, receives = study.messages()
+    sent, received = transfers.posted[sends], transfers.done[receives]
+    focus_begin, focus_end, focus_rank = _focus(study, iterations, suspected)
+
+    low, high, middle = begin, end, (focus_begin + focus_end) // 2
+    for times, most in ((steps.start, MOST_EVENTS), (calls.start[sent], MOST_MESSAGES)):
+        low, high = _around(times[(times >= low) & (times < high)], middle, most, low, high)
+    tick = -(-(high - low) // _TICKS)
+
+    def ticks(times: Array) -> Array:
+        return ((np.clip(times, low, high) - low) // tick).astype(np.uint32)
+
+    detail, lanes = steps.between(low, high), study.trace.size * per_rank
+    label, labels = _labels(study, detail, high)
+    inside = (calls.start[sent] >= low) & (calls.start[sent] < high) & (calls.end[received] <= high)
+    sent, received = sent[inside], received[inside]
+    return {
+        "lanes_per_rank": per_rank,
+        "focus": {"begin": (focus_begin - begin) / 1e9, "end": (focus_end - begin) / 1e9, "rank": focus_rank},
+        "detail": {"begin": (low - begin) / 1e9, "end": (high - begin) / 1e9, "tick": tick / 1e9},
+        "first": np.searchsorted(detail.lane, np.arange(lanes + 1)).astype(np.uint32),
+        "events": ticks(detail.start),
+        "label": label.astype(np.uint16),
+        "labels": labels,
+        "shares": None if (low, high) == (begin, end) else _shares(study, steps, lanes),
+        "messages": {
+            "from": (calls.rank[sent] * per_rank + (calls.gpu_op[sent] >= 0)).astype(np.uint32),
+            "to": (calls.rank[received] * per_rank + (calls.gpu_op[received] >= 0)).astype(np.uint32),
+            "sent": ticks(calls.start[sent]),
+            "received": ticks(calls.end[received]),
+        },
+        "path": _path(study, middle),
+    }
+
+
+def _steps(study: Study, per_rank: int) -> _Steps:
+    timeline, events = study.timeline, study.trace.events
+    segments, kinds = timeline.segments, timeline.activities.kind[timeline.segments.activity]
+    in_call = np.isin(kinds, (Kind.WAIT, Kind.TRANSFER, Kind.UNMATCHED))
+    doing = np.select(
+        [kinds == Kind.WAIT, kinds == Kind.UNMATCHED, in_call, kinds == Kind.UNTRACED, timeline.idle],
+        [Doing.WAIT, Doing.UNMATCHED, Doing.TRANSFER, Doing.NOTHING, Doing.BLOCKED_ON_GPU],
+        Doing.WORK,
+    )
+    call = pick(timeline.host_calls, segments.step)
+    name = np.where(in_call, pick(events.calls.name, call), pick(events.ranges.name, segments.range))
+    host = _Steps.of(lane=segments.rank * per_rank, start=segments.start, doing=doing, name=name)
+    host = host[run_starts(host.lane, doing, np.where(in_call, call, segments.range))]
+    if per_rank == 1:
+        return host
+
+    ops = events.gpu_ops[timeline.gpu_ops]
+    op = _running(ops.kind, *timeline.tape.intervals(ops), timeline.bounds[:-1])
+    call_of = np.full(len(events.gpu_ops) + 1, -1)
+    call_of[events.calls.gpu_op] = np.arange(len(events.calls))
+    call = pick(call_of[timeline.gpu_ops], op)
+    waiting = segments.start < pick(ops.start, op) + pick(study.waits.wait, call, 0)
+    doing = np.select(
+        [op < 0, waiting, pick(study.waits.unmatched, call, False), pick(ops.kind, op) != GpuKind.KERNEL],
+        [Doing.NOTHING, Doing.WAIT, Doing.UNMATCHED, Doing.TRANSFER],
+        Doing.WORK,
+    )
+    name = np.where(call >= 0, pick(events.calls.name, call), pick(ops.name, op))
+    gpu = _Steps.of(lane=segments.rank * 2 + 1, start=segments.start, doing=doing, name=name)
+    both = _Steps.concat([host, gpu[run_starts(gpu.lane, doing, op)]])
+    return both[np.argsort(both.lane, kind="stable")]
+
+
+def _path(study: Study, middle: int) -> dict[str, Any]:
+    rank, start, end = study.path_pieces()
+    first = max(min(int(np.searchsorted(start, middle)) - MOST_PATH_STEPS // 2, len(rank) - MOST_PATH_STEPS), 0)
+    kept = slice(first, first + MOST_PATH_STEPS)
+    return {
+        "rank": rank[kept].astype(np.uint32),
+        "start": (start[kept] - study.extent[0]) / 1e9,
+        "end": (end[kept] - study.extent[0]) / 1e9,
+        "whole": len(rank) <= MOST_PATH_STEPS,
+    }
+
+
+def _focus(study: Study, iterations: Iterations | None, suspected: Array) -> tuple[int, int, int | None]:
+    """A few iterations around a typical one of the costly waits, and the rank that was late there."""
+    (begin, end), delays = study.extent, study.blame.delays
+    delays = delays[delays.cost > 0]
+    if suspected[delays.late].any():
+        delays = delays[suspected[delays.late]]
+    middle, length, rank = (begin + end) // 2, 0, None
+    if len(delays):
+        order = np.argsort(-delays.cost, kind="stable")
+        costly = order[: np.searchsorted(np.cumsum(delays.cost[order]), delays.cost.sum() * 0.8) + 1]
+        chosen = costly[len(costly) // 2]
+        middle, rank = int(delays.start[chosen] + delays.end[chosen]) // 2, int(delays.late[chosen])
+        length = int(delays.end[chosen] - delays.start[chosen])
+    if iterations:
+        length = max(length, int(np.median(np.diff(iterations.common_edges))))
+    reach = length * 3 // 2 or end - begin
+    low = min(max(middle - reach, begin), end - 1)
+    return low, max(min(middle + reach, end), low + 1), rank
+
+
+def _around(times: Array, middle: int, most: int, low: int, high: int) -> tuple[int, int]:
+    """The span around the middle that holds no more than so many of the times."""
+    if len(times) <= most:
+        return low, high
+    times = np.sort(times)
+    first = int(np.clip(np.searchsorted(times, middle) - most // 2, 0, len(times) - most - 1))
+    return int(times[first]) if first else low, max(int(times[first + most]), int(times[first]) + 1)
+
+
+def _labels(study: Study, steps: _Steps, end: int) -> tuple[Array, list[tuple[int, str]]]:
+    name = np.where(steps.doing == Doing.NOTHING, -1, steps.name)
+    time = group_sum(name + 1, steps.ends(end) - steps.start, 1)
+    name = np.where(np.isin(name + 1, np.argsort(-time, kind="stable")[:_MOST_LABELS]) | (name < 0), name, -2)
+    label = group_ids(steps.doing, name)
+    texts = {-1: "", -2: "(name left out)"}
+    return label, [
+        (
+            int(steps.doing[row]),
+            texts[name[row]] if name[row] < 0 else study.trace.events.names[name[row]][:_LONGEST_LABEL],
+        )
+        for row in group_max(label, np.arange(len(label)), group_count(label))
+    ]
+
+
+def _shares(study: Study, steps: _Steps, lanes: int) -> Array:
+    """By lane, slice of time and state, in 255ths."""
+    tape, ends = study.timeline.tape, steps.ends(study.extent[1])
+    edges = np.linspace(*study.extent, int(np.clip(MOST_CELLS // lanes, 1, _MOST_SLICES)) + 1).astype(np.int64)
+    at = tape.at(np.arange(lanes)[:, None], edges)
+    shares = []
+    for doing in range(Doing.NOTHING):
+        rows = steps.doing == doing
+        intervals = tape.at(steps.lane[rows], steps.start[rows]), tape.at(steps.lane[rows], ends[rows])
+        shares.append(covered(*intervals, at[:, :-1].ravel(), at[:, 1:].ravel()) / np.maximum(np.diff(at).ravel(), 1))
+    return np.round(255 * np.stack(shares, axis=1)).astype(np.uint8).ravel()

@@ -1,0 +1,70 @@
+"""What to do about a result."""
+
+import shlex
+from dataclasses import dataclass
+
+from mpiprof.reports.answer import Facts
+from mpiprof.trace.wording import ranks_phrase
+
+
+@dataclass(frozen=True)
+class Step:
+    text: str
+    command: str | None = None
+
+
+def next_steps(result: Facts) -> list[Step]:
+    """The most useful first."""
+    steps = []
+    if findings := (result.get("sanitizer") or {}).get("findings"):
+        steps.append(Step(f"Mend the first finding, {place_of(findings[0])}. Later ones may follow from it."))
+    elif (result.get("sanitizer") or {}).get("verdict") == "incomplete":
+        steps.append(Step("Read the logs of the ranks that did not finish, and run the check again."))
+    if result.get("stacks"):
+        steps.append(Step("In the stacks below, start with the smallest group: the others may be waiting for it."))
+    advised = [kernel for kernel in result.get("kernels") or () if kernel.get("advice")]
+    if advised:
+        kernel = max(advised, key=lambda kernel: kernel["duration_s"] or 0)
+        steps.append(Step(f"{kernel['name']}: {kernel['advice'][0]['text']}"))
+    if "verdict" in result:
+        steps += _for_timeline(result)
+    return steps or [Step("Nothing here needs mending. A timeline shows where the time goes.", "mpiprof submit ...")]
+
+
+def place_of(finding: Facts) -> str:
+    line = f":{finding['line']}" if finding["line"] else ""
+    where = [f"in {finding['kernel']}"] * bool(finding["kernel"]) + [f"at {finding['file']}{line}"] * bool(
+        finding["file"]
+    )
+    return " ".join(where) or finding["kind"]
+
+
+def _for_timeline(result: Facts) -> list[Step]:
+    folder = shlex.quote(result["run"]["folder"])
+    compare = Step("Run it again after the change, and compare.", f"mpiprof diff {folder} NEW_RUN")
+    drill = f"mpiprof drill {folder}"
+    if result["cut_short"]:
+        return [Step("Find out why the run stopped early: its logs come first.", f"mpiprof status {folder}")]
+    if result["causes"]:
+        cause = result["causes"][0]
+        who = ranks_phrase(cause["ranks"])
+        if cause["kernel"]:
+            text = f"Give {who} less work in {cause['kernel']}. If the work is even, look at the kernel and that GPU."
+            return [Step(text, drill), compare]
+        if not cause["nvtx_range"]:
+            text = f"Find what {who} does there: put NVTX ranges around that code, or sample the CPU."
+            return [Step(text, "mpiprof submit --sample ..."), compare]
+        if cause["pattern"] == "moving":
+            return [Step(f"Even out '{cause['region']}' in each iteration, or synchronise less often."), compare]
+        text = f"Find why '{cause['region']}' takes longer on {who}: more data, extra work, or a slower host."
+        return [Step(text), compare]
+    if findings := (result.get("gpu") or {}).get("findings"):
+        return [Step(findings[0]["fix"]), compare]
+    if result["verdict"] == "unknown":
+        return [Step("Remove the reason given above, and profile again. The charts still show what was recorded.")]
+    if result["verdict"] == "transfer-bound":
+        return [Step("In the operations below, see whether the messages are many and small, or large."), compare]
+    if result["kernel_times"]:
+        return [Step("No rank holds up the others, so look into the longest kernels.", drill)]
+    text = "No rank holds up the others, so only faster code helps. The longest ranges are listed below."
+    return [Step(text if result["regions"] else "No rank holds up the others. NVTX ranges would show what takes long.")]

@@ -1,0 +1,42 @@
+"""Results of simulated programs, as `merge` would give them."""
+
+import dataclasses
+
+from mpiprof.analysis.pipeline import analyse
+from mpiprof.analysis.result import Result
+from mpiprof.trace.merged import merge_processes
+from tests.simulation import patterns
+from tests.simulation.machine import Machine
+
+
+def result_of(processes, expected=None, region=None):
+    found = [process.rank for process in processes]
+    expected = expected or len(found)
+    run = {"name": "simulated", "folder": "simulated", "region": region, "other_runs": []}
+    ranks = {
+        "expected": expected,
+        "found": found,
+        "missing": sorted(set(range(expected)) - set(found)),
+        "unreadable": [],
+    }
+    return Result(analyse(merge_processes(processes, expected), region), run, ranks, [])
+
+
+def run_program(size, program, **options):
+    machine = Machine(size)
+    machine.run(program)
+    return result_of(machine.processes(), **options)
+
+
+def named(name):
+    """Rank 1 of 4 is late in a range of this name, on a host of this name."""
+
+    def program(rank):
+        for _ in range(10):
+            with rank.range(name):
+                rank.work(5e6 if rank.number == 1 else 1e6)
+            yield from patterns.ring(rank)
+
+    machine = Machine(4)
+    machine.run(program)
+    return result_of([dataclasses.replace(process, host=name) for process in machine.processes()])
