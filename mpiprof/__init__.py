@@ -11,10 +11,17 @@ from mpiprof.version import __version__
 
 if TYPE_CHECKING:
     from mpiprof.analysis.result import Cause, Result
+    from mpiprof.workflows.export import export, show
     from mpiprof.workflows.merge import merge
 
-__all__ = ["Cause", "MpiprofError", "Result", "__version__", "merge"]
-_MODULES = {"Cause": "analysis.result", "Result": "analysis.result", "merge": "workflows.merge"}
+__all__ = ["Cause", "MpiprofError", "Result", "__version__", "export", "merge", "show"]
+_MODULES = {
+    "Cause": "analysis.result",
+    "Result": "analysis.result",
+    "export": "workflows.export",
+    "merge": "workflows.merge",
+    "show": "workflows.export",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from mpiprof.cli.cancel import cancel
+from mpiprof.cli.completion import completion
 from mpiprof.cli.doctor import doctor
 from mpiprof.cli.merge import merge
 from mpiprof.cli.output import warn
@@ -33,5 +34,5 @@ def main() -> None:
     """
 
 
-for command in (submit, merge, status, cancel, doctor):
+for command in (submit, merge, status, cancel, doctor, completion):
     main.add_command(command)
