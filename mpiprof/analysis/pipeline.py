@@ -10,6 +10,7 @@ from mpiprof.analysis.causes import IMBALANCED, Ranking, rank_suspects
 from mpiprof.analysis.clocks import Clocks, align_clocks
 from mpiprof.analysis.critical_path import critical_path
 from mpiprof.analysis.describe import describe
+from mpiprof.analysis.gpu_summary import summarise_gpus
 from mpiprof.analysis.matching import Matches, match_collectives, match_messages
 from mpiprof.analysis.replay import Replay
 from mpiprof.analysis.result import Findings
@@ -90,6 +91,7 @@ def analyse(trace: Trace, region: str | None = None, doubt: str | None = None) -
             *trace.warnings,
             *_warnings(trace, waits, evidence, verdict, reason),
         ],
+        gpu=summarise_gpus(trace, waits, timeline, window, slicing.possible),
         study=Study(trace, matches, waits, window, timeline, blame, path),
     )
 

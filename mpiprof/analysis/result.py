@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -51,41 +52,48 @@ class Findings:
     efficiency: dict[str, Any]
     clocks: dict[str, Any]
     warnings: list[str]
+    gpu: dict[str, Any] | None = None
     study: Study | None = None
 
 
 class Result:
     """A merged run. `to_dict()` is the JSON of `mpiprof merge`; the tables are its lists as DataFrames."""
 
-    def __init__(self, findings: Findings, run: dict[str, Any], ranks: dict[str, Any], warnings: list[str]) -> None:
-        self.verdict: str = findings.verdict
-        self.elapsed_s: float = findings.elapsed_s
-        self.causes: list[Cause] = findings.causes
-        self.minor_causes: list[Cause] = findings.minor_causes
-        self.warnings: list[str] = [*warnings, *findings.warnings]
-        self._study = findings.study
-        facts = asdict(replace(findings, study=None))
-        del facts["study"]
-        tables = facts.pop("tables")
-        self._content = {
-            "schema": SCHEMA,
-            "run": run,
-            "ranks": ranks,
-            **facts,
-            **tables,
-            "warnings": self.warnings,
-        }
+    def __init__(
+        self, findings: Findings | None, run: dict[str, Any], ranks: dict[str, Any], warnings: list[str],
+        parts: dict[str, Any] | None = None,
+    ) -> None:  # fmt: skip
+        """`findings` are a timeline's, and `parts` are the keys that other tools add."""
+        self.verdict: str = findings.verdict if findings else "unknown"
+        self.elapsed_s: float = findings.elapsed_s if findings else math.nan
+        self.causes: list[Cause] = findings.causes if findings else []
+        self.minor_causes: list[Cause] = findings.minor_causes if findings else []
+        self.warnings: list[str] = [*warnings, *(findings.warnings if findings else [])]
+        self._study = findings.study if findings else None
+        facts = asdict(replace(findings, study=None)) if findings else {}
+        facts.pop("study", None)
+        facts |= facts.pop("tables", {})
+        self._content = {"schema": SCHEMA, "run": run, "ranks": ranks, **facts, **(parts or {})}
+        self._content["warnings"] = self.warnings
 
     def to_dict(self) -> dict[str, Any]:
         return copy.deepcopy(self._content)
 
     def __repr__(self) -> str:
-        return f"<mpiprof.Result: {self.verdict}, {len(self._content['per_rank'])} ranks, {self.elapsed_s:.3g} s>"
+        ranks = len(self._content["ranks"]["found"])
+        if "verdict" not in self._content:
+            parts = [key for key in ("sanitizer", "kernels", "stacks") if key in self._content]
+            return f"<mpiprof.Result: {' and '.join(parts)}, {ranks} ranks>"
+        return f"<mpiprof.Result: {self.verdict}, {ranks} ranks, {self.elapsed_s:.3g} s>"
 
-    def _frame(self, key: str) -> pd.DataFrame:
+    def _frame(self, *keys: str) -> pd.DataFrame:
+        """Empty where the run has no such part."""
         import pandas as pd
 
-        return pd.DataFrame(self._content[key])
+        rows: Any = self._content
+        for key in keys:
+            rows = (rows or {}).get(key)
+        return pd.DataFrame(copy.deepcopy(rows) or [])
 
     @property
     def operations(self) -> pd.DataFrame:
@@ -110,6 +118,19 @@ class Result:
     @property
     def critical_path(self) -> pd.DataFrame:
         return self._frame("critical_path")
+
+    @property
+    def gpu_findings(self) -> pd.DataFrame:
+        return self._frame("gpu", "findings")
+
+    @property
+    def kernels(self) -> pd.DataFrame:
+        """What ncu measured."""
+        return self._frame("kernels")
+
+    @property
+    def sanitizer_findings(self) -> pd.DataFrame:
+        return self._frame("sanitizer", "findings")
 
 
 def study_of(result: Result) -> Study | None:

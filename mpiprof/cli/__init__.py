@@ -6,6 +6,7 @@ import click
 
 from mpiprof.cli.cancel import cancel
 from mpiprof.cli.completion import completion
+from mpiprof.cli.counter import Counter
 from mpiprof.cli.doctor import doctor
 from mpiprof.cli.merge import merge
 from mpiprof.cli.output import warn
@@ -13,10 +14,12 @@ from mpiprof.cli.status import status
 from mpiprof.cli.submit import submit
 from mpiprof.errors import MpiprofError
 from mpiprof.version import __version__
+from mpiprof.workflows.progress import listener
 
 
 class _Commands(click.Group):
     def invoke(self, context: click.Context) -> Any:
+        listener.set(Counter())
         try:
             return super().invoke(context)
         except MpiprofError as error:

@@ -41,7 +41,7 @@ ncu_collection_options = _together(
 ncu_options = _together(
     option("--kernel", metavar="REGEX", help="ncu: only kernels whose names have this. Default: all but NCCL's."),
     option("--launch-skip", type=_WHOLE, metavar="N", help="ncu: pass over so many of their launches."),
-    option("--launch-count", type=click.IntRange(min=1), metavar="N", help="ncu: so many. Default: each one's first."),
+    option("--launch-count", type=click.IntRange(min=1), metavar="N", help="ncu: so many. Default: 3 of each."),
     ncu_collection_options,
 )
 sanitizer_options = _together(

@@ -1,5 +1,6 @@
 """The result's answer in sentences."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from mpiprof.trace.wording import duration, ranks_phrase
@@ -9,12 +10,91 @@ Facts = dict[str, Any]
 
 def headline(result: Facts) -> list[str]:
     """Paragraphs, the most important first."""
+    paragraphs = [_sanitizer_verdict(result)] if "sanitizer" in result else []
+    if "verdict" in result:
+        paragraphs += _timeline_headline(result)
+    return paragraphs + ([_kernel_verdict(result["kernels"])] if result.get("kernels") else [])
+
+
+def _timeline_headline(result: Facts) -> list[str]:
     # The calls that a job hung in have no length, so any finding is only about the time before.
     caveat = (
         f"The trace stops before the run's end. What follows is about the {duration(result['elapsed_s'])} "
         "up to there, and does not explain a hang or a crash."
     )
-    return [caveat] * result["cut_short"] + _findings(result)
+    gpu = _gpu_verdict(result)
+    balance = [] if gpu and result["ranks"]["expected"] == 1 else _findings(result)
+    return [caveat] * result["cut_short"] + balance + gpu
+
+
+def _gpu_verdict(result: Facts) -> list[str]:
+    gpu = result.get("gpu")
+    if not gpu or not gpu["bound"]:
+        return []
+    what = {
+        "kernel": "kernels run",
+        "launch": "launches, round trips and tiny kernels take",
+        "communication": "the GPU waits for data from other ranks",
+        "host": "the GPU waits for the host or its copies",
+    }[gpu["bound"]]
+    share = f"{'' if what.endswith('take') else 'for '}{gpu['bound_share']:.0%} of the time"
+    some = len(gpu["pace_ranks"]) < len(result["ranks"]["found"])
+    who = f" on {ranks_phrase(gpu['pace_ranks'])}, which wait{'s' * (len(gpu['pace_ranks']) == 1)} least" * some
+    text = f"The GPU work is {gpu['bound']}-bound{who}: {what} {share}."
+    if gpu["phase_s"] < 0.8 * result["elapsed_s"]:
+        rest = duration(result["elapsed_s"] - gpu["phase_s"])
+        text += f" That is over {duration(gpu['phase_s'])}; the other {rest} come before or after it."
+    return [text]
+
+
+def _sanitizer_verdict(result: Facts) -> str:
+    sanitizer, checked = result["sanitizer"], ranks_phrase(result["ranks"]["found"])
+    if sanitizer["verdict"] == "clean":
+        return f"The sanitizer found nothing on {checked}."
+    if sanitizer["verdict"] == "incomplete":
+        return " ".join(
+            ["The sanitizer's check is incomplete, so the run is not known to be clean.", *sanitizer["reasons"]]
+        )
+    findings = sanitizer["findings"]
+    more = f" There {'is 1 more finding' if len(findings) == 2 else f'are {len(findings) - 1} more findings'}."
+    return fault_text(findings[0]) + more * (len(findings) > 1)
+
+
+def fault_text(finding: Facts) -> str:
+    function, kernel = finding["function"], finding["kernel"] and f"kernel {finding['kernel']}"
+    text = finding["kind"] + (f" in {function or kernel}" if function or kernel else "")
+    if finding["line"] is not None:
+        text += f" at {finding['file']}:{finding['line']}"
+        if others := finding["other_lines"][:5]:
+            text += f" (with line{'s' * (len(others) > 1)} {', '.join(map(str, others))})"
+    text += f", called by {kernel}" if function and kernel else ""
+    where = f" on {ranks_phrase(finding['ranks'])}" if finding["ranks"] else ""
+    times = "once" if finding["count"] == 1 else f"{finding['count']:,} times"
+    return f"{text}, {times}{where}."
+
+
+def slowest_of_each(kernels: Sequence[Facts]) -> list[Facts]:
+    """Each kernel on the rank where it takes longest."""
+    slowest: dict[str, Facts] = {}
+    for row in kernels:
+        if (row["duration_s"] or 0) >= (slowest.setdefault(row["name"], row)["duration_s"] or 0):
+            slowest[row["name"]] = row
+    return list(slowest.values())
+
+
+def _kernel_verdict(kernels: Sequence[Facts]) -> str:
+    row = slowest_of_each(kernels)[0]
+    return " ".join([place_text(row), *(advice["text"] for advice in row["advice"][:1])])
+
+
+def place_text(kernel: Facts) -> str:
+    name, share, ceiling = kernel["name"], kernel["share_of_ceiling"], kernel["ceiling"]
+    if kernel["bound"] is None:
+        return f"{name} has no place on the roofline."
+    ceilings = {"DRAM": "the DRAM bandwidth", "instruction issue": "the rate at which instructions can be issued"}
+    of = ceilings.get(ceiling, "the SMs' peak" if ceiling == "SM" else f"the {ceiling} units' peak")
+    bound = "far below both ceilings" if kernel["bound"] == "latency" else f"{kernel['bound']}-bound"
+    return f"{name} is {bound}, at {share:.0%} of {of}."
 
 
 def _findings(result: Facts) -> list[str]:

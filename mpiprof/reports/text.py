@@ -1,19 +1,20 @@
 """One screen of text that opens with the answer."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from mpiprof.reports.answer import Facts, cause_text, headline, size_text
+from mpiprof.reports.gpu_text import print_gpu_details, print_gpu_findings
+from mpiprof.reports.kernel_text import print_kernels
+from mpiprof.reports.layout import print_table, print_text
+from mpiprof.reports.sanitizer_text import print_sanitizer
 from mpiprof.trace.wording import duration
 
 WIDTH = 80
 _RANKS, _OPERATIONS, _BAR = 8, 5, 30
 _NOTABLE_OVERLAP = 0.01  # of the kernels' time
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 # Told apart by shape as well as by colour.
 _BAR_PARTS = (
     ("work", "#", "blue"),
@@ -23,58 +24,36 @@ _BAR_PARTS = (
 )
 
 
-def plain(text: str, style: str = "") -> Text:
-    """Names come from the user's trace: no markup, and no terminal escapes."""
-    return Text(_CONTROL.sub("?", text), style)
-
-
 def print_report(result: Facts, console: Console, details: bool = False) -> None:
     for paragraph in headline(result):
-        _print(console, paragraph, "bold")
+        print_text(console, paragraph, "bold")
+    if "sanitizer" in result:
+        print_sanitizer(result["sanitizer"], console, details)
+    if "verdict" in result:
+        _print_timeline(result, console, details)
+    if "kernels" in result:
+        print_kernels(result["kernels"], console, details)
+
+
+def _print_timeline(result: Facts, console: Console, details: bool) -> None:
     for cause in result["minor_causes"][: None if details else 2]:
-        _print(console, "Minor: " + cause_text(cause, result).replace("\n", " "))
+        print_text(console, "Minor: " + cause_text(cause, result).replace("\n", " "))
+    print_gpu_findings(result, console, details)
     ranks, run = result["ranks"], result["run"]
     count = f"{len(ranks['found'])} of {ranks['expected']}" if ranks["missing"] else ranks["expected"]
     inside = f" in '{run['region']}'" if run["region"] else ""
     console.print()
-    _print(
+    print_text(
         console,
         f"{run['name']}: {count} rank{'s' * (ranks['expected'] > 1)}, {duration(result['elapsed_s'])}{inside}",
     )
     _print_ranks(result, console, details)
     _print_operations(result["operations"], console, details)
+    print_gpu_details(result, console, details)
     if details:
         _print_details(result, console)
     _print_efficiency(result["efficiency"], console)
     _print_overlap(result, console)
-
-
-def _print(console: Console, text: str, style: str = "") -> None:
-    for line in plain(text, style).wrap(console, console.width):
-        line.rstrip()
-        console.print(line)
-
-
-def _table(
-    console: Console,
-    heads: Sequence[str | Text],
-    rows: Iterable[Sequence[str | Text]],
-    left: Sequence[int] = (0,),
-) -> None:
-    table = Table(box=None, pad_edge=False, header_style="dim")
-    for index, head in enumerate(heads):
-        name = index in left and isinstance(head, str)
-        table.add_column(
-            head, justify="left" if index in left else "right", no_wrap=True, max_width=24 if name else None
-        )
-    for row in rows:
-        table.add_row(*(cell if isinstance(cell, Text) else plain(cell.replace("\n", " ")) for cell in row))
-    if table.row_count:
-        console.print()
-        for segments in console.render_lines(table, pad=False):
-            line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
-            line.rstrip()
-            console.print(line)
 
 
 def _rank_times(row: Facts) -> tuple[float, float, float, float]:
@@ -108,9 +87,9 @@ def _print_ranks(result: Facts, console: Console, details: bool) -> None:
         ]
 
     heads: list[str | Text] = [Text.assemble(f"{name} ", (mark, colour)) for name, mark, colour in parts]
-    _table(console, ["rank", *heads, Text(), ""], map(cells, shown), left=(len(parts) + 1, len(parts) + 2))
+    print_table(console, ["rank", *heads, Text(), ""], map(cells, shown), left=(len(parts) + 1, len(parts) + 2))
     if len(shown) < len(rows):
-        _print(console, f"These have the most and the least work. --details lists all {len(rows)} ranks.", "dim")
+        print_text(console, f"These have the most and the least work. --details lists all {len(rows)} ranks.", "dim")
 
 
 def _print_operations(rows: Sequence[Facts], console: Console, details: bool) -> None:
@@ -131,12 +110,12 @@ def _print_operations(rows: Sequence[Facts], console: Console, details: bool) ->
         ]
 
     heads = ["operation", "calls", "wait", "transfer", "unmatched" if unmatched else "stretch", "size", "bus GB/s"]
-    _table(console, heads, map(cells, rows))
+    print_table(console, heads, map(cells, rows))
 
 
 def _print_details(result: Facts, console: Console) -> None:
     states = ([row["name"], str(row["calls"]), duration(row["wait_s"])] for row in result["wait_states"])
-    _table(console, ["wait state", "calls", "wait"], states)
+    print_table(console, ["wait state", "calls", "wait"], states)
     for head, key in (("NVTX range", "regions"), ("kernel", "kernel_times")):
         rows = (
             [
@@ -147,14 +126,14 @@ def _print_details(result: Facts, console: Console) -> None:
             ]
             for row in result[key][:15]
         )
-        _table(console, [head, "calls", "min", "mean", "max", "on rank"], rows)
+        print_table(console, [head, "calls", "min", "mean", "max", "on rank"], rows)
     path = ([row["region"], str(row["rank"]), duration(row["time_s"])] for row in result["critical_path"][:8])
-    _table(console, ["on the critical path", "rank", "time"], path)
+    print_table(console, ["on the critical path", "rank", "time"], path)
     clocks = result["clocks"]
     if len(clocks["ahead_s"]) > 1:
         known = [(host, ahead) for host, ahead in clocks["ahead_s"].items() if ahead is not None]
         rows = ([host, f"{ahead * 1e3:+.3f} ms", f"{clocks['drift_ppm'][host]:+.1f} ppm"] for host, ahead in known)
-        _table(console, ["clock of", "ahead", "drift"], rows)
+        print_table(console, ["clock of", "ahead", "drift"], rows)
 
 
 def _percent(share: float) -> str:
@@ -167,7 +146,7 @@ def _print_overlap(result: Facts, console: Console) -> None:
     rows = [row for row in result["operations"] if (row["overlapped_s"] or 0) > kernels * _NOTABLE_OVERLAP]
     for row in sorted(rows, key=lambda row: -row["overlapped_s"])[:2]:
         both = row["overlapped_s"]
-        _print(
+        print_text(
             console,
             f"Overlap: {_percent(min(both / kernels, 1))} of the kernels' time ({duration(both)}) "
             f"hides {_percent(both / row['total_s'])} of {row['name']}",
@@ -183,4 +162,4 @@ def _print_efficiency(efficiency: Facts, console: Console) -> None:
             lines.append(f"{label} {_percent(values['parallel'])} = {factors}")
     if lines:
         console.print()
-        _print(console, "\n".join(lines))
+        print_text(console, "\n".join(lines))

@@ -28,6 +28,31 @@ class GpuKind(IntEnum):
     NCCL = 2
 
 
+class Route(IntEnum):
+    """Of a copy."""
+
+    ON_DEVICE = 0  # also a memset, and any kernel
+    PINNED = 1  # to or from the host
+    PAGEABLE = 2
+    MIGRATION = 3  # of managed memory
+    PEER = 4
+
+
+class Reading(IntEnum):
+    MEMORY_CHANGE = 0  # bytes
+    CPU_FAULTS = 1
+    GPU_FAULTS = 2
+    # The rest are shares of the peak, for one of the node's GPUs.
+    SM_ACTIVE = 3
+    SM_ISSUE = 4
+    TENSOR_ACTIVE = 5
+    WARPS_IN_FLIGHT = 6
+    DRAM_READ = 7
+    DRAM_WRITE = 8
+    PCIE_RX = 9
+    PCIE_TX = 10
+
+
 @dataclass(frozen=True)
 class Spans(Table):
     rank: Array = column(np.int32, 0)
@@ -71,6 +96,19 @@ class GpuOps(Spans):
     device: Array = column(np.int32)  # a name: the GPU's UUID
     stream: Array = column(np.int32, 0)
     launch: Array = column(np.int64)  # when the host asked for it
+    size: Array = column(np.int64)  # a copy's bytes, or a kernel's blocks
+    route: Array = column(np.int8, 0)
+    to_host: Array = column(np.bool_, 0)
+    sms: Array = column(np.int16)  # of the GPU
+
+
+@dataclass(frozen=True)
+class Readings(Spans):
+    """What is recorded of a GPU only on request. They have no names."""
+
+    kind: Array = column(np.int8)
+    gpu: Array = column(np.int16)
+    value: Array = column(np.float64, 0)
 
 
 class Names:
@@ -106,6 +144,8 @@ class Events:
     ranges: Spans = field(default_factory=Spans.of)  # the program's own NVTX ranges
     gpu_ops: GpuOps = field(default_factory=GpuOps.of)
     cuda_waits: Spans = field(default_factory=Spans.of)  # CUDA calls that can block until the GPU is done
+    cuda_allocations: Spans = field(default_factory=Spans.of)  # and frees
+    readings: Readings = field(default_factory=Readings.of)
     os_calls: Spans = field(default_factory=Spans.of)
     samples: Spans = field(default_factory=Spans.of)  # CPU samples: a function, for one sampling period
 

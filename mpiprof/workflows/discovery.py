@@ -1,5 +1,6 @@
 """Find the reports among the user's files and folders."""
 
+import functools
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from mpiprof.errors import MpiprofError, did_you_mean
 from mpiprof.run.folder import RunFolder
+from mpiprof.workflows.tool_files import ToolFile, recognise
 
 # Cheapest to read first.
 FORMS = ("recording", "parquet", "sqlite", "nsys-rep", "qdstrm")
@@ -36,6 +38,18 @@ class Source:
 
     folder: Path
     reports: tuple[Report, ...]
+    files: tuple[Path, ...] = ()  # the rest, which may be of ncu or the sanitizer
+    named: bool = False
+
+    @functools.cached_property
+    def tool_files(self) -> list[ToolFile]:
+        """Finding them takes a look into each file, so it is put off."""
+        if not self.run_folder or self.named:
+            return recognise(self.files, self.named)
+        found = recognise(self.files, named=False)
+        own = [file for file in found if file.path != self.run_folder.log]
+        # The program's command had the tool in it. The job's log mixes what each rank's has apart.
+        return own or (found and recognise(sorted(self.folder.glob("logs/rank.*[0-9].log")), named=False))
 
     @property
     def run_folder(self) -> RunFolder | None:
@@ -47,19 +61,19 @@ def find_sources(paths: Sequence[Path]) -> list[Source]:
         if not path.exists():
             raise MpiprofError(f"There is no file or folder '{path}'. To make a run: mpiprof submit jacobi")
     named = [path for path in paths if _form(path, sniff=True)]
-    for path in paths:
-        if path not in named and not path.is_dir() and len(paths) == 1:
-            raise MpiprofError(f"'{path}' is not a report. {_WHAT_IS_READ}")
+    files = tuple(path for path in paths if path not in named and not path.is_dir())
     sources = []
-    if named:
-        sources.append(Source(Path(os.path.commonpath([path.absolute().parent for path in named])), _reports(named)))
+    if named or files:
+        parent = Path(os.path.commonpath([path.absolute().parent for path in (*named, *files)]))
+        given = Source(parent, _reports(named), files, named=True)
+        sources += [given] * bool(named or given.tool_files)
+        if len(paths) == 1 and not sources:
+            raise MpiprofError(f"'{paths[0]}' is not a report. {_WHAT_IS_READ}")
     for folder in (path for path in paths if path.is_dir() and path not in named):
-        entries = _entries(folder)
-        own = Source(folder, _reports(entries))
-        found = [own]
-        if not own.run_folder:
-            found += [Source(inner, _reports(_entries(inner))) for inner in entries if _may_hold_a_run(inner)]
-        sources += [source for source in found if source.reports or source.run_folder]
+        found = [_source(folder)]
+        if not found[0].run_folder:
+            found += [_source(inner) for inner in _entries(folder) if _may_hold_a_run(inner)]
+        sources += [source for source in found if source.reports or source.run_folder or source.tool_files]
     if not sources:
         raise MpiprofError(
             f"There are no reports in '{paths[0]}'. {_WHAT_IS_READ} To make a run: mpiprof submit jacobi"
@@ -92,7 +106,17 @@ def choose_run(names: Sequence[str], wanted: str | None) -> int:
     raise MpiprofError(f"There is no run '{wanted}'.{suggestion} The runs are: {', '.join(names[:20])}.")
 
 
-_WHAT_IS_READ = "mpiprof reads .nsys-rep files, their SQLite and Parquet exports, and its own .mpiprof recordings."
+_WHAT_IS_READ = (
+    "mpiprof reads .nsys-rep files and their SQLite and Parquet exports, its own .mpiprof recordings, "
+    "ncu's reports and CSV, and compute-sanitizer's logs and save files."
+)
+
+
+def _source(folder: Path) -> Source:
+    entries = _entries(folder)
+    reports = _reports(entries)
+    taken = {path for report in reports for _, path in report.forms}
+    return Source(folder, reports, tuple(path for path in entries if path not in taken))
 
 
 def _may_hold_a_run(path: Path) -> bool:

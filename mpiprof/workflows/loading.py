@@ -13,6 +13,7 @@ from mpiprof.readers.nsys.reader import read_export
 from mpiprof.readers.recording import read_recording
 from mpiprof.trace.events import Process
 from mpiprof.workflows.discovery import Report
+from mpiprof.workflows.progress import counted
 
 _MOST_WORKERS = 8  # a login node's cores are everybody's
 _STALE_S = 60
@@ -29,7 +30,7 @@ class Loaded:
 def load_reports(reports: Sequence[Report], nsys: str | None) -> list[Loaded]:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     with ThreadPoolExecutor(min(cores, _MOST_WORKERS)) as pool:
-        return list(pool.map(lambda report: _load(report, nsys), reports))
+        return list(counted("Reading reports", pool.map(lambda report: _load(report, nsys), reports), len(reports)))
 
 
 def _load(report: Report, nsys: str | None) -> Loaded:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mpiprof.analysis.pipeline import analyse
-from mpiprof.analysis.result import Result
+from mpiprof.analysis.result import Findings, Result
 from mpiprof.errors import MpiprofError
 from mpiprof.readers.nsys.tool import find_nsys
 from mpiprof.run.folder import RankStatus, RunFolder
@@ -17,13 +17,18 @@ from mpiprof.trace.events import Process
 from mpiprof.trace.merged import merge_processes
 from mpiprof.trace.wording import ranks_phrase
 from mpiprof.workflows.discovery import Source, choose_run, find_sources
-from mpiprof.workflows.loading import Loaded, load_reports
+from mpiprof.workflows.drill_record import add_timeline_shares
+from mpiprof.workflows.loading import load_reports
 from mpiprof.workflows.outcome import PROFILER_FAILED
 from mpiprof.workflows.runs import Run, split_into_runs, with_ranks
+from mpiprof.workflows.tool_output import read_tool_output
 
 PathLike = str | os.PathLike[str]
 FINDINGS = 3
 _MOST_NAMED = 5
+# The findings, the ranks found, how many there should be, and warnings.
+_Timeline = tuple[Findings | None, list[int], int, list[str]]
+_NO_TIMELINE: _Timeline = (None, [], 0, [])
 LONE_WORLDS = "each is rank 0 in a world of its own"
 
 
@@ -60,22 +65,26 @@ def merge(path: PathLike | Sequence[PathLike], *, region: str | None = None, run
         except DamagedManifest as error:
             warnings.append(str(error))
     found = chosen.run or _read_run_folder(chosen.source, manifest)
-    processes, expected, notes = with_ranks(found, manifest.ranks if manifest else None)
     statuses = RunFolder(chosen.source.folder).rank_statuses()
-    doubt = _lone_worlds(processes, expected, manifest)
-    if doubt:  # their communicators have nothing to do with each other
-        processes = [replace(p, comms=tuple(replace(c, key=(p.rank, c.key)) for c in p.comms)) for p in processes]
+    findings, numbers, expected, notes = _timeline(found, manifest, statuses, region) if found.members else _NO_TIMELINE
+    tools = read_tool_output(chosen.source.tool_files, chosen.source.folder, manifest, expected)
+    unreadable = [(item.file, item.failure or "") for item in found.unreadable] + tools.unreadable
+    if findings is None:
+        if not tools.parts:
+            raise MpiprofError(_why_nothing(chosen.source, manifest, _unreadable(unreadable) + tools.warnings))
+        if region is not None:
+            raise MpiprofError(f"--region needs a timeline, and {chosen.name} has none.")
+        numbers, expected = sorted(tools.found), tools.expected
+    if folder and "kernels" in tools.parts:
+        tools.warnings += add_timeline_shares(folder, tools.parts["kernels"])
 
     wanted = set(manifest.profiled_ranks) if manifest and manifest.profiled_ranks else set(range(expected))
-    left_out = sorted(set(range(expected)) - wanted)
-    trace = merge_processes(_with_usable_cores(processes, statuses), expected)
-    numbers = [rank.number for rank in trace.ranks]
-    missing = sorted(wanted - set(numbers))
+    left_out, missing = sorted(set(range(expected)) - wanted), sorted(wanted - set(numbers))
     if left_out:
         warnings.append(f"As asked, only {ranks_phrase(wanted)} of {expected} had the profiler.")
     if missing:
         warnings.append(f"This result is partial: there is no usable report of {ranks_phrase(missing)}.")
-    warnings += _unreadable(found.unreadable) + notes
+    warnings += _unreadable(unreadable) + notes + tools.warnings
     if folder and statuses and folder.job_facts().exit_status is None and not all(s.done for s in statuses.values()):
         warnings.append("The job has not ended yet, or it was killed: see `mpiprof status`.")
     if failed := [rank for rank, status in statuses.items() if status.program_exit]:
@@ -88,9 +97,18 @@ def merge(path: PathLike | Sequence[PathLike], *, region: str | None = None, run
         "found": numbers,
         "missing": missing,
         **({"not_profiled": left_out} if left_out else {}),
-        "unreadable": [{"file": item.file, "reason": item.failure} for item in found.unreadable],
+        "unreadable": [{"file": file, "reason": reason} for file, reason in unreadable],
     }
-    return Result(analyse(trace, region, doubt), about, ranks, warnings)
+    return Result(findings, about, ranks, warnings, tools.parts)
+
+
+def _timeline(run: Run, manifest: Manifest | None, statuses: dict[int, RankStatus], region: str | None) -> _Timeline:
+    processes, expected, notes = with_ranks(run, manifest.ranks if manifest else None)
+    doubt = _lone_worlds(processes, expected, manifest)
+    if doubt:  # their communicators have nothing to do with each other
+        processes = [replace(p, comms=tuple(replace(c, key=(p.rank, c.key)) for c in p.comms)) for p in processes]
+    trace = merge_processes(_with_usable_cores(processes, statuses), expected)
+    return analyse(trace, region, doubt), [rank.number for rank in trace.ranks], expected, notes
 
 
 def exit_status_of(result: dict[str, Any]) -> int:
@@ -113,8 +131,11 @@ def _candidates(sources: Sequence[Source]) -> list[_Candidate]:
             candidates.append(_Candidate(folder.path.resolve().name, folder.created_s(), source))
             continue
         loaded = load_reports(source.reports, find_nsys())
-        unreadable += [item for item in loaded if not item.processes]
+        unreadable += [(item.file, item.failure or "") for item in loaded if not item.processes]
         runs = split_into_runs(loaded)
+        if not runs and source.tool_files:
+            written = max(file.path.stat().st_mtime for file in source.tool_files)
+            candidates.append(_Candidate(source.folder.resolve().name, written, source, Run([], loaded)))
         for run in runs:
             name = source.folder.resolve().name if len(runs) == 1 and len(sources) > 1 else run.name
             if sum(other.name == run.name for other in runs) > 1:
@@ -126,13 +147,16 @@ def _candidates(sources: Sequence[Source]) -> list[_Candidate]:
 
 
 def _read_run_folder(source: Source, manifest: Manifest | None) -> Run:
-    folder = RunFolder(source.folder)
     loaded = load_reports(source.reports, find_nsys(manifest.nsys if manifest else None))
-    run = Run([item for item in loaded if item.processes], [item for item in loaded if not item.processes])
-    if run.members:
-        return run
-    if run.unreadable:
-        why = " ".join(_unreadable(run.unreadable))
+    return Run([item for item in loaded if item.processes], [item for item in loaded if not item.processes])
+
+
+def _why_nothing(source: Source, manifest: Manifest | None, causes: Sequence[str]) -> str:
+    folder = RunFolder(source.folder)
+    if not source.run_folder:
+        return " ".join(["No report can be read.", *causes])
+    if causes:
+        why = " ".join(causes)
     elif manifest and not manifest.is_merged:
         why = f"It ran with --tool {manifest.tool}, which leaves nothing that mpiprof merges."
     elif (status := folder.job_facts().exit_status) is None:
@@ -143,7 +167,7 @@ def _read_run_folder(source: Source, manifest: Manifest | None) -> Run:
         why = f"The program ended before {trigger}, so nsys collected nothing."
     else:
         why = f"See {folder.log}."
-    raise MpiprofError(f"The run {folder.path} has no usable report. {why}")
+    return f"The run {folder.path} has no usable report. {why}"
 
 
 def _capture_trigger(manifest: Manifest) -> str | None:
@@ -155,10 +179,10 @@ def _capture_trigger(manifest: Manifest) -> str | None:
     return f"the delay of {options['--delay']} s was over" if "--delay" in options else None
 
 
-def _unreadable(items: Sequence[Loaded]) -> list[str]:
-    files: dict[str | None, list[str]] = defaultdict(list)
-    for item in items:
-        files[item.failure].append(item.file)
+def _unreadable(failures: Sequence[tuple[str, str]]) -> list[str]:
+    files: dict[str, list[str]] = defaultdict(list)
+    for file, reason in failures:
+        files[reason].append(file)
     return [
         f"Cannot use {names[0]}{f' and {len(names) - 1} more' if len(names) > 1 else ''}: {reason}."
         for reason, names in list(files.items())[:_MOST_NAMED]

@@ -16,7 +16,7 @@ _COMMUNICATION = "nccl|nvshmem"
 _SHORT = {"-o": "export", "-i": "import", "-k": "kernel-name", "-s": "launch-skip", "-c": "launch-count"}
 _OURS = ("export", "import", "log-file", "mode", "target-processes", "quiet", "csv")
 _OWN_SELECTION = {"kernel-name", "kernel-id", "launch-skip", "launch-skip-before-match", "launch-count"}
-_MOST_LAUNCHES = 20
+_MOST_LAUNCHES = 30
 
 
 def find_ncu(site: Site, environment: Environment) -> str | None:
@@ -43,8 +43,8 @@ def _selection(options: NcuOptions, passed: set[str]) -> dict[str, object]:
     chosen: dict[str, object] = {"launch-count": options.launch_count or _MOST_LAUNCHES}
     counted = options.launch_skip is not None or options.launch_count is not None or passed & _OWN_SELECTION
     if not counted and ":" not in wanted:
-        # A plain count would be spent on whichever kernels come first.
-        return chosen | {"kernel-id": f"::regex:{wanted}:1"}
+        # A plain count would be spent on whichever kernels come first. A kernel's very first launch may be on an edge.
+        return chosen | {"kernel-id": f"::regex:{wanted}:1|2|3"}
     if options.launch_skip:
         chosen["launch-skip"] = options.launch_skip
     return chosen if "kernel-id" in passed else chosen | {"kernel-name": f"regex:{wanted}"}

@@ -8,6 +8,7 @@ from mpiprof.readers import UnreadableReport
 from mpiprof.readers.nsys import communicators, host
 from mpiprof.readers.nsys.cuda import Cuda
 from mpiprof.readers.nsys.export import Columns, open_export, rows_where
+from mpiprof.readers.nsys.gpu_readings import GpuReadings
 from mpiprof.readers.nsys.mpi import mpi_of_process, read_mpi_rows
 from mpiprof.readers.nsys.nccl import nccl_of_process
 from mpiprof.readers.nsys.nvtx import read_nvtx
@@ -26,7 +27,9 @@ def read_export(path: Path, shown_as: str) -> list[Process]:
                 "it holds no MPI, NVTX or CUDA events. nsys needs -t mpi, and by itself misses mpi4py and "
                 "Fortran's mpi_f08, which `mpiprof submit` can trace"
             )
-        return [report.process(process, shown_as, alone=len(processes) == 1) for process in processes]
+        return [
+            report.process(process, shown_as, len(processes) == 1, process == processes[0]) for process in processes
+        ]
 
 
 class _Report:
@@ -34,7 +37,7 @@ class _Report:
         self.session = session
         self.nvtx = read_nvtx(session)
         self.mpi = read_mpi_rows(session, self.nvtx.mpi)
-        self.cuda = Cuda(session)
+        self.cuda, self.readings = Cuda(session), GpuReadings(session)
         self.os_calls, self.samples = host.read_os_calls(session), host.read_samples(session)
         self.comms = session.export.read("MPI_COMMUNICATORS", communicators.COLUMNS)
         rows = session.export.read("MPI_RANKS", "globalTid rank")
@@ -51,7 +54,7 @@ class _Report:
         processes, ranges = np.unique(self.nvtx.program["process"], return_counts=True)
         return processes[ranges >= ranges.max(initial=0) / 2].tolist()
 
-    def process(self, process: int, file: str, alone: bool) -> Process:
+    def process(self, process: int, file: str, alone: bool, first: bool) -> Process:
         def own(rows: Columns) -> Columns:
             selected = rows["process"] == process
             return dict(rows) if selected.all() else rows_where(rows, selected)
@@ -60,7 +63,7 @@ class _Report:
         comms = communicators.Communicators(rows_where(self.comms, self.comms["rank"] == rank), rank)
         mpi = mpi_of_process(own(self.mpi), names, comms)
         calls, transfers = add_probes(own(self.nvtx.probes), mpi.calls, mpi.transfers, names, comms)
-        gpu_ops, cuda_waits = self.cuda.of_process(process, calls)
+        gpu_ops, cuda_waits, allocations = self.cuda.of_process(process, calls)
         nccl = nccl_of_process(own(self.nvtx.nccl), gpu_ops, names)
         kernel = nccl.transfers.posted + len(calls)
         on_gpu = nccl.transfers.but(posted=kernel, done=kernel, comm=nccl.transfers.comm + len(comms.memberships))
@@ -74,6 +77,8 @@ class _Report:
             ranges=spans(marks).but(end=np.where(marks["open"], last, marks["end"])),
             gpu_ops=gpu_ops,
             cuda_waits=cuda_waits,
+            cuda_allocations=allocations,
+            readings=self.readings.of_process(process, with_metrics=first),
             os_calls=spans(own(self.os_calls)),
             samples=spans(own(self.samples)),
         )
