@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 BOUND = 0.6  # under this share of both ceilings, ncu too calls a kernel latency-bound
+_IMPOSSIBLE = 1.5  # counters from different passes can give a little over the peak
 _ELAPSED, _ACTIVE = ".avg.pct_of_peak_sustained_elapsed", ".avg.pct_of_peak_sustained_active"
 # Operations for each instruction of a thread, and the instruction that gives the peak.
 _PRECISIONS = {
@@ -33,7 +34,8 @@ class Counters:
         return next((self._metrics[name] for name in names if name in self._metrics), None)
 
     def share(self, *names: str) -> float | None:
-        return ratio(self(*names), 100)
+        share = ratio(self(*names), 100)
+        return share if share is None or share < _IMPOSSIBLE else None
 
     def busy(self, *units: str) -> float | None:
         """Over the whole launch. Some reports have only the share of the cycles in which an SM had work."""
@@ -105,7 +107,7 @@ def _flops(get: Counters, duration: float | None) -> dict[str, tuple[float, floa
             counted = _product(get(f"smsp_{name}.per_cycle_elapsed"), clock) if counted is None else counted
             rate = rate if counted is None else (rate or 0) + weight * counted
         peak = _product(get(f"sm__sass_thread_inst_executed_op_{fastest}_pred_on.sum.peak_sustained"), clock)
-        if rate is not None and peak:
+        if rate is not None and peak and rate < _IMPOSSIBLE * peak * weights[fastest]:
             rates[precision] = (rate, weights[fastest] * peak)
     # The counts of a path also appear, summed, under shorter names with a peak that assumes sparsity.
     paths = get.matching(re.compile(r"(sm__ops_path_tensor_\w+\.sum)\.per_second"))

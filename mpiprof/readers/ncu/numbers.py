@@ -51,4 +51,4 @@ def value_of(number: str, mark: str) -> float | None:
         value = float(number.replace("," if mark == "." else ".", "").replace(",", "."))
     except ValueError:
         return None
-    return value if 0 <= value < 1e30 else None
+    return round(value, 15) if 0 <= value < 1e30 else None

@@ -114,6 +114,7 @@ def _made_by_library(frames: list[Frame]) -> bool:
 def _caller(frames: list[Frame]) -> Frame | None:
     """The innermost frame of the program's own code, with a line if any has one."""
     own = [f for f in frames if not (_is_library(f) or _is_cuda(f) or _PLUMBING.match(_name(f.module)))]
+    own = [frame for frame in own if not frame.file.startswith("<frozen")]
     return next((frame for frame in own if frame.line), next((frame for frame in own if frame.function), None))
 
 

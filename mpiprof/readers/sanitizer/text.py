@@ -98,6 +98,8 @@ class _Stream:
             text = text[: _LONGEST_FRAME // 2] + text[-_LONGEST_FRAME // 2 :]
         if not text:
             self._close()
+        elif text.endswith("==="):
+            pass  # a heading of the program's own
         elif not line.startswith("   "):
             self._close()
             self._head(text)
