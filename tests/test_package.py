@@ -10,6 +10,7 @@ ALLOWED = {
     "trace": [],
     "config": [],
     "launch": ["config", "run", "inrank"],
+    "debug": ["launch", "config", "run", "trace"],
     "readers": ["trace", "run"],
     "analysis": ["trace"],
     "reports": ["trace"],

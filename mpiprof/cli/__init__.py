@@ -4,12 +4,15 @@ from typing import Any
 
 import click
 
+from mpiprof.cli.attach import attach
 from mpiprof.cli.cancel import cancel
 from mpiprof.cli.completion import completion
+from mpiprof.cli.cores import cores
 from mpiprof.cli.counter import Counter
 from mpiprof.cli.doctor import doctor
 from mpiprof.cli.merge import merge
 from mpiprof.cli.output import warn
+from mpiprof.cli.stacks import stacks
 from mpiprof.cli.status import status
 from mpiprof.cli.submit import submit
 from mpiprof.errors import MpiprofError
@@ -37,5 +40,5 @@ def main() -> None:
     """
 
 
-for command in (submit, merge, status, cancel, doctor, completion):
+for command in (submit, merge, status, cancel, stacks, attach, cores, doctor, completion):
     main.add_command(command)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from mpiprof.cli.debug_options import debug_options, take_debugging
 from mpiprof.cli.output import format_option, progress, site_options, warn
 from mpiprof.cli.tool_options import ncu_options, nsys_options, sanitizer_options, take_profile
 
@@ -59,6 +60,7 @@ class _WithProgram(click.Command):
 @click.option("--detach", is_flag=True, help="Return at once. See `status` and `cancel`.")
 @click.option("--dry-run", is_flag=True, help="Print the script, and run nothing.")
 @format_option
+@debug_options
 @nsys_options
 @click.option("--postpone-export", is_flag=True, help="Export nsys's reports in the merge, not in the allocation.")
 @ncu_options
@@ -75,10 +77,9 @@ def submit(context: click.Context, /, output_format: str, postpone_export: bool,
     """
     from mpiprof.workflows.submit import Options
 
-    profile = take_profile(options)
-    submit_and_report(
-        context, Options(export_on_node=not postpone_export, profile=profile, **options), output_format, detach
-    )
+    profile, debugging = take_profile(options), take_debugging(options)
+    asked = Options(export_on_node=not postpone_export, profile=profile, debugging=debugging, **options)
+    submit_and_report(context, asked, output_format, detach)
 
 
 def submit_and_report(context: click.Context, options: "Options", output_format: str, detach: bool) -> None:

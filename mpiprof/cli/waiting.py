@@ -1,6 +1,8 @@
 """Wait for a job, then print how it ended and its merged result."""
 
+import json
 import os
+import shlex
 import signal
 from pathlib import Path
 
@@ -13,7 +15,7 @@ from mpiprof.run.manifest import read_manifest
 from mpiprof.workflows import jobs
 from mpiprof.workflows.outcome import PROFILER_FAILED, outcome_of, side_notes
 
-_OUR_FILES = {"job.sh", "job.id", "job.log", "rank.sh", "manifest.json", "logs", "support"}
+_OUR_FILES = {"job.sh", "job.id", "job.log", "rank.sh", "manifest.json", "logs", "support", "stacks.json"}
 
 
 def short(path: Path) -> str:
@@ -41,19 +43,35 @@ def wait_and_report(folder: RunFolder, output_format: str, cancel_on_interrupt: 
     status, failure = outcome.status, outcome.message
     if interrupted and outcome.state == "cancelled":
         status = 130
+    printed = False
     if manifest.is_merged:
         try:
             merged = _print_merged(folder, output_format)
-            status = status or merged
+            status, printed = status or merged, True
         except MpiprofError as error:
             status, failure = status or PROFILER_FAILED, failure or str(error)
     elif manifest.tool != "none" and (made := sorted(set(os.listdir(folder.path)) - _OUR_FILES)):
         progress(f"{manifest.tool} wrote {', '.join(made[:4])}{', ...' * (len(made) > 4)} in {short(folder.path)}.")
+    if not printed and any(stop.reason == "timeout" for stop in folder.stops()):
+        _print_stacks(folder, output_format)
     for note in side_notes(folder):
         warn(note)
     if failure:
         warn(failure, "Error")
+    if manifest.on_exception == "core" and (outcome.state == "failed" or folder.dumps("nvcudmp")):
+        progress(f"To read its core dumps: mpiprof cores {shlex.quote(short(folder.path))}")
     return status
+
+
+def _print_stacks(folder: RunFolder, output_format: str) -> None:
+    from mpiprof.reports.debugging import stacks_text
+    from mpiprof.workflows.stacks import kept_stacks
+
+    if kept := kept_stacks(folder):
+        progress("")
+        click.echo(
+            json.dumps({"schema": 1, "stacks": kept}, indent=2) if output_format == "json" else stacks_text(kept)
+        )
 
 
 def _print_merged(folder: RunFolder, output_format: str) -> int:

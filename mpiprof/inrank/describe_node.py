@@ -10,6 +10,7 @@ import glob
 import json
 import os
 import re
+import resource
 import shutil
 import subprocess
 import sys
@@ -101,6 +102,10 @@ def describe(nsys: str, alone: bool) -> dict[str, Any]:
         root=os.geteuid() == 0,
         paranoid=_read("/proc/sys/kernel/perf_event_paranoid").strip(),
         tools=tools,
+        gdb=bool(shutil.which("gdb")),
+        ptrace_scope=_read("/proc/sys/kernel/yama/ptrace_scope").strip(),
+        core_pattern=_read("/proc/sys/kernel/core_pattern").strip(),
+        cores_allowed=resource.getrlimit(resource.RLIMIT_CORE)[1] != 0,
     )
     if tools["nsys"] and os.environ.get("MPIPROF_RANK", "0") == "0":
         facts.update(_nsys_trial(nsys))

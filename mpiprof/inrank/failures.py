@@ -9,6 +9,7 @@ import time
 from types import ModuleType
 from typing import Any
 
+from .holds import hold_on_abort
 from .patching import Method, wrap_method
 
 
@@ -29,6 +30,7 @@ def watch(mpi: ModuleType) -> None:
     def delayed(abort: Method) -> Method:
         def wrapper(comm: Any, errorcode: int = 0) -> Any:
             print(f"MPI_Abort was called with error code {errorcode}", file=sys.stderr)
+            hold_on_abort(sys._getframe(1))
             if is_a_rank() and _tell_supervisor(errorcode % 256 or 1):
                 while True:
                     time.sleep(60)

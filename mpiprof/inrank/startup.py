@@ -8,7 +8,7 @@ import os
 import sys
 from types import ModuleType
 
-from . import imports
+from . import holds, imports
 
 
 def start() -> None:
@@ -22,6 +22,8 @@ def start() -> None:
 
         nsys_support.install()
     imports.after_import("mpi4py.MPI", _watch_failures)
+    if "MPIPROF_SCRATCH" in os.environ:
+        holds.install()
     _run_hidden_sitecustomize()
 
 

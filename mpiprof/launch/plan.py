@@ -1,12 +1,13 @@
 """Everything that has been decided about a run. The script is a pure function of it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from mpiprof.config.job import Job
 from mpiprof.config.site import Site
 from mpiprof.config.tools import SiteTool
+from mpiprof.launch.debugging import Debugging
 from mpiprof.launch.program import Program
 
 
@@ -65,6 +66,7 @@ class Plan:
     package: Path  # mpiprof's own folder
     ncu: Ncu | None = None
     sanitizer: Sanitizer | None = None
+    debugging: Debugging = field(default_factory=Debugging)
 
     @property
     def has_profiler(self) -> bool:

@@ -12,6 +12,7 @@ from mpiprof.config.job import Job
 from mpiprof.config.profile import TOOL_OF_KEY, NcuOptions, NsysOptions, SanitizerOptions
 from mpiprof.config.site import Site
 from mpiprof.errors import MpiprofError
+from mpiprof.launch.debugging import Debugging, check_debugging, plan_debugging
 from mpiprof.launch.environment import Environment, site_environment
 from mpiprof.launch.launchers import mpirun, srun
 from mpiprof.launch.launchers.prefix import prefix
@@ -42,6 +43,7 @@ class Request:
     run_folder: Path
     dry_run: bool
     enough_launches: Mapping[int, int] = field(default_factory=dict)
+    debugging: Debugging = field(default_factory=Debugging)
 
 
 def make_plan(request: Request, notify: Callable[[str], None]) -> tuple[Plan, Environment]:
@@ -89,7 +91,9 @@ class _Planner:
         # A dry run for a cluster, made elsewhere, can learn nothing here about the cluster's tools.
         elsewhere = scheduler == "slurm" and not self.environment.which("sbatch")
         choice = ToolChoice(self.site, program, self.environment, self.in_rank, self.notify, self.refuse)
-        implied = next((TOOL_OF_KEY[key] for key in request.profile), "nsys" if elsewhere else None)
+        # cuda-gdb and the GPU's dumps do not work beside a profiler.
+        usual = "none" if request.debugging.stops_ranks else "nsys" if elsewhere else None
+        implied = next((TOOL_OF_KEY[key] for key in request.profile), usual)
         tool = choice.choose(request.tool, implied)
         # A site may have defined its own tool of one of our names.
         ours = None if tool in self.site.tools else tool
@@ -115,6 +119,7 @@ class _Planner:
             package=Path(__file__).parent.parent,
             ncu=self.plan_ncu() if ours == "ncu" else None,
             sanitizer=self.plan_sanitizer() if ours == "sanitizer" else None,
+            debugging=self.plan_debugging(tool, scheduler),
         )
         return plan, self.environment
 
@@ -141,6 +146,18 @@ class _Planner:
         if options.sanitizer_args:
             sanitizer.try_arguments(planned, self.in_rank, self.refuse)
         return planned
+
+    def plan_debugging(self, tool: str, scheduler: str) -> Debugging:
+        asked, job, own = self.request.debugging, self.request.job, self.site.tools.get(tool)
+        if own and own.wraps == "launcher" and (asked.looks_at_ranks or asked.launch_blocking):
+            flag = asked.flag if asked.looks_at_ranks else "--launch-blocking"
+            raise MpiprofError(f"{flag} needs mpiprof's supervisor on each rank, and {tool} wraps the launcher.")
+        cuda_tool = tool if tool in ("nsys", "ncu", "sanitizer") else None
+        check_debugging(asked, self.program, cuda_tool, self.in_rank, self.notify, self.refuse)
+        limit = job.time or self.site.time
+        if asked.timeout_s and limit and scheduler == "slurm" and asked.timeout_s >= slurm.seconds_in(limit):
+            self.notify(f"Slurm's time limit ({limit}) comes before --timeout, so no stacks will be taken.")
+        return plan_debugging(asked, self.program, job.command, self.in_rank)
 
     def check_container(self) -> None:
         shared = next(folder for folder in self.request.run_folder.parents if folder.exists())

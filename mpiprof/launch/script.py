@@ -28,6 +28,8 @@ def render_script(plan: Plan) -> str:
         environment=shell.environment_lines(plan.site, plan.job.env),
         wraps_launcher=plan.site_tool is not None and plan.site_tool.wraps == "launcher",
         profiled=_is_among(plan.profiled_ranks) if plan.profiled_ranks else "true",
+        debugging=plan.debugging,
+        held_at_start=_is_among(plan.debugging.held_ranks or ()),
         stdin=shlex.quote(plan.job.stdin or "/dev/null"),
     )
 

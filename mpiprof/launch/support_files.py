@@ -4,7 +4,10 @@ It is copied at submission, so that upgrading mpiprof cannot change a job that i
 """
 
 import shutil
+from pathlib import Path
 
+from mpiprof.errors import MpiprofError
+from mpiprof.launch.debugging import find_compiler
 from mpiprof.launch.environment import Environment
 from mpiprof.launch.plan import Plan
 from mpiprof.launch.tools import mpi_f08
@@ -24,7 +27,17 @@ def write_support(plan: Plan, environment: Environment) -> None:
         mpi_f08.write_traceable_copy(plan.program.f08_bindings, plan.program.linked, support / "fortran/lib")
     # AddressSanitizer refuses to start after a preloaded library, so a script, which may run one, gets none unasked.
     plain = plan.tool == "none" and plan.program.kind == "compiled" and "libasan" not in " ".join(plan.program.linked)
-    compiler = environment.which("gcc") or environment.which("cc")  # Cray's cc would link MPI in
-    if (plan.has_profiler or plain) and compiler and " " not in str(support):  # LD_PRELOAD cannot hold a space
-        code = support / "endings.c"
-        environment.output(compiler, "-shared", "-fPIC", "-o", str(code.with_suffix(".so")), str(code))
+    compiler = find_compiler(environment)
+    if compiler and (plan.has_profiler or plain or plan.debugging.looks_at_ranks):
+        _compile(compiler, support / "endings.c", environment)
+    if compiler and plan.debugging.stops_ranks:
+        printed = _compile(compiler, support / "holds.c", environment, "-ldl")
+        if not (support / "holds.so").exists():
+            raise MpiprofError(
+                f"{plan.debugging.flag} needs a small library, which {compiler} cannot build. "
+                f"Add a C compiler to `modules` in site.toml.\n{printed.strip()[-400:]}"
+            )
+
+
+def _compile(compiler: str, code: Path, environment: Environment, *libraries: str) -> str:
+    return environment.output(compiler, "-shared", "-fPIC", "-o", str(code.with_suffix(".so")), str(code), *libraries)

@@ -1,6 +1,7 @@
 """The files in a run folder. The job script writes the same names."""
 
 import contextlib
+import re
 import secrets
 from dataclasses import dataclass
 from datetime import datetime
@@ -8,6 +9,39 @@ from pathlib import Path
 
 from mpiprof.errors import MpiprofError
 from mpiprof.run import manifest
+
+_HOLD_REASONS = {
+    "start": "at start-up",
+    "breakpoint": "at a breakpoint",
+    "exception": "after a Python exception",
+    "gpu": "after a GPU exception",
+}
+
+
+@dataclass(frozen=True)
+class Hold:
+    """A rank that waits for a debugger."""
+
+    reason: str  # start, breakpoint, exception, gpu, MPI_Abort, or a signal's name
+    pid: int
+
+    @property
+    def has_failed(self) -> bool:
+        return self.reason not in ("start", "breakpoint")
+
+    def __str__(self) -> str:
+        return _HOLD_REASONS.get(self.reason, f"after {self.reason}")
+
+
+@dataclass(frozen=True)
+class CoreFacts:
+    """What a rank noted with --on-exception core."""
+
+    pattern: str  # the kernel's core_pattern
+    limit: str  # the hard limit of `ulimit -c`
+    pid: int | None  # of the process that crashed
+    executable: str | None
+    was_cut: bool
 
 
 @dataclass(frozen=True)
@@ -24,6 +58,12 @@ class RankStatus:
     done: bool
     left_processes: bool
     other_scratch: str | None  # where nsys worked because TMPDIR would not do
+    pid: int | None = None
+    slurm_job: str | None = None
+    hold: Hold | None = None
+    was_held: bool = False
+    gpu_exception: bool = False
+    core: CoreFacts | None = None
 
 
 @dataclass(frozen=True)
@@ -73,6 +113,15 @@ class RunFolder:
     def manifest(self) -> Path:
         return self.path / manifest.FILE_NAME
 
+    @property
+    def stacks(self) -> Path:
+        return self.path / "stacks.json"
+
+    def dumps(self, suffix: str) -> dict[int, Path]:
+        """By rank: the GPU's, with the suffix nvcudmp, or the CPU's, with core."""
+        named = (re.fullmatch(rf"[\w-]+\.(\d+)\.{suffix}", path.name, re.ASCII) for path in self.path.iterdir())
+        return dict(sorted((int(found[1]), self.path / found[0]) for found in named if found))
+
     def rank_log(self, rank: int) -> Path:
         return self.path / "logs" / f"rank.{rank}.log"
 
@@ -107,10 +156,10 @@ class RunFolder:
             exit_status=_integer(values.get("exit")),
         )
 
-    def ask_to_stop(self) -> None:
+    def ask_to_stop(self, reason: str = "cancel") -> None:
         (self.path / "logs").mkdir(exist_ok=True)
         with (self.path / "logs" / "stop").open("a") as file:
-            file.write("cancel\n")
+            file.write(f"{reason}\n")
 
     def stops(self) -> list[Stop]:
         """Why the job was ended, in the order in which it was asked for."""
@@ -134,8 +183,26 @@ class RunFolder:
                     done="done" in values,
                     left_processes="leftovers" in values,
                     other_scratch=values.get("scratch"),
+                    pid=_integer(values.get("pid")),
+                    slurm_job=values.get("slurm_job") or None,
+                    hold=_hold(values),
+                    was_held="held" in values,
+                    gpu_exception="gpu_exception" in values,
+                    core=_core_facts(values),
                 )
         return dict(sorted(statuses.items()))
+
+
+def _hold(values: dict[str, str]) -> Hold | None:
+    reason, _, pid = values.get("held", "").partition(" ")
+    return Hold(reason, int(pid)) if pid.isdecimal() else None
+
+
+def _core_facts(values: dict[str, str]) -> CoreFacts | None:
+    if "core_limit" not in values:
+        return None
+    pattern, pid = values.get("core_pattern", ""), _integer(values.get("crashed"))
+    return CoreFacts(pattern, values["core_limit"], pid, values.get("executable"), "dump_cut" in values)
 
 
 def _read_lines(path: Path) -> list[str]:

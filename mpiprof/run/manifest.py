@@ -34,6 +34,9 @@ class Manifest:
     stdin: str | None = None
     env: dict[str, str] | None = None
     site_file: str | None = None
+    on_exception: str | None = None
+    cpu_core: bool = True  # with on_exception = core
+    held_ranks: list[int] | None = None  # at start-up
 
     @property
     def is_merged(self) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mpiprof.config.site import load_site
+from mpiprof.debug.checks import debugging_checks
 from mpiprof.errors import MpiprofError
 from mpiprof.inrank import describe_node
 from mpiprof.launch.checks import Check, node_checks, slurm_checks
@@ -57,6 +58,7 @@ def examine(
         printed = "" if nodes else in_rank.output(*command, "--alone")
         if nodes := nodes or _descriptions(printed):
             yield from node_checks(nodes[0])
+            yield from debugging_checks(nodes[0])
         else:
             detail = f"{command[0]} does not run. {printed.strip()[-300:]}"
             yield Check("Python", "failed", detail, "Set `python` in site.toml, or load its module.")

@@ -73,12 +73,19 @@ def _stopped_by(stop: Stop, folder: RunFolder, statuses: Mapping[int, RankStatus
         how = f"was killed by {signal.Signals(status - 128).name}" if killed else f"ended with exit status {status}"
         if rank in statuses and statuses[rank].unfinalized:
             how = "ended without calling MPI_Finalize"
+        if rank in statuses and statuses[rank].gpu_exception:
+            how = "had a GPU exception"
         others = [other for other, noted in statuses.items() if noted.program_exit and other != rank]
         after = f" After it, {ranks_phrase(others)} failed." if others else ""
         message = f"Rank {rank} {how}, the first to fail.{after} Its output: {folder.rank_log(rank)}"
         return Outcome("failed", status, message + _dropped_lines(folder, rank))
     if stop.reason == "cancel":
         return Outcome("cancelled", STOPPED, "The job was cancelled.")
+    if stop.reason == "dump":
+        return Outcome("cancelled", STOPPED, "The job was ended by `mpiprof cores --now`.")
+    if stop.reason == "timeout":
+        kept = f"Its stacks are kept in {folder.stacks}" if folder.stacks.exists() else f"See {folder.log}"
+        return Outcome("out of time", STOPPED, f"The job was stopped by --timeout. {kept}")
     if stop.reason == "collected":
         return Outcome("completed", 0)
     if stop.reason == "time-limit" and stop.rank is not None:
@@ -100,13 +107,13 @@ def _stopped_by(stop: Stop, folder: RunFolder, statuses: Mapping[int, RankStatus
 
 def _dropped_lines(folder: RunFolder, rank: int) -> str:
     """A launcher that aborts may not pass on the rank's last words, which say why."""
-    shown = _tail(folder.log, 1 << 20)
+    shown = tail(folder.log, 1 << 20)
     return "".join(
-        f"\n    {line[:300]}" for line in _tail(folder.rank_log(rank), 4096).splitlines()[-5:] if line not in shown
+        f"\n    {line[:300]}" for line in tail(folder.rank_log(rank), 4096).splitlines()[-5:] if line not in shown
     )
 
 
-def _tail(path: Path, size: int) -> str:
+def tail(path: Path, size: int) -> str:
     try:
         with path.open("rb") as file:
             file.seek(max(path.stat().st_size - size, 0))
@@ -117,9 +124,9 @@ def _tail(path: Path, size: int) -> str:
 
 def _first_words(folder: RunFolder, rank: int) -> str:
     path = folder.profiler_log(rank)
-    if not _tail(path, 1):  # the sanitizer has a log of its own
+    if not tail(path, 1):  # the sanitizer has a log of its own
         path = next(folder.path.glob(f"*.{rank}.log"), path)
-    printed = _tail(path, 4096).partition("usage: nsys")[0].replace("=========", "")
+    printed = tail(path, 4096).partition("usage: nsys")[0].replace("=========", "")
     return f"{' '.join(printed.split())[:300]} (more in {path})"
 
 
@@ -127,6 +134,8 @@ def side_notes(folder: RunFolder) -> list[str]:
     statuses, notes = folder.rank_statuses().values(), []
     if left := [status.rank for status in statuses if status.left_processes]:
         notes.append(f"The program left processes running on {ranks_phrase(left)}. They were ended.")
+    if (held := [status.rank for status in statuses if status.was_held]) and (folder.path / "result.json").exists():
+        notes.append(f"These times include the wait for a debugger on {ranks_phrase(held)}.")
     if moved := next((status for status in statuses if status.other_scratch), None):
         notes.append(f"TMPDIR is missing, read-only or full on {moved.host}. The profiler used {moved.other_scratch}.")
     if stats := sorted(folder.path.glob("*.stats.txt")):

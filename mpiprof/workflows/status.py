@@ -6,6 +6,7 @@ from typing import Any
 from mpiprof.errors import MpiprofError
 from mpiprof.run.folder import RunFolder
 from mpiprof.run.manifest import read_manifest
+from mpiprof.trace.wording import ranks_phrase
 from mpiprof.workflows.discovery import choose_run, find_run_folders, find_sources
 from mpiprof.workflows.jobs import state_of
 from mpiprof.workflows.outcome import outcome_of
@@ -38,4 +39,6 @@ def summary_of(folder: RunFolder) -> dict[str, Any]:
         row |= {"state": outcome.state, "exit_status": outcome.status, "message": outcome.message}
         if outcome.status == 0 and manifest.is_merged and not find_sources([folder.path])[0].reports:
             row["reason"] = "no report"
+    elif held := [rank for rank, status in folder.rank_statuses().items() if status.hold]:
+        row["reason"] = f"{ranks_phrase(held)} held for `mpiprof attach`"
     return row | {"ranks": manifest.ranks}

@@ -16,6 +16,7 @@ from mpiprof.config.profile import profile_table
 from mpiprof.config.site import Site, load_site, slurm_time
 from mpiprof.errors import MpiprofError
 from mpiprof.launch import shell
+from mpiprof.launch.debugging import Debugging
 from mpiprof.launch.environment import Environment
 from mpiprof.launch.plan import Plan
 from mpiprof.launch.planning import Request, make_plan
@@ -47,6 +48,8 @@ class Options:
     export_on_node: bool = True
     dry_run: bool = False
     enough_launches: Mapping[int, int] = field(default_factory=dict)
+    debugging: Debugging = field(default_factory=Debugging)
+    wait_for_attach: str | None = None
 
 
 def prepare(options: Options, notify: Callable[[str], None]) -> tuple[Plan, Environment]:
@@ -75,11 +78,14 @@ def prepare(options: Options, notify: Callable[[str], None]) -> tuple[Plan, Envi
         scheduler=options.scheduler,
         tool=options.tool,
         profile=profile,
-        profiled_ranks=None if options.profile_ranks is None else _rank_ranges(options.profile_ranks, ranks),
+        profiled_ranks=_rank_ranges("--profile-ranks", options.profile_ranks, ranks),
         export_on_node=options.export_on_node,
         run_folder=folder.path,
         dry_run=options.dry_run,
         enough_launches=options.enough_launches,
+        debugging=replace(
+            options.debugging, held_ranks=_rank_ranges("--wait-for-attach", options.wait_for_attach, ranks)
+        ),
     )
     return make_plan(request, notify)
 
@@ -104,16 +110,24 @@ def _job(options: Options, site: Site) -> Job:
     return replace(job, time=time, stdin=options.stdin or job.stdin)
 
 
-def _rank_ranges(text: str, ranks: int) -> tuple[range, ...]:
+def _rank_ranges(flag: str, text: str | None, ranks: int) -> tuple[range, ...] | None:
+    if text is None:
+        return None
+    if text == "all":
+        return (range(ranks),)
     ranges = []
     for part in re.sub(r"\s*-\s*", "-", text).replace(",", " ").split() or [""]:
         found = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", part, re.ASCII)
         if not found or int(found[2] or found[1]) < int(found[1]):
-            raise MpiprofError(f"--profile-ranks takes ranks and rising ranges, such as 0,4-7, not {text!r}.")
+            raise MpiprofError(f"{flag} takes ranks and rising ranges, such as 0,4-7, not {text!r}.")
         ranges.append(range(int(found[1]), int(found[2] or found[1]) + 1))
         if ranges[-1][-1] >= ranks:
-            raise MpiprofError(f"--profile-ranks names rank {ranges[-1][-1]}, but the ranks are 0 to {ranks - 1}.")
+            raise MpiprofError(f"{flag} names rank {ranges[-1][-1]}, but the ranks are 0 to {ranks - 1}.")
     return tuple(ranges)
+
+
+def _each_of(ranges: tuple[range, ...] | None) -> list[int] | None:
+    return sorted(set().union(*ranges)) if ranges else None
 
 
 def start(plan: Plan, environment: Environment) -> RunFolder:
@@ -131,7 +145,7 @@ def start(plan: Plan, environment: Environment) -> RunFolder:
         mpi=plan.mpi,
         nsys=plan.nsys.path if plan.nsys else None,
         mpiprof=__version__,
-        profiled_ranks=sorted(set().union(*plan.profiled_ranks)) if plan.profiled_ranks else None,
+        profiled_ranks=_each_of(plan.profiled_ranks),
         nsys_args=[*plan.nsys.profile_args, *plan.nsys.node_args] if plan.nsys else None,
         tool_path=gpu_tool.path if gpu_tool else None,
         tool_args=list(gpu_tool.args) if gpu_tool else None,
@@ -140,6 +154,9 @@ def start(plan: Plan, environment: Environment) -> RunFolder:
         stdin=plan.job.stdin,
         env=dict(plan.job.env),
         site_file=plan.site.file,
+        on_exception=plan.debugging.on_exception,
+        cpu_core=plan.debugging.cpu_core,
+        held_ranks=_each_of(plan.debugging.held_ranks),
     )
     try:
         folder.path.mkdir(parents=True)
@@ -151,6 +168,9 @@ def start(plan: Plan, environment: Environment) -> RunFolder:
         raise MpiprofError(
             f"Cannot write to {folder.path.parent}: {error.strerror}. Choose another folder with --output."
         ) from None
+    except MpiprofError:
+        shutil.rmtree(folder.path)
+        raise
     if plan.scheduler == "local" or slurm.in_allocation():
         local.start(folder, shell.interpreter(plan.site))
         return folder

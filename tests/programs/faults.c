@@ -25,8 +25,11 @@ int main(int argc, char** argv) {
         if (!strcmp(fault, "killed")) raise(SIGKILL);
         if (!strcmp(fault, "stop")) exit(0);
         if (!strcmp(fault, "hang")) sleep(600);
+        for (volatile int busy = !strcmp(fault, "busy"); busy;) continue;
+        if (!strcmp(fault, "deadlock")) MPI_Recv(&value, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
         if (!strcmp(fault, "child") && system("sleep 600 & (trap '' TERM; setsid sleep 600) &") != 0) exit(1);
     }
+    while (!strcmp(argv[1], "chatter")) MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
     MPI_Barrier(MPI_COMM_WORLD);
     MPI_Finalize();
     return 0;

@@ -40,6 +40,14 @@ def in_allocation() -> bool:
     return "SLURM_JOB_ID" in os.environ
 
 
+def seconds_in(time: str) -> float:
+    """Slurm reads M, M:S and H:M:S; and after D-, H, H:M and H:M:S. Zero is no limit."""
+    days, _, clock = time.rpartition("-")
+    parts = [int(part) for part in clock.split(":") if part.isdecimal()]
+    units = (3600, 60, 1) if days or len(parts) == 3 else (60, 1)
+    return int(days or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units, strict=False)) or math.inf
+
+
 def settings(environment: Environment) -> dict[str, str]:
     return dict(re.findall(r"^(\w+) *= *(\S+)", environment.output("scontrol", "show", "config"), re.MULTILINE))
 

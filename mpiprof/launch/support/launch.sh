@@ -12,6 +12,7 @@ start_job() {
         grep -qwF -e "${pair%%=*}" "$run"/support/*.sh && at_risk+=("$pair")
     done
     users_variables=("${at_risk[@]}")
+    began='' last_look=''
     : >>"$run/logs/stop" &&
         printf '%s\n' "started=$(date +%s)" "host=$HOSTNAME" "pid=$$" "allocation=$SLURM_JOB_ID" >"$run/logs/job.status"
 }
@@ -25,7 +26,7 @@ end_job() {
 launch_ranks() {
     # They get the settings through a file, so that no launcher can reread the program's arguments.
     {
-        declare -p run name ranks rank_variables users_variables
+        declare -p run name ranks rank_variables users_variables on_exception hold_s
         declare -f program profiled profiler watch_ncu profiler_version stop_profiler after_profiler # those that job.sh has
         # shellcheck disable=SC2016
         echo 'source "$run/support/supervise.sh" && "$@"'
@@ -48,6 +49,7 @@ launch() {
     while kill -0 "$launcher" 2>/dev/null && ! stop_requested; do
         sleep 0.2
         watch_time_limit
+        watch_timeout "$launcher"
     done
     if stop_requested; then
         echo "mpiprof: ending the job, once the ranks have written their reports."
@@ -108,6 +110,20 @@ watch_time_limit() {
     ((seconds > stop_margin_s)) || ask_to_stop time-limit
 }
 
+# The clock starts with the first rank, since a launch line may queue. It starts again after a rank was held.
+watch_timeout() {
+    [ -n "$timeout_s" ] && ((SECONDS > ${last_look:--1})) || return 0
+    last_look=$SECONDS
+    if [ -z "$began" ] || [ -n "$(find "$run/logs" -name 'rank.*.held')" ]; then
+        [ -z "$(find "$run/logs" -name 'rank.*.status')" ] || began=$SECONDS
+        return 0
+    fi
+    ((SECONDS - began > timeout_s)) || return 0
+    echo "mpiprof: the job has run for $timeout_s s (--timeout). Taking every rank's stack."
+    "${stacks_command[@]}" "$run" </dev/null >/dev/null
+    ! kill -0 "$1" 2>/dev/null || ask_to_stop timeout
+}
+
 # That of the first rank to fail. The launcher's own is often that of a rank which it killed.
 exit_status() {
     local reason status
@@ -116,7 +132,7 @@ exit_status() {
         program) return "$status" ;;
         collected) return 0 ;;
         profiler | scratch | duplicate | unranked) return 4 ;;
-        cancel | signal | time-limit) return 143 ;;
+        cancel | signal | time-limit | timeout | dump) return 143 ;;
         esac
     done <"$run/logs/stop"
     stop_requested && return $(($1 ? $1 : 1))

@@ -8,6 +8,8 @@
 # The parts talk through a scratch folder on the node, and use no descriptor of their own: any may be MPI's.
 # shellcheck source=common.sh
 source "$run/support/common.sh"
+# shellcheck source=debug.sh
+source "$run/support/debug.sh"
 
 REPORT_S=1800  # the longest that a profiler may take to write
 BARRIER_S=120  # the longest wait for the other ranks' reports
@@ -78,7 +80,7 @@ on_each_rank() {
     trap 'pass_on USR2' USR2
     (
         set -m
-        (trap '' HUP INT PIPE TERM && exec tee "$log.log" <"$scratch/output") &
+        (trap '' HUP INT PIPE TERM && copy_output <"$scratch/output") &
         echo $! >"$scratch/copier"
     )
     until read -r status; do
@@ -99,6 +101,7 @@ pass_on() {
 
 describe_node() {
     echo "host=$node"
+    [ -z "$SLURMD_NODENAME" ] || echo "slurm_job=$SLURM_JOB_ID"
     sed -n 's/^Cpus_allowed_list:/cpus=/p' /proc/self/status
     sed 's/^/cpu_max=/' /sys/fs/cgroup/cpu.max
     return 0
@@ -121,12 +124,15 @@ make_scratch() {
 }
 
 supervise() {
-    local status='' pid='' profiler_group=''
+    local status='' pid='' profiler_group='' hold='' occupied='' gpu_failed=''
     trap 'ask_to_stop launcher' HUP INT TERM
     trap : PIPE USR1 USR2
     set -m
     start_program
     watch_program
+    [ -z "$hold" ] || note held=
+    finish_dumps
+    [ -n "$status" ] || report_failure
     [ -n "$status" ] || { note stopped=1 && status=143; }
     save_report
     note saved=1
@@ -142,7 +148,7 @@ clean_up() {
     read -r copier <"$scratch/copier"
     : <>"$scratch/output" # in case that the program never opened it
     wait_until 15 gone "$copier" || kill -KILL "$copier"
-    rm -rf "$scratch"
+    rm -rf "$scratch" "$log.held"
     note done=1
 }
 
@@ -199,9 +205,11 @@ run_program() {
 }
 
 preload() {
-    local library
+    local library folder=$run/support
+    # LD_PRELOAD cannot hold a space.
+    [[ $folder == *' '* ]] && ln -sfn "$folder" "$scratch/support" && folder=$scratch/support
     for library; do
-        [ -e "$run/support/$library" ] && export LD_PRELOAD=${LD_PRELOAD:+$LD_PRELOAD:}$run/support/$library
+        [[ -e $folder/$library && $folder != *' '* ]] && export LD_PRELOAD=${LD_PRELOAD:+$LD_PRELOAD:}$folder/$library
     done
 }
 
@@ -230,6 +238,7 @@ watch_program() {
         elif ((++ticks % every == 0)) && stop_requested; then
             break
         fi
+        watch_holds
         nap
     done
     report_failure
@@ -237,12 +246,14 @@ watch_program() {
     for ((ticks = 0; ticks < 10; ticks++)); do
         program_ended || nap
     done
-    [ -n "$status" ] || report_failure
 }
 
 # `failed` comes from a program that has called MPI_Abort or raised an exception, and now waits to be ended.
 report_failure() {
+    local signal in_mpi
     read -r status <"$scratch/failed" || read -r status <"$scratch/status" || return
+    # A wrapper script may swallow its program's crash, and the other ranks would wait for ever.
+    [ "$status" = 0 ] && read -r _ signal in_mpi _ <"$scratch/crashed" && [ "$in_mpi" = 1 ] && status=$((128 + signal))
     if [ "$status" = 134 ]; then # MPICH's MPI_Abort, by SIGABRT: the program's own code is in the message
         nap && nap
         [[ $(tail -n 20 "$log.log") =~ application\ called\ MPI_Abort\([^,]*,\ (-?[0-9]+)\) ]] &&

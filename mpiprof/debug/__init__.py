@@ -1,0 +1,1 @@
+"""Where each rank is, a debugger on one, and the core dumps."""

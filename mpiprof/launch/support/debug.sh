@@ -1,0 +1,133 @@
+# shellcheck shell=bash disable=SC2154  # rank.sh and supervise.sh set the variables
+# The supervisor's part in holding a rank for a debugger, and in keeping its core dumps.
+
+DUMP_STALL_S=120 # the longest that a dump may go without growing
+
+# The driver tells of a GPU exception only in the program's output.
+copy_output() {
+    [ "$on_exception" = wait ] || exec tee "$log.log"
+    exec tee "$log.log" >(grep -ao --line-buffered 'WAITS_ON_EXCEPTION is set.*(PID [0-9]*' >"$scratch/gpu")
+}
+
+# A rank is held for as long as the file `held` is there. It has the reason and the pid.
+watch_holds() {
+    local now='' debugger
+    [ -e "$scratch/held" ] || [ -n "$hold$occupied" ] || [ -s "$scratch/gpu" ] || [ -e "$scratch/debugger" ] || return 0
+    if [ -s "$scratch/gpu" ] && [ -z "$gpu_failed" ] && read -r now <"$scratch/gpu"; then
+        gpu_failed=1
+        : >"$scratch/failure.${now##* }"
+        echo "gpu ${now##* }" >"$scratch/held"
+    fi
+    read -r now <"$scratch/held" || now=''
+    [ "$now" = "$hold" ] || announce_hold "$now"
+    read -r debugger <"$scratch/debugger" && ! gone "$debugger" || debugger=''
+    if [ -n "$hold" ] && [ -z "$debugger" ] && ((SECONDS >= hold_ends)); then
+        say "rank $rank has been held for $hold_s s, which is the limit (--hold-limit). It goes on."
+        : >"$scratch/expired" # or a breakpoint in a loop would have no limit
+        rm -f "$scratch/held"
+    fi
+    # For --timeout, whose clock does not run meanwhile.
+    if [ -n "$hold$debugger" ] && [ -z "$occupied" ]; then
+        occupied=1 && : >"$log.held"
+    elif [ -z "$hold$debugger" ] && [ -n "$occupied" ]; then
+        occupied='' && rm -f "$log.held"
+    fi
+} 2>/dev/null
+
+announce_hold() {
+    local reason process why
+    # The driver would wait for ever.
+    [[ $hold == gpu* ]] && note gpu_exception=1 && echo 1 >"$scratch/failed"
+    hold=$1 hold_ends=$((SECONDS + hold_s))
+    read -r reason process _ <<<"$hold"
+    note "held=${hold:+$reason $process}"
+    case $reason in
+    '') return ;;
+    start) why='at start-up' ;;
+    breakpoint) why='at a breakpoint' ;;
+    exception) why='after a Python exception' ;;
+    gpu) why='after a GPU exception' ;;
+    *) why="after $reason" ;;
+    esac
+    say "rank $rank on $node (pid $process) is held $why, for $hold_s s. In another terminal:" \
+        "$(printf '  mpiprof attach %q --rank %s' "${run#"$PWD"/}" "$rank")"
+}
+
+# Among the program's output. Opened both ways, so that it cannot block.
+say() {
+    printf '%s\n' "mpiprof: $1" "${@:2}" 1<>"$scratch/output"
+}
+
+# allow_dumps CPU_CORE, in the shell that becomes the program.
+allow_dumps() {
+    local folder=$run
+    # The driver reads a % as a pattern, and has no way to escape one.
+    [[ $folder == *%* ]] && ln -s "$run" "$scratch/run" && folder=$scratch/run
+    export CUDA_COREDUMP_FILE=$folder/$name.$rank.nvcudmp CUDA_COREDUMP_PIPE=$scratch/dump
+    if [ "$1" = yes ]; then
+        ulimit -S -c hard
+        mkdir "$run/logs/core.$rank" && ln -s "$run/logs/core.$rank" "$scratch/core"
+    else
+        ulimit -S -c 0
+    fi
+}
+
+finish_dumps() {
+    [ "$on_exception" = core ] || return 0
+    local size before=''
+    if grep -qx dump "$run/logs/stop" && [ -p "$scratch/dump" ]; then
+        echo 1 1<>"$scratch/dump"
+        wait_until 10 gpu_dump_started
+    fi
+    until wait_until "$DUMP_STALL_S" dumps_are_written; do
+        size=$(du -sk "$run/$name.$rank.nvcudmp" "$run/logs/core.$rank" 2>/dev/null)
+        [ "$size" != "$before" ] || { note dump_cut=1 && break; }
+        before=$size
+    done
+    collect_core
+    # shellcheck disable=SC2034
+    BARRIER_S=$REPORT_S # the other ranks' dumps may be large
+}
+
+gpu_dump_started() {
+    [ -e "$run/$name.$rank.nvcudmp" ] || grep -aq 'Starting GPU coredump' "$log.log"
+}
+
+dumps_are_written() {
+    local process
+    if read -r process _ <"$scratch/crashed"; then
+        gone "$process"
+        return
+    fi
+    program_ended && return
+    for process in $(processes_with MPIPROF_SCRATCH); do
+        grep -q '^CoreDumping:.1' "/proc/$process/status" && return 1
+        [ -z "$(find "/proc/$process/fd" -lname '*.nvcudmp')" ] || return 1
+    done
+    gpu_dump_started || return 0
+    # Where the CPU core is wanted, the driver goes on to abort the process.
+    [ -e "$run/$name.$rank.nvcudmp" ] && [ ! -e "$scratch/core" ]
+} 2>/dev/null
+
+# Bring the CPU core into the run folder, and note what explains its absence.
+collect_core() {
+    local process=$pid executable pattern file
+    read -r process _ _ executable <"$scratch/crashed" && note "crashed=$process" && note "executable=$executable"
+    read -r pattern </proc/sys/kernel/core_pattern
+    note "core_pattern=$pattern"
+    note "core_limit=$(ulimit -H -c)"
+    [ -e "$scratch/core" ] || return 0
+    file=$(find "$run/logs/core.$rank" -type f | head -n 1)
+    if [ -z "$file" ] && [[ $pattern != \|* ]]; then
+        # Elsewhere, only the pid in its name shows a core to be this rank's.
+        [[ $pattern != *%p* && $(</proc/sys/kernel/core_uses_pid) == 1 ]] && pattern+=.%p
+        [[ $pattern == *%p* ]] && pattern=${pattern//%p/${process:-$pid}} &&
+            file=$(compgen -G "${pattern//%?/*}" | grep -E "(^|[^0-9])${process:-$pid}([^0-9]|$)" | head -n 1)
+        [[ -O $file && $file -nt $scratch/pid ]] || file=''
+    fi
+    if [ -n "$file" ]; then
+        (mv -- "$file" "$run/$name.$rank.core"; : >"$scratch/moved") &
+        wait_until "$REPORT_S" test -e "$scratch/moved"
+    fi
+    rmdir "$run/logs/core.$rank"
+} 2>/dev/null

@@ -1,0 +1,95 @@
+"""What the tests of stacks, attach and cores share."""
+
+import os
+import pty
+import select
+import subprocess
+import sys
+import time
+
+import pytest
+
+from tests.cluster import wait_until
+from tests.conftest import PROGRAMS, need_programs
+
+
+def line_of(program, text):
+    """As in `faults.c:24`."""
+    path = PROGRAMS / program
+    (number,) = (number for number, line in enumerate(path.read_text().splitlines(), 1) if text in line)
+    return f"{path.name}:{number}"
+
+
+class Debugged:
+    """Three ranks of faults.c or faults.py, under mpirun or on two nodes of Slurm."""
+
+    def __init__(self, mpiprof, where, compiled):
+        self.mpiprof, self.compiled = mpiprof, compiled
+        self.layout = ["-n", 3, *["-N", 2] * (where == "slurm")]
+
+    def command(self, fault):
+        if fault.startswith("python-"):
+            return [sys.executable, PROGRAMS / "faults.py", fault.removeprefix("python-")]
+        return [self.compiled, fault]
+
+    def run(self, fault, *options, status=0, wrapper=()):
+        return self.mpiprof("submit", *self.layout, *options, "--", *wrapper, *self.command(fault), status=status)
+
+    def start(self, fault, *options, wrapper=()):
+        self.run(fault, "--detach", *options, wrapper=wrapper)
+
+    def wait_for(self, text):
+        wait_until(lambda: text in log_of(self.mpiprof), f"'{text}'")
+
+
+def log_of(mpiprof):
+    return "".join(log.read_text() for log in mpiprof.folder.glob("reports/*/job.log"))
+
+
+@pytest.fixture
+def job(request, mpiprof, build):
+    need_programs("gdb")
+    if request.param == "slurm":
+        request.getfixturevalue("slurm")
+    mpiprof.env |= {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,tcp", "OMPI_MCA_btl_tcp_if_include": "lo"}
+    yield Debugged(mpiprof, request.param, build("faults.c", open_mpi=request.param == "openmpi"))
+    if mpiprof.processes():  # a test that fails must not leave its job hanging
+        mpiprof("cancel", "--all", status=None)
+        pytest.fail("processes were left running")
+
+
+def on(*launchers, in_soak=()):
+    more = [pytest.param(launcher, marks=pytest.mark.soak) for launcher in in_soak]
+    return pytest.mark.parametrize("job", [*launchers, *more], indirect=True)
+
+
+class Terminal:
+    """mpiprof with a terminal of its own."""
+
+    def __init__(self, mpiprof, *arguments):
+        self.end, theirs = pty.openpty()
+        command = ["setsid", "--ctty", "--wait", sys.executable, "-m", "mpiprof", *map(str, arguments)]
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+        self.process = subprocess.Popen(command, cwd=mpiprof.folder, env=mpiprof.env | {"TERM": "dumb"}, **streams)
+        os.close(theirs)
+
+    def read_until(self, prompt):
+        """With None, until it ends."""
+        shown, deadline = "", time.monotonic() + 120
+        while prompt is None or prompt not in shown:
+            assert select.select([self.end], [], [], max(deadline - time.monotonic(), 0))[0], shown
+            try:
+                shown += os.read(self.end, 1 << 16).decode(errors="replace")
+            except OSError:
+                assert prompt is None, shown
+                break
+        return shown
+
+    def enter(self, line, prompt):
+        os.write(self.end, f"{line}\n".encode())
+        return self.read_until(prompt)
+
+    def quit(self):
+        shown = self.enter("quit", None)
+        os.close(self.end)
+        assert self.process.wait(timeout=60) == 0, shown
