@@ -35,8 +35,14 @@ def test_attach_finds_the_null_dereference(mpiprof):
     printed = mpiprof("attach", "--batch").stdout
     assert re.match(r"Rank 3 on \S+ \(pid \d+\) is held after a GPU exception", printed)
     assert "Warp Illegal Address in kernel export_samples at bugs.cu:18" in printed and "launch at faults.py" in printed
-    assert mpiprof.json("stacks", "--watch", "1")["verdict"] == "held"
     mpiprof("cancel")
+
+
+def test_attach_to_a_compiled_program(mpiprof):
+    mpiprof("submit", "-n", "1", "--on-exception", "wait", "--detach", "--", compiled(mpiprof, "-G"), "null")
+    printed = mpiprof("attach", "--batch").stdout
+    assert f"in kernel fill at {line_of('gpu_faults.cu', '= value')}" in printed and "main at gpu_faults.cu" in printed
+    assert "Rank 0 had a GPU exception" in mpiprof("status", "--wait", status=1).stderr
 
 
 def test_cuda_gdb_in_a_terminal_and_then_the_job_ends(mpiprof):
@@ -91,7 +97,7 @@ def test_full_dumps_of_ranks_that_fail_together(mpiprof):
 def test_a_kernel_that_never_ends(mpiprof):
     mpiprof("submit", "-n", "2", "--on-exception", "core", "--detach", "--", compiled(mpiprof, "-lineinfo"), "spin")
     wait_until(lambda: log_of(mpiprof).count("launched") == 2, "the kernels")
-    (group,) = mpiprof.json("stacks", "--watch", "1")["groups"]
+    (group,) = mpiprof.json("stacks", "--watch", "6")["groups"]
     assert group["summary"] == f"ranks 0-1 in cudaDeviceSynchronize at {line_of('gpu_faults.cu', 'Synchronize')}"
     (group,) = mpiprof.json("cores", "--now")["groups"]
     assert group["summary"] == f"ranks 0-1: running in kernel await_flag at {line_of('gpu_faults.cu', 'while')}"

@@ -35,8 +35,11 @@ def attach(
     if not batch:
         progress(str(target))
         context.exit(2 if target.debug() else 0)
-    click.echo(printable("\n".join([str(target), *target.backtrace()])))
-    if target.status.hold and target.status.hold.has_failed:
+    lines, is_there = target.backtrace()
+    click.echo(printable("\n".join([str(target), *lines])))
+    if target.status.hold and target.status.hold.has_failed and not is_there:
+        progress("It has ended with the debugger, and so will the job.")
+    elif target.status.hold and target.status.hold.has_failed:
         progress(f"It is still held. To end the job: mpiprof cancel {shlex.quote(short(chosen.path))}")
     elif target.status.hold:
         progress("It is released.")

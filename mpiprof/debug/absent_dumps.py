@@ -11,6 +11,8 @@ _DUMPING = {signal.Signals[f"SIG{name}"] for name in ("QUIT", "ILL", "TRAP", "AB
 
 def why_no_gpu_dump(manifest: Manifest, log: str) -> str | None:
     """From the end of the rank's output. None: nothing says that there should be one."""
+    if "coredump is not supported with late attach" in log:
+        return "CUDA writes none once cuda-gdb has been attached"
     if "coredump is not supported" in log:
         return f"CUDA writes none beside {manifest.tool}. Run again with --tool none"
     if "Starting GPU coredump" in log:

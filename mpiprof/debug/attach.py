@@ -101,9 +101,11 @@ class _Target:
             return content.rfind(b".nv_fatbin") >= 0
         return False
 
-    def ask(self, *commands: str) -> str:
-        arguments = ["-p", str(self.process.pid), *gdb.commands(*commands)]
-        return gdb.batch(self.native_debugger(), arguments, self.process.debugger_environment, _PATIENCE_S)
+    def ask(self, command: str) -> str:
+        debugger, pid = self.native_debugger(), self.process.pid
+        on_the_gpu = ["-p", str(pid), *gdb.commands(command)]
+        arguments = on_the_gpu if self.reason == "gpu" else gdb.on_the_host(debugger, pid, command)
+        return gdb.batch(debugger, arguments, self.process.debugger_environment, _PATIENCE_S)
 
 
 def debug(request: Request) -> None:
@@ -137,7 +139,7 @@ def _run_gdb(target: _Target) -> None:
     names = {"MPIPROF_PID": str(process.pid), "MPIPROF_FOLDER": str(target.scratch)}
     gdb.forbid_own_core()
     signal.signal(signal.SIGINT, lambda *_: None)
-    opening = ["-iex", "set pagination off", "-iex", "set confirm off", "-p", str(process.pid)]
+    opening = ["-iex", "set confirm off", "-p", str(process.pid)]
     done = subprocess.run(
         [debugger, *gdb.QUIET, *opening, *gdb.commands(_NOTE_ATTACHED, *commands)],
         env=process.debugger_environment | names,
@@ -145,14 +147,14 @@ def _run_gdb(target: _Target) -> None:
     )
     if done.returncode in (-signal.SIGABRT, 128 + signal.SIGABRT):
         raise MpiprofError(f"{Path(debugger).name} aborted. {gdb.ABORT_ADVICE if reason == 'gpu' else ''}".strip())
-    if not attached.exists() and process.state != "Z":
+    if not attached.exists() and process.executable:
         raise target.refuse(explained("ptrace"))
     if reason not in ("", "start", "breakpoint") and not reason.startswith("SIG"):
         target.release()
 
 
-def backtrace(request: Request) -> list[str]:
-    """A rank that has not failed is released."""
+def backtrace(request: Request) -> tuple[list[str], bool]:
+    """Its lines, and whether the rank is still there. One that was held, but has not failed, is released."""
     target = _Target(request)
     with target.occupied():
         if target.reason == "start":
@@ -167,7 +169,9 @@ def backtrace(request: Request) -> list[str]:
             lines = _of_the_host(target)
         if target.reason in ("start", "breakpoint"):
             target.release()
-    return lines
+    if target.reason == "gpu":
+        time.sleep(1)  # the driver kills the process when cuda-gdb detaches
+    return lines, bool(Process(target.process.pid).executable)
 
 
 def _sampled(target: _Target) -> list[str]:
@@ -195,9 +199,8 @@ def _of_the_host(target: _Target) -> list[str]:
 
 def _of_the_gpu(target: _Target) -> list[str]:
     host = []
-    if target.process.is_python or gdb.find(["gdb"], target.process.debugger_environment):
-        with contextlib.suppress(MpiprofError):
-            host = ["The host, which may have run on since the launch:", *_sampled(target)]
+    with contextlib.suppress(MpiprofError):
+        host = ["The host, which may have run on since the launch:", *_sampled(target)]
     printed = target.ask("bt")
     state = gdb.gpu_state_in(printed)
     if state is None or not (state.exception or state.kernel):

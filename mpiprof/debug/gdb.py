@@ -14,7 +14,8 @@ from pathlib import Path, PurePath
 from mpiprof.debug.frames import SIGNAL_HANDLER, Frame
 
 MOST_FRAMES = 200
-QUIET = ("-q", *(f"-iex=set print {what} off" for what in ("thread-events", "inferior-events", "symbol-loading")))
+_OFF = ("pagination", "print thread-events", "print inferior-events", "print symbol-loading")
+QUIET = ("-q", *(f"-iex=set {setting} off" for setting in _OFF))
 _FOR_READING = ("-nx", "-batch", "-iex", "set auto-load python-scripts off", "-iex", "set width 0")
 ALL_STACKS = (
     "set print frame-arguments none",
@@ -61,6 +62,18 @@ def find(names: Sequence[str], environment: Mapping[str, str]) -> str | None:
 
 def commands(*lines: str) -> list[str]:
     return [word for line in lines for word in ("-ex", line)]
+
+
+def on_the_host(debugger: str, pid: int, *lines: str) -> list[str]:
+    """The arguments to run these commands on a process, and leave its GPU alone.
+
+    Once cuda-gdb has attached to the GPU, the process writes no more dumps. It does so if it finds the driver's
+    symbols as it attaches, so it is shown the libraries only afterwards.
+    """
+    if PurePath(debugger).name != "cuda-gdb":
+        return ["-p", str(pid), *commands(*lines)]
+    hidden = ["-iex=set sysroot /dev/null", f"--se=/proc/{pid}/exe", "-p", str(pid)]
+    return [*hidden, *commands("set sysroot target:", *lines, "nosharedlibrary")]
 
 
 def forbid_own_core() -> None:

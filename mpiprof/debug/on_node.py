@@ -21,7 +21,7 @@ def _answer(request: dict[str, Any]) -> Any:
     if "watch" in request:
         return list(map(dataclasses.asdict, watch(dict(request["pids"]), request["watch"])))
     try:
-        return {"lines": attach.backtrace(attach.Request(**request))}
+        return {"backtrace": attach.backtrace(attach.Request(**request))}
     except MpiprofError as error:
         return {"error": str(error)}
 

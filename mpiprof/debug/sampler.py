@@ -27,11 +27,10 @@ def sample(process: Process) -> Stacks:
         except NoStack as error:
             problem = error  # as while the interpreter shuts down
     environment = process.debugger_environment
-    # cuda-gdb comes second, since it also stops the GPU.
     debugger = gdb.find(["gdb", "cuda-gdb"], environment)
     if debugger is None:
         raise problem or NoStack("its node has neither gdb nor cuda-gdb. Add one to `modules` in site.toml")
-    printed = gdb.batch(debugger, ["-p", str(process.pid), *gdb.commands(*gdb.ALL_STACKS)], environment, _PATIENCE_S)
+    printed = gdb.batch(debugger, gdb.on_the_host(debugger, process.pid, *gdb.ALL_STACKS), environment, _PATIENCE_S)
     if stacks := gdb.stacks_in(printed):
         return stacks
     raise NoStack("its process has just ended" if process.state == "Z" else explained(gdb.complaint(printed)))

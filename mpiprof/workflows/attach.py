@@ -31,12 +31,13 @@ class Target:
     def debug(self) -> int:
         return self.nodes.converse(self.status.host or "", dataclasses.asdict(self.request))
 
-    def backtrace(self) -> list[str]:
+    def backtrace(self) -> tuple[list[str], bool]:
+        """Its lines, and whether the rank is still there."""
         host = self.status.host or ""
         answer = self.nodes.ask({host: dataclasses.asdict(self.request)}, _NODE_PATIENCE_S)[host]
         if isinstance(answer, str) or "error" in answer:
             raise MpiprofError(f"{answer}." if isinstance(answer, str) else answer["error"])
-        return answer["lines"]
+        return answer["backtrace"]
 
 
 def find_target(folder: RunFolder, rank: int | None, debugger: str | None, notify: Callable[[str], None]) -> Target:

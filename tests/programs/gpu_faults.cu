@@ -1,6 +1,7 @@
 // gpu_faults FAULT: every rank has it. With `spin`, a kernel never ends.
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 __global__ void fill(float* cells, int value) {
     cells[threadIdx.x] = value;
@@ -17,6 +18,7 @@ int main(int argc, char** argv) {
     if (!strcmp(argv[1], "spin")) await_flag<<<1, 32>>>((int*)cells);
     else fill<<<1, 32>>>(strcmp(argv[1], "null") ? cells : NULL, 42);
     fprintf(stderr, "launched\n");
+    sleep(3);  // with dumps on, the driver may notice a short kernel's fault only after a synchronization
     cudaError_t error = cudaDeviceSynchronize();
     if (error) fprintf(stderr, "%s\n", cudaGetErrorString(error));
     return error ? 3 : 0;

@@ -14,7 +14,7 @@ watch_holds() {
     local now='' debugger
     [ -e "$scratch/held" ] || [ -n "$hold$occupied" ] || [ -s "$scratch/gpu" ] || [ -e "$scratch/debugger" ] || return 0
     if [ -s "$scratch/gpu" ] && [ -z "$gpu_failed" ] && read -r now <"$scratch/gpu"; then
-        gpu_failed=1
+        gpu_failed=1 && note gpu_exception=1
         : >"$scratch/failure.${now##* }"
         echo "gpu ${now##* }" >"$scratch/held"
     fi
@@ -37,7 +37,7 @@ watch_holds() {
 announce_hold() {
     local reason process why
     # The driver would wait for ever.
-    [[ $hold == gpu* ]] && note gpu_exception=1 && echo 1 >"$scratch/failed"
+    [[ $hold == gpu* ]] && echo 1 >"$scratch/failed"
     hold=$1 hold_ends=$((SECONDS + hold_s))
     read -r reason process _ <<<"$hold"
     note "held=${hold:+$reason $process}"

@@ -110,12 +110,12 @@ watch_time_limit() {
     ((seconds > stop_margin_s)) || ask_to_stop time-limit
 }
 
-# The clock starts with the first rank, since a launch line may queue. It starts again after a rank was held.
+# The clock starts with the program, since a launch line may queue. It starts again after a rank was held.
 watch_timeout() {
     [ -n "$timeout_s" ] && ((SECONDS > ${last_look:--1})) || return 0
     last_look=$SECONDS
     if [ -z "$began" ] || [ -n "$(find "$run/logs" -name 'rank.*.held')" ]; then
-        [ -z "$(find "$run/logs" -name 'rank.*.status')" ] || began=$SECONDS
+        grep -rqs --include='rank.*.status' '^pid=' "$run/logs" && began=$SECONDS
         return 0
     fi
     ((SECONDS - began > timeout_s)) || return 0

@@ -252,6 +252,7 @@ watch_program() {
 report_failure() {
     local signal in_mpi
     read -r status <"$scratch/failed" || read -r status <"$scratch/status" || return
+    [ -z "$gpu_failed" ] || status=1 # the driver kills the process when cuda-gdb detaches
     # A wrapper script may swallow its program's crash, and the other ranks would wait for ever.
     [ "$status" = 0 ] && read -r _ signal in_mpi _ <"$scratch/crashed" && [ "$in_mpi" = 1 ] && status=$((128 + signal))
     if [ "$status" = 134 ]; then # MPICH's MPI_Abort, by SIGABRT: the program's own code is in the message
