@@ -20,7 +20,7 @@ _NOT_OWN_PATH = re.compile(
     r"^<frozen|/(site|dist)-packages/|/lib(64)?/python\d|/sitecustomize/"
     r"|^(/usr)?/(include|lib|lib64)/|/include/(c\+\+|cuda|crt)"
 )
-_MPI_FUNCTION = re.compile(r"[po]?mpix?_(\w+?)(?:_c|_f|_f08(?:ts)?|_large)*_*", re.IGNORECASE)
+_MPI_FUNCTION = re.compile(r"(?:p?mpix?|ompi(?=\w+_f$))_(\w+?)(?:_c|_f|_f08(?:ts)?|_large)*_*", re.IGNORECASE)
 _GPU_FUNCTION = re.compile(r"((?:cuda|cu|nccl)[A-Z][A-Za-z\d]*)(?:_v\d+|_pt[sd][zs])*")
 _MPI4PY_OBJECT_METHOD = re.compile(r"__pyx_p[wf]_6mpi4py_3MPI_\d+(?:Comm|Topocomm|Request|Message)_\d+([a-z]\w*)")
 _GLUE = re.compile(r"_*[pP]yx_|_?Py[A-Z_]|ffi_|_ctypes|_start$|__libc_start|start_thread$|_*clone3?$")

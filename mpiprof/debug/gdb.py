@@ -113,7 +113,8 @@ def has_aborted(printed: str) -> bool:
 def complaint(printed: str) -> str:
     """Why there is no stack, in the debugger's words."""
     lines = [line for line in printed.splitlines() if line.strip()]
-    telling = [line for line in lines if re.search(r"ptrace|rror|Failed|not a core|truncated|in time", line)]
+    signs = ("ptrace:", "not a core", "truncated", "in time", "Failed", "rror")
+    telling = [line for sign in signs for line in lines if sign in line]
     return "it aborted" if has_aborted(printed) else (telling or lines or ["it printed nothing"])[0].strip()[:200]
 
 

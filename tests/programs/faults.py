@@ -1,5 +1,6 @@
 """faults.py FAULT: as faults.c."""
 
+import ctypes
 import sys
 import time
 
@@ -14,5 +15,14 @@ time.sleep(0.1)
 if world.rank == 1:
     if sys.argv[1] == "abort":
         world.Abort(7)
-    raise ValueError("a bad cell")
+    if sys.argv[1] == "raise":
+        raise ValueError("a bad cell")
+    if sys.argv[1] == "segfault":
+        ctypes.memset(0, 0, 1)
+    if sys.argv[1] == "deadlock":
+        print("rank 1 is ready")
+        world.Recv(value, 0)
+    for cell in (6, 7) if sys.argv[1] == "breakpoint" else ():
+        breakpoint()
+        print("cell", cell)
 world.Barrier()

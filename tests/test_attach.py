@@ -1,0 +1,92 @@
+"""Ranks that are held, and the debuggers that are opened on them."""
+
+import re
+import stat
+from pathlib import Path
+
+from tests.debugging import Terminal, job, line_of, log_of, on  # noqa: F401
+
+GDB, PDB = "(gdb) ", "(Pdb rank 1) "
+
+
+def announced(mpiprof, why):
+    """The pid, from the lines that tell the user what to run."""
+    folder = re.escape(f"reports/{mpiprof.runs[0].name}")
+    found = re.search(
+        rf"rank 1 on \S+ \(pid (\d+)\) is held {why},.*\n +mpiprof attach {folder} --rank 1", log_of(mpiprof)
+    )
+    assert found, log_of(mpiprof)
+    return int(found[1])
+
+
+@on("hydra", "slurm", in_soak=["openmpi"])
+def test_a_segfault_in_c(job):  # noqa: F811
+    mpiprof, line = job.mpiprof, line_of("faults.c", "segfault")
+    job.start("segfault", "--on-exception", "wait")
+    heading, frame = mpiprof("attach", "--batch").stdout.splitlines()
+    assert re.fullmatch(rf"#0 +main \(.*\) at .*/{line}", frame)
+    job.wait_for("mpiprof attach")
+    assert heading.endswith(f"(pid {announced(mpiprof, 'after SIGSEGV')}) is held after SIGSEGV.")
+    assert "rank 1 held" in mpiprof.json("status")["runs"][0]["reason"]
+    terminal = Terminal(mpiprof, "attach")
+    assert line in terminal.read_until(GDB)
+    assert "= 1" in terminal.enter("print rank", GDB)
+    terminal.quit()
+    assert "Rank 1 was killed by SIGSEGV" in mpiprof("status", "--wait", status=139).stderr
+
+
+@on("slurm", in_soak=["hydra", "openmpi"])
+def test_gdb_from_the_start_and_the_job_runs_to_its_end(job):  # noqa: F811
+    job.start("none", "--wait-for-attach", "2", wrapper=["bash", "-c", '"$@"; exit', "wrapper"])
+    terminal = Terminal(job.mpiprof, "attach")
+    shown = terminal.read_until(GDB)
+    assert "Rank 2 on" in shown and re.search(r"breakpoint 1, main", shown)
+    terminal.enter(f"break {line_of('faults.c', 'MPI_Barrier')}", GDB)
+    terminal.enter("continue", GDB)
+    assert "= 2" in terminal.enter("print rank", GDB)
+    terminal.quit()
+    assert "rank 1 is ready" in job.mpiprof("status", "--wait").stderr
+
+
+@on("hydra", in_soak=["slurm"])
+def test_pdb_from_the_start_and_at_a_breakpoint(job):  # noqa: F811
+    job.start("python-breakpoint", "--wait-for-attach", "1")
+    terminal = Terminal(job.mpiprof, "attach")
+    assert "faults.py(1)<module>" in terminal.read_until(PDB)
+    terminal.enter("continue", PDB)
+    terminal.enter("!cell = 40 + 2", PDB)
+    terminal.quit()
+    assert "breakpoint()" in job.mpiprof("attach", "--batch", "--rank", "1").stdout  # its second turn
+    assert re.findall(r"cell (\d+)", job.mpiprof("status", "--wait").stderr) == ["42", "7"]
+
+
+@on("slurm", in_soak=["hydra"])
+def test_a_python_exception_is_held_for_its_owner_only(job):  # noqa: F811
+    mpiprof, number = job.mpiprof, line_of("faults.py", "raise ValueError").split(":")[1]
+    job.start("python-raise", "--on-exception", "wait")
+    printed = mpiprof("attach", "--batch").stdout
+    assert f'faults.py", line {number}' in printed and "ValueError: a bad cell" in printed
+    job.wait_for("mpiprof attach")
+    pid = announced(mpiprof, "after a Python exception")
+    (path,) = re.findall(rf"(/\S+/pdb\.{pid})$", Path("/proc/net/unix").read_text(), re.MULTILINE)
+    assert stat.S_IMODE(Path(path).parent.stat().st_mode) == 0o700
+    terminal = Terminal(mpiprof, "attach")
+    terminal.read_until(PDB)
+    assert "another `mpiprof attach` has it" in mpiprof.error("attach", "--batch")
+    assert "(1, 3)" in terminal.enter("p world.rank, world.size", PDB)
+    terminal.quit()
+    assert "Rank 1 ended with exit status 1" in mpiprof("status", "--wait", status=1).stderr
+
+
+@on("hydra")
+def test_holds_end_at_their_limit(job):  # noqa: F811
+    done = job.run("abort", "--wait-for-attach", "0", "--on-exception", "wait", "--hold-limit", "1", status=7)
+    assert "is held at start-up" in done.stderr and "is held after MPI_Abort" in done.stderr
+    assert done.stderr.count("which is the limit") == 2
+
+
+def test_the_drivers_message_holds_a_rank(mpiprof, recording):
+    program = [Path(__file__).parent / "programs/gpu_driver.py", recording("gpu-debugger"), "null"]
+    done = mpiprof("submit", "-n", "2", "--on-exception", "wait", "--hold-limit", "1", "--", *program, status=1)
+    announced(mpiprof, "after a GPU exception")
+    assert "Rank 1 had a GPU exception" in done.stderr and mpiprof.processes() == []

@@ -1,0 +1,91 @@
+"""From stacks to a verdict: above all, what must not be called stuck."""
+
+import pytest
+
+from mpiprof.debug.checks import debugging_checks
+from mpiprof.debug.frames import Frame, place_of
+from mpiprof.debug.grouping import merge_sightings
+from mpiprof.debug.processes import ptrace_advice
+from mpiprof.debug.sighting import Sighting
+from mpiprof.debug.watching import judge
+from mpiprof.launch.schedulers.slurm import seconds_in
+
+MAIN, OTHER = 100, 101
+
+
+def stack(line, *calls, caller=1):
+    """The program's `step` at this line, in these calls of the form function@library."""
+    inner = [Frame(name, library_path=f"/opt/{library}") for name, _, library in (c.partition("@") for c in calls)]
+    return place_of([*inner, Frame("step", "app.c", line), Frame("main", "app.c", caller)])
+
+
+def mpi(name, line, **more):
+    return stack(line, "@libmpi.so.12", f"PMPI_{name}@libmpi.so.12", **more)
+
+
+def rank(*places, returns=0, busy=True, other=None):
+    """The main thread at these places in turn, and perhaps a second thread."""
+    samples = [{MAIN: place, **({OTHER: other} if other else {})} for place in (places * 3)[:3]]
+    return lambda number: judge(number, MAIN, samples, returns, {MAIN, OTHER} if busy else set())
+
+
+BARRIER, RECEIVE, ASLEEP = rank(mpi("Barrier", 9)), rank(mpi("Recv", 5)), stack(3, "sleep@libc.so.6")
+UNWOUND_BADLY = place_of([Frame("", library_path="/opt/libmpi.so.12")])
+JOIN = stack(2, "pthread_join@libc.so.6")
+CASES = {
+    "a deadlock": ([BARRIER, BARRIER, RECEIVE], "stuck", [2]),
+    "of two ranks": ([BARRIER, RECEIVE], "stuck", [1]),
+    "all receive": ([RECEIVE, RECEIVE], "stuck", []),
+    "one line, by two ways": ([BARRIER, BARRIER, rank(mpi("Barrier", 9, caller=2))], "probably stuck", [2]),
+    "one long collective": ([BARRIER, BARRIER], "probably stuck", []),
+    "no counters": ([rank(mpi("Barrier", 9), returns=None), RECEIVE], "probably stuck", [1]),
+    "a bad unwind is no move": ([BARRIER, rank(mpi("Recv", 5), UNWOUND_BADLY)], "stuck", [1]),
+    "a rank has left": ([BARRIER, lambda number: Sighting(number, ended=True)], "stuck", [1]),
+    "a rank sleeps": ([BARRIER, rank(ASLEEP, busy=False)], "probably stuck", [1]),
+    "a rank sleeps in a loop": ([BARRIER, rank(ASLEEP, busy=False, returns=4)], "slow", [1]),
+    "a rank computes": ([BARRIER, rank(stack(3))], "slow", [1]),
+    "its other thread computes": ([BARRIER, rank(mpi("Recv", 5), other=stack(3))], "slow", [1]),
+    "a listening thread": ([BARRIER, rank(ASLEEP, busy=False, other=mpi("Recv", 5))], "probably stuck", [1]),
+    "MPI in a thread": ([BARRIER, rank(JOIN, other=mpi("Recv", 5))], "stuck", [1]),
+    "calls return": ([rank(mpi("Barrier", 9), returns=500), rank(mpi("Recv", 5), returns=9)], "moving", []),
+    "calls differ": ([rank(mpi("Barrier", 9), mpi("Recv", 5), returns=None)] * 2, "moving", []),
+    "only some return": ([BARRIER, rank(mpi("Recv", 5), returns=9)], "slow", []),
+    "polling": ([BARRIER, rank(mpi("Test", 5), stack(4), returns=10**6)], "unclear", [1]),
+    "a kernel": ([BARRIER, rank(stack(3, "@libcuda.so.1", "cudaStreamSynchronize@"))], "unclear", [1]),
+    "a rank unseen": ([BARRIER, RECEIVE, lambda number: Sighting(number, problem="no way")], "unclear", [1]),
+}
+
+
+@pytest.mark.parametrize(("ranks", "verdict", "odd"), CASES.values(), ids=CASES)
+def test_the_verdict(ranks, verdict, odd):
+    result = merge_sightings([make(number) for number, make in enumerate(ranks)], 3)
+    assert (result["verdict"], result["odd_ranks"]) == (verdict, odd), result["summary"]
+    assert sorted(rank for group in result["groups"] for rank in group["ranks"]) == list(range(len(ranks)))
+    assert len({group["summary"].split(" ", 2)[2] for group in result["groups"]}) == len(result["groups"])
+
+
+@pytest.mark.parametrize(
+    ("calls", "name"),
+    [
+        (["PMPI_Recv_c@libmpi.so.12"], "MPI_Recv"),
+        (["PMPI_Allreduce@libmpi.so.40", "mpi_allreduce_f08_@libmpi_usempif08.so.40"], "MPI_Allreduce"),
+        (["ompi_request_default_wait@libmpi.so.40", "ompi_comm_split_f@libmpi_mpifh.so.40"], "MPI_Comm_split"),
+        (["ompi_request_default_wait@libmpi.so.40"], "an MPI call"),
+        (["PMPI_Bcast@libmpi.so.12", "__pyx_pw_6mpi4py_3MPI_4Comm_293allreduce@MPI.so"], "mpi4py's allreduce"),
+        (["cuCtxSynchronize_v2@libcuda.so.1", "cudaDeviceSynchronize@"], "cudaDeviceSynchronize"),
+    ],
+)
+def test_a_calls_name(calls, name):
+    assert str(stack(7, *calls)) == f"in {name} at app.c:7"
+
+
+@pytest.mark.parametrize("scope", ["1", "2", "3"])
+def test_restricted_ptrace_is_explained(scope):
+    node = {"host": "n1", "ptrace_scope": scope, "root": False, "gdb": True, "core_pattern": "|x"}
+    assert [check.result for check in debugging_checks(node)] == ["ok" if scope == "1" else "warning", "warning"]
+    assert f"ptrace_scope is {scope}" in ptrace_advice(scope)
+
+
+def test_slurms_times():
+    assert list(map(seconds_in, ["5", "1:30", "1:00:05", "1-2", "1-0:5"])) == [300, 90, 3605, 93600, 86700]
+    assert seconds_in("UNLIMITED") == seconds_in("0") > 1e9
