@@ -39,9 +39,7 @@ def merge(
     targets.check()
     merged = merge_reports(paths or [Path("reports")], region=region, run=run)
     result = merged.to_dict()
-    try:
-        print_result(result, output_format, details)
-    finally:  # also if the reader of a pipe has left
-        write_exports(merged, targets, progress)
+    print_result(result, output_format, details)
+    write_exports(merged, targets, progress)
     has_findings = (result.get("sanitizer") or {}).get("verdict") == "errors"
     context.exit(status_after(conditions, result) or (FAILED if has_findings else 0))

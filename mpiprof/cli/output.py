@@ -1,12 +1,13 @@
 """Results go to standard output; progress and warnings go to standard error."""
 
+import contextlib
 import json
 import os
 import re
 import shutil
 import sys
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -42,15 +43,29 @@ def progress(message: str) -> None:
     warn(message, "")
 
 
-def terminal() -> "Console":
+def _write(text: str) -> None:
+    """A reader that has left, as `head` does, must not change the exit status or stop the exports."""
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        sys.stdout.write(text.encode(encoding, "replace").decode(encoding))
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@contextlib.contextmanager
+def terminal() -> Iterator["Console"]:
     """With no escape codes at all for a pipe or for NO_COLOR, where Rich would keep bold and dim."""
     from rich.console import Console
 
-    return Console(width=_width(), highlight=False, color_system=None if os.environ.get("NO_COLOR") else "auto")
+    console = Console(width=_width(), highlight=False, color_system=None if os.environ.get("NO_COLOR") else "auto")
+    with console.capture() as captured:
+        yield console
+    _write(captured.get())
 
 
 def print_json(content: dict[str, Any]) -> None:
-    click.echo(json.dumps(content, indent=2, allow_nan=False))
+    _write(json.dumps(content, indent=2, allow_nan=False) + "\n")
 
 
 def print_notes(notes: Sequence[str], after_text: bool) -> None:
@@ -68,7 +83,8 @@ def print_result(result: dict[str, Any], output_format: str, details: bool = Fal
     from mpiprof.reports.text import print_report
     from mpiprof.workflows.nsight import how_to_open
 
-    print_report(result, terminal(), details)
+    with terminal() as console:
+        print_report(result, console, details)
     print_notes([note for note in result["warnings"] if note != result.get("reason")], after_text=True)
     folder = Path(result["run"]["folder"])
     if folder.is_relative_to(Path.cwd()):

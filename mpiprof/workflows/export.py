@@ -16,6 +16,7 @@ from mpiprof.reports import otf2 as otf2_format
 from mpiprof.reports import perfetto as perfetto_format
 from mpiprof.reports import tables
 from mpiprof.workflows.nsight import how_to_open
+from mpiprof.workflows.progress import counted
 from mpiprof.workflows.safe_files import begins_with, check_file, check_folder, written_whole
 
 PathLike = str | os.PathLike[str]
@@ -94,11 +95,11 @@ def write_exports(result: Result, targets: Targets, tell: Callable[[str], None])
     batches = tracks.batches()
     if targets.perfetto:
         with written_whole(targets.perfetto) as draft:
-            perfetto_format.write_perfetto(tracks, batches, draft)
+            perfetto_format.write_perfetto(tracks, counted("Writing for Perfetto", batches, len(batches)), draft)
         tell(f"Wrote {targets.perfetto}. Open it at https://ui.perfetto.dev.")
     if targets.otf2:
         with written_whole(targets.otf2) as draft:
-            otf2_format.write_otf2(tracks, batches, draft)
+            otf2_format.write_otf2(tracks, counted("Writing OTF2", batches, len(batches)), draft)
         tell(f"Wrote {targets.otf2 / otf2_format.ANCHOR}. Open it in Vampir.")
 
 

@@ -60,8 +60,8 @@ def _parse(text: str, rules: Mapping[str, Rule]) -> Condition:
 
 def spellings(rules: Mapping[str, Rule]) -> list[str]:
     def limit(rule: Rule) -> str:
-        example = f"={_EXAMPLES[rule.limit]}" if rule.limit else ""
-        return example if rule.default is None else f"[{example}]"
+        value = {"share": "=N%", "time": "=TIME"}.get(rule.limit or "", "")
+        return value if rule.default is None else f"[{value}]"
 
     return [name + limit(rule) for name, rule in rules.items()]
 

@@ -1,0 +1,66 @@
+"""How the commands behave on a terminal, in a pipe and under Tab."""
+
+import contextlib
+import os
+import pty
+import re
+import subprocess
+import sys
+
+from click.testing import CliRunner
+
+from mpiprof.cli import main
+
+ESCAPE = re.compile(r"\x1b\[[0-9;]*m")
+
+
+def on_terminal(mpiprof, *arguments, **variables):
+    ours, theirs = pty.openpty()
+    env = {k: v for k, v in mpiprof.env.items() if k != "NO_COLOR"} | {"TERM": "xterm", "COLUMNS": "200"} | variables
+    command = [sys.executable, "-m", "mpiprof", *map(str, arguments)]
+    printed = b""
+    with subprocess.Popen(command, cwd=mpiprof.folder, env=env, stdout=theirs, stderr=theirs):
+        os.close(theirs)
+        with contextlib.suppress(OSError):  # which is how a terminal ends
+            while chunk := os.read(ours, 4096):
+                printed += chunk
+    os.close(ours)
+    return printed.decode()
+
+
+def test_a_terminal_gets_80_columns_and_colour_unless_it_says_no(mpiprof, recording):
+    arguments = ("merge", recording("gpu-nccl-overlap"), "--details")
+    coloured, plain = on_terminal(mpiprof, *arguments), on_terminal(mpiprof, *arguments, NO_COLOR="1")
+    assert ESCAPE.search(coloured) and not ESCAPE.search(plain) and ESCAPE.sub("", coloured) == plain
+    assert "Note: " in plain and max(map(len, plain.splitlines())) <= 80
+
+
+def test_a_closed_pipe_changes_neither_the_status_nor_the_exports(mpiprof, recording):
+    process = mpiprof.start("merge", recording("cpu-waitall"), "--csv", "tables", "--fail-on", "imbalanced")
+    process.stdout.close()
+    assert process.wait() == 3 and "Traceback" not in process.stderr.read()
+    assert (mpiprof.folder / "tables/causes.csv").exists()
+
+
+def test_a_pipe_gets_plain_text_in_any_encoding(recording):
+    done = CliRunner(charset="ascii").invoke(main, ["merge", str(recording("gpu-host")), "--details"])
+    assert done.exit_code == 0 and "on the critical path" in done.stdout and "\x1b" not in done.stdout
+
+
+def test_every_help_fits_80_columns():
+    for command in ([], *([name] for name in main.commands)):
+        done = CliRunner().invoke(main, [*command, "--help"], terminal_width=80)
+        assert done.exit_code == 0 and max(map(len, done.stdout.splitlines())) <= 80, command
+
+
+def test_tab_completes_in_bash(mpiprof):
+    script = """
+        eval "$(mpiprof completion bash)"
+        for line in "mer" "merge --per" "merge --fail-on wait"; do
+            COMP_WORDS=(mpiprof $line) COMPREPLY=()
+            COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
+            _mpiprof_completion mpiprof
+            echo "${COMPREPLY[@]}"
+        done
+    """
+    assert mpiprof.shell("bash", "-c", script).stdout.splitlines() == ["merge", "--perfetto", "wait-above"]
