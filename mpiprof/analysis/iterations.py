@@ -14,7 +14,9 @@ from mpiprof.trace.table import Array
 _FEWEST = 5
 _CANDIDATES = 8  # of each kind, by their time
 _NEARLY_AS_LONG = 0.8
+_LEAST_SHARE = 0.02  # of the window
 _MOST_PER_ITERATION = 8
+_WARM_UP = 3  # times the longest later iteration
 
 
 @dataclass(frozen=True)
@@ -34,14 +36,19 @@ class Iterations:
 
     @property
     def reach(self) -> int:
-        return int(np.median(self.edges[:, -1] - self.edges[:, 0]))
+        """How long they would take at the pace of the middle ones, which no warm-up has a part in."""
+        skipped = (len(self) + 2) // 4
+        middle = np.median(self.edges[:, -1 - skipped] - self.edges[:, skipped])
+        whole = np.median(self.edges[:, -1] - self.edges[:, 0])
+        return int(min(middle * len(self) / (len(self) - 2 * skipped), whole))
 
 
 def find_iterations(study: Study, preferred: str | None = None) -> Iterations | None:
     found = list(_candidates(study))
     # A host that runs ahead of its GPU is through its ranges early, so they do not pace the run.
     longest = max((candidate.reach for candidate in found), default=0)
-    found = [candidate for candidate in found if candidate.reach >= _NEARLY_AS_LONG * longest > 0]
+    least = max(_NEARLY_AS_LONG * longest, _LEAST_SHARE * study.window.length(), 1)
+    found = [candidate for candidate in found if candidate.reach >= least]
     return min(found, key=lambda candidate: candidate.name != preferred, default=None)
 
 
@@ -72,10 +79,26 @@ def _repeated(study: Study, spans: Spans, are_ranges: bool) -> Iterator[Iteratio
         own = own[np.lexsort((own.start, own.rank))]
         rows = (np.cumsum(counts) - counts)[ranks, None] + np.arange(usual)
         # A range opens its iteration. Calls end together on all ranks, however far apart they begin.
-        edges = np.hstack([own.start[rows], own.end[rows].max(axis=1, keepdims=True)]) if are_ranges else own.end[rows]
+        edges = _edges_of_ranges(own.start[rows], own.end[rows]) if are_ranges else own.end[rows]
         edges = np.maximum.accumulate(edges, axis=1)
+        edges = edges if are_ranges else _without_warm_up(edges)
         every = 1 if are_ranges else _period(np.diff(np.median(edges, axis=0)))
         yield Iterations(study.trace.events.names[name], every, ranks, edges[:, ::every])
+
+
+def _edges_of_ranges(starts: Array, ends: Array) -> Array:
+    """The last range's end is an iteration's only if the ranges fill theirs."""
+    begun, ended = starts.max(axis=0), ends.max(axis=0)
+    fill = np.median(ended - begun) >= _NEARLY_AS_LONG * np.median(np.diff(begun))
+    return np.hstack([starts, ends[:, -1:]]) if fill else starts
+
+
+def _without_warm_up(edges: Array) -> Array:
+    """Programs often make a call or launch a kernel once or twice, long before their loop."""
+    gaps = np.diff(edges.max(axis=0))
+    spare = min(len(gaps) // 10, len(gaps) + 1 - _FEWEST)
+    long = np.flatnonzero(gaps[:spare] > _WARM_UP * gaps[spare:].max())
+    return edges[:, long[-1] + 1 :] if len(long) else edges
 
 
 def _period(gaps: Array) -> int:

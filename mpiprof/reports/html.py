@@ -10,7 +10,7 @@ import jinja2
 import numpy as np
 
 from mpiprof.errors import MpiprofError
-from mpiprof.reports.answer import Facts, cause_text, headline, size_text
+from mpiprof.reports.answer import Facts, cause_text, headline, size_text, slowest_of_each
 from mpiprof.reports.next_steps import next_steps
 from mpiprof.reports.text import _percent, _rank_times
 from mpiprof.trace.wording import duration, rank_list
@@ -47,6 +47,7 @@ def render_page(result: Facts, charts: Facts | None, nsight: str | None) -> str:
         "percent": lambda share: "-" if share is None else _percent(share),
         "ranks": rank_list,
         "size": size_text,
+        "slowest_of_each": slowest_of_each,
     }
     own_files = ("page.css", "charts.js", "timeline.js")
     page = environment.get_template("page.html.j2").render(

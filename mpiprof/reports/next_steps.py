@@ -16,27 +16,22 @@ class Step:
 def next_steps(result: Facts) -> list[Step]:
     """The most useful first."""
     steps = []
-    if findings := (result.get("sanitizer") or {}).get("findings"):
-        steps.append(Step(f"Mend the first finding, {place_of(findings[0])}. Later ones may follow from it."))
+    if (result.get("sanitizer") or {}).get("findings"):
+        steps.append(Step("Mend the first finding, and check again: an error can cause others, or hide them."))
     elif (result.get("sanitizer") or {}).get("verdict") == "incomplete":
         steps.append(Step("Read the logs of the ranks that did not finish, and run the check again."))
     if result.get("stacks"):
         steps.append(Step("In the stacks below, start with the smallest group: the others may be waiting for it."))
-    advised = [kernel for kernel in result.get("kernels") or () if kernel.get("advice")]
-    if advised:
-        kernel = max(advised, key=lambda kernel: kernel["duration_s"] or 0)
-        steps.append(Step(f"{kernel['name']}: {kernel['advice'][0]['text']}"))
+    if result.get("kernels"):
+        compare = f"mpiprof diff {shlex.quote(result['run']['folder'])} NEW_RUN"
+        steps.append(
+            Step("Follow the first advice for the first kernel below, measure it again, and compare.", compare)
+        )
     if "verdict" in result:
         steps += _for_timeline(result)
-    return steps or [Step("Nothing here needs mending. A timeline shows where the time goes.", "mpiprof submit ...")]
-
-
-def place_of(finding: Facts) -> str:
-    line = f":{finding['line']}" if finding["line"] else ""
-    where = [f"in {finding['kernel']}"] * bool(finding["kernel"]) + [f"at {finding['file']}{line}"] * bool(
-        finding["file"]
-    )
-    return " ".join(where) or finding["kind"]
+    return steps or [
+        Step("Each check sees one kind of error, so try the others.", "mpiprof submit --tool sanitizer --check ...")
+    ]
 
 
 def _for_timeline(result: Facts) -> list[Step]:
@@ -56,7 +51,10 @@ def _for_timeline(result: Facts) -> list[Step]:
             return [Step(text, "mpiprof submit --sample ..."), compare]
         if cause["pattern"] == "moving":
             return [Step(f"Even out '{cause['region']}' in each iteration, or synchronise less often."), compare]
-        text = f"Find why '{cause['region']}' takes longer on {who}: more data, extra work, or a slower host."
+        lead = "more data, extra work, or a slower host"
+        if cause["function"] or cause["os_call"]:
+            lead = f"start with {cause['function'] or 'what calls ' + cause['os_call']}"
+        text = f"Find why '{cause['region']}' takes longer on {who}: {lead}."
         return [Step(text), compare]
     if findings := (result.get("gpu") or {}).get("findings"):
         return [Step(findings[0]["fix"]), compare]

@@ -225,7 +225,7 @@ function drawRoofline({ roofline }) {
       },
     ];
   });
-  const logarithmic = { type: "log", dtick: 1, exponentformat: "none" };
+  const logarithmic = { type: "log", dtick: 1, tickformat: ",~r" };
   return draw("roofline", traces, {
     height: 420,
     showlegend: true,
