@@ -1,0 +1,77 @@
+"""From two runs to what changed between them."""
+
+import os
+from typing import Any
+
+from mpiprof.analysis.comparison import Comparison, compare, compare_repeats
+from mpiprof.analysis.result import Result
+from mpiprof.errors import MpiprofError
+from mpiprof.workflows.merge import merge
+from mpiprof.workflows.progress import counted
+
+PathLike = str | os.PathLike[str]
+_FEWEST_REPEATS, _MOST_REPEATS = 3, 100
+
+
+def diff(
+    a: Result | PathLike,
+    b: Result | PathLike | None = None,
+    *,
+    region: str | None = None,
+    repeats: bool = False,
+    noise: float = 0,
+) -> Comparison:
+    """What changed from run A to run B. Each is a result, or a path as for `merge`.
+
+    Without `b`, the two newest runs in the folder `a` are compared. With `repeats`, each is a folder of runs of one
+    program, and their means are compared. `noise` is a share, such as 0.2, below which no change counts.
+    """
+    if not 0 <= noise < 1:
+        raise MpiprofError("The noise must be at least 0% and below 100%.")
+    if (isinstance(a, Result) or isinstance(b, Result)) and (region or repeats or b is None):
+        raise MpiprofError("With `region`, with `repeats` or without `b`, diff needs paths and not results.")
+    if repeats:
+        if b is None:
+            raise MpiprofError("--repeats needs two folders of runs: mpiprof diff --repeats before/ after/")
+        return compare_repeats(_all_runs(a, region), _all_runs(b, region), noise)
+    after = _merged(a if b is None else b, region)
+    before = _merged(a, region, _previous_run(after, a) if b is None else None)
+    comparison = compare(before, after, noise)
+    comparison.warnings[:0] = _warnings(before.to_dict()["run"], after.to_dict()["run"], chosen=b is None)
+    return comparison
+
+
+def _merged(source: Result | PathLike, region: str | None, run: str | None = None) -> Result:
+    return source if isinstance(source, Result) else merge(source, region=region, run=run)
+
+
+def _previous_run(newest: Result, folder: object) -> str:
+    others: list[str] = newest.to_dict()["run"]["other_runs"]
+    if not others:
+        raise MpiprofError(f"'{folder}' holds only one run. Submit another, or name both: mpiprof diff A B")
+    return others[0]
+
+
+def _all_runs(folder: Result | PathLike, region: str | None) -> list[dict[str, Any]]:
+    """Only their figures are kept, so that the events of one run are in memory at a time."""
+    results = [_merged(folder, region).to_dict()]
+    others = results[0]["run"]["other_runs"]
+    if not _FEWEST_REPEATS <= len(others) + 1 <= _MOST_REPEATS:
+        raise MpiprofError(
+            f"--repeats needs {_FEWEST_REPEATS} to {_MOST_REPEATS} runs in each folder, and '{folder}' holds "
+            f"{len(others) + 1}. Each `mpiprof submit --output {folder}` adds one."
+        )
+    return results + [_merged(folder, region, name).to_dict() for name in counted("Merging runs", others, len(others))]
+
+
+def _warnings(a: dict[str, Any], b: dict[str, Any], chosen: bool) -> list[str]:
+    warnings = [
+        f"{label} is the newest of the {len(run['other_runs']) + 1} runs in its folder."
+        for label, run in (("A", a), ("B", b))
+        if run["other_runs"] and not chosen
+    ]
+    if (a["name"], os.path.realpath(a["folder"])) == (b["name"], os.path.realpath(b["folder"])):
+        warnings.append("A and B have the same name and folder, so they seem to be one run.")
+    if a["region"] != b["region"]:
+        warnings.append("A and B were merged with different regions.")
+    return warnings

@@ -1,0 +1,155 @@
+"""Comparing runs, and failing a CI job on the result."""
+
+import dataclasses
+import random
+
+import pytest
+
+import mpiprof as api
+from mpiprof.analysis.comparison import compare_repeats
+from mpiprof.workflows.gates import DIFF_RULES, MERGE_RULES, failures, parse_conditions
+from tests.simulated_runs import result_of, run_program
+from tests.simulation import patterns
+from tests.simulation.cases import Case, random_case
+
+
+def run(case, fixed=False):
+    return result_of(case.simulate(fixed)[0].processes(case.per_host, case.clocks))
+
+
+def changed(comparison):
+    tables = (comparison.to_dict()[key] for key in ("regions", "kernels", "operations", "efficiency"))
+    return {row["name"]: row["verdict"] for rows in tables for row in rows if row["verdict"] != "within-noise"}
+
+
+def failed(facts, *conditions):
+    rules = MERGE_RULES if isinstance(facts, api.Result) else DIFF_RULES
+    return failures(parse_conditions(conditions, rules), facts.to_dict())
+
+
+def loop(lengths, size=2):
+    def program(rank):
+        for length in lengths:
+            with rank.range("step"):
+                rank.work(length)
+            yield from patterns.allreduce(rank)
+
+    return run_program(size, program)
+
+
+@pytest.mark.parametrize("case", [case for case in map(random_case, range(40)) if case.size <= 6][:10])
+def test_the_same_program_twice_has_not_changed(case):
+    comparison = api.diff(run(case), run(dataclasses.replace(case, seed=case.seed + 1000)))
+    assert comparison.verdict == "within-noise" and changed(comparison) == {}
+
+
+@pytest.mark.parametrize("fault", ["steady", "every fifth", "moving"])
+@pytest.mark.parametrize("pattern", [patterns.allreduce, patterns.nccl_without_sync])
+def test_a_fix_is_found_and_set_beside_its_prediction(fault, pattern):
+    case = Case(pattern=pattern, fault=fault, iterations=50, noise=0.5e6)
+    before, after = run(case), run(dataclasses.replace(case, seed=1), fixed=True)
+    comparison = api.diff(before, after)
+    assert (
+        comparison.verdict == "faster" and changed(comparison)["solve_kernel" if case.on_gpu else "solve"] == "faster"
+    )
+    assert not {"assemble", "update", "update_kernel"} & set(changed(comparison))
+    (prediction,) = comparison.predictions.itertuples()
+    assert prediction.achieved_gain_s == pytest.approx(0.25, rel=0.05) and prediction.wait_caused_in_b_s == 0
+    assert prediction.predicted_gain_s == pytest.approx(prediction.achieved_gain_s, rel=0.1)
+    assert not failed(comparison, "slower", "region-slower", "operation-slower", "efficiency-drop", "new-cause")
+    worse = api.diff(after, before)
+    assert len(failed(worse, "slower=40%", "operation-slower", "new-cause")) == 3 and not failed(worse, "slower=60%")
+
+
+def test_a_cause_is_new_if_a_had_only_a_trace_of_it():
+    slight, same, large = (run(Case(excess=excess)) for excess in (0.4e6, 4e6, 5e6))
+    assert slight.minor_causes and failed(api.diff(slight, large), "new-cause")
+    assert not failed(api.diff(same, large), "new-cause")
+
+
+def test_one_change_counts_on_a_quiet_machine_and_not_on_a_noisy_one():
+    chance = random.Random(1)
+    for scatter, verdict in ((0.01, "slower"), (0.15, "within-noise")):
+        a, b = (loop([mean * chance.lognormvariate(0, scatter) for _ in range(200)]) for mean in (10e6, 11.5e6))
+        assert api.diff(a, b).verdict == verdict
+        assert api.diff(a, b, noise=0.2).verdict == "within-noise"
+
+
+def test_a_pattern_of_both_runs_is_no_noise_but_one_stall_is():
+    growing = [1e6 * (1 + step) for step in range(40)]
+    assert api.diff(loop(growing), loop([1.2 * length for length in growing])).verdict == "slower"
+    assert api.diff(loop([2e6] * 40), loop([2e6] * 20 + [60e6] + [2e6] * 19)).verdict == "within-noise"
+    assert api.diff(loop([2e6] * 40), loop([2e6] * 20 + [5e9] + [2e6] * 19)).verdict == "slower"
+
+
+def test_fewer_iterations_are_pointed_out():
+    comparison = api.diff(loop([5e6] * 60), loop([5e6] * 25))
+    assert "A has 60 iterations and B 25" in comparison.warnings[-1]
+    assert comparison.to_dict()["per_iteration"]["verdict"] == "within-noise"
+
+
+def test_without_iterations_only_a_large_change_counts():
+    assert [api.diff(loop([1e9]), loop([length])).verdict for length in (1.3e9, 4e9)] == ["within-noise", "slower"]
+
+
+def test_different_rank_counts_give_the_scaling():
+    small, large = loop([8e6] * 20, size=2), loop([2.5e6] * 20, size=8)
+    for comparison, speed_up in ((api.diff(small, large), 3.2), (api.diff(large, small), 1 / 3.2)):
+        scaling = comparison.to_dict()["scaling"]
+        assert (scaling["speed_up"], scaling["strong_efficiency"]) == pytest.approx((speed_up, 0.8), rel=0.01)
+        assert failed(comparison, "strong-scaling-below=85%") and not failed(comparison, "strong-scaling-below=75%")
+    assert "cannot be checked" in failed(api.diff(small, small), "weak-scaling-below=1%")[0]
+
+
+def test_repeats_measure_what_one_run_cannot_show():
+    """Each run is steady, but at a speed of its own."""
+    a, same, slower = (
+        [loop([length * 1e6] * 8) for length in lengths]
+        for lengths in ((10, 12, 11, 9.5), (12, 10, 11.5, 10.5), (15, 16, 14.5, 15.5))
+    )
+    assert api.diff(a[0], same[0]).verdict == "slower"
+    facts = [[result.to_dict() for result in side] for side in (a, same, slower)]
+    assert compare_repeats(facts[0], facts[1]).verdict == "within-noise"
+    assert changed(compare_repeats(facts[0], facts[2])) == {"step": "slower"}
+
+
+def test_a_run_that_died_is_not_faster_and_passes_no_gate(recording):
+    died = api.merge(recording("cpu-aborted"))
+    comparison = api.diff(recording("cpu-waitall"), died)
+    assert comparison.verdict == "unknown" and set(changed(comparison).values()) == {"unknown"}
+    assert "cannot be checked" in failed(comparison, "slower")[0]
+    assert len(failed(died, "partial", "elapsed-above=60min", "imbalanced", "wait-above=100%")) == 4
+
+
+def test_the_limits_of_merge():
+    result = run(Case())  # 300 ms, of which the mean rank waits for a quarter
+    met = "imbalanced,wait-above=20%,efficiency-below=80%,load-balance-below=80%,elapsed-above=250ms,transfer-above=0%"
+    assert len(failed(result, met)) == 6
+    assert not failed(
+        result, "transfer-bound", "partial", "wait-above=30%", "efficiency-below=70%", "elapsed-above=.4s"
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [("wait-above", "wait-above=10%"), ("wait-above=0.1", "unit"), ("elapsed-above=5%", "2.5s"),
+     ("imbalance", "Did you mean 'imbalanced'"), ("partial=1", "no limit"), ("wait-above=nan%", "unit")],
+)  # fmt: skip
+def test_a_wrong_condition_is_explained(text, advice):
+    with pytest.raises(api.MpiprofError, match=advice):
+        parse_conditions([text], MERGE_RULES)
+
+
+def test_a_real_fix_from_the_command_line(mpiprof):
+    jacobi = ("submit", "jacobi", "-n", "2", "--tool", "builtin", "--", "--device", "cpu", "-niter", "25")
+    mpiprof(*jacobi, "--slow-rank", "1", "--delay-ms", "80")
+    assert "only one run" in mpiprof.error("diff")
+    mpiprof(*jacobi)
+    printed = mpiprof("diff", "--fail-on", "slower").stdout
+    assert printed.startswith("B is faster: ") and "In A, rank 1 was late in 'compute'." in printed
+    assert "Predicted gain: " in printed and max(map(len, printed.splitlines())) <= 80
+    slow, fixed = sorted(mpiprof.runs, key=lambda folder: (folder / "manifest.json").stat().st_mtime)
+    worse = mpiprof.json("diff", fixed, slow, "--fail-on", "slower=50%", status=3)
+    assert worse["new_causes"][0]["ranks"] == [1] and worse["elapsed"]["change_s"] == pytest.approx(2, rel=0.4)
+    with pytest.raises(api.MpiprofError, match="holds 2"):
+        api.diff(slow.parent, slow.parent, repeats=True)
