@@ -10,14 +10,18 @@ from mpiprof.errors import MpiprofError
 from mpiprof.version import __version__
 
 if TYPE_CHECKING:
+    from mpiprof.analysis.comparison import Comparison
     from mpiprof.analysis.result import Cause, Result
+    from mpiprof.workflows.diff import diff
     from mpiprof.workflows.export import export, show
     from mpiprof.workflows.merge import merge
 
-__all__ = ["Cause", "MpiprofError", "Result", "__version__", "export", "merge", "show"]
+__all__ = ["Cause", "Comparison", "MpiprofError", "Result", "__version__", "diff", "export", "merge", "show"]
 _MODULES = {
     "Cause": "analysis.result",
+    "Comparison": "analysis.comparison",
     "Result": "analysis.result",
+    "diff": "workflows.diff",
     "export": "workflows.export",
     "merge": "workflows.merge",
     "show": "workflows.export",

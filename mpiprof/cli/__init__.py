@@ -9,6 +9,7 @@ from mpiprof.cli.cancel import cancel
 from mpiprof.cli.completion import completion
 from mpiprof.cli.cores import cores
 from mpiprof.cli.counter import Counter
+from mpiprof.cli.diff import diff
 from mpiprof.cli.doctor import doctor
 from mpiprof.cli.merge import merge
 from mpiprof.cli.output import warn
@@ -40,5 +41,5 @@ def main() -> None:
     """
 
 
-for command in (submit, merge, status, cancel, stacks, attach, cores, doctor, completion):
+for command in (submit, merge, diff, status, cancel, stacks, attach, cores, doctor, completion):
     main.add_command(command)
