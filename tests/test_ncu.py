@@ -107,7 +107,8 @@ def test_what_was_not_measured_is_null(tables, tmp_path):
     row = kernels(tables / "basic")[0]
     assert (row["roofline"], row["coalescing"]["efficiency"], row["stalls"]) == (None, None, [])
     (tmp_path / "time.csv").write_text(
-        '"ID","Kernel Name","Metric Name","Metric Unit","Metric Value"\n"0","f(int)","gpu__time_duration.sum","ns","2,048"\n'
+        '"ID","Kernel Name","Metric Name","Metric Unit","Metric Value"\n'
+        '"0","f(int)","gpu__time_duration.sum","ns","2,048"\n'
     )
     (row,) = kernels(tmp_path / "time.csv")
     assert (row["duration_s"], row["share_of_ceiling"], *diagnosis(row)) == (

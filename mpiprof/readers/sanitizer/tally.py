@@ -1,5 +1,6 @@
 """Tell the program's errors from the libraries' probes and from mere consequences, and count them."""
 
+import functools
 import re
 from dataclasses import dataclass, field
 
@@ -65,10 +66,11 @@ class Tally:
             log.noise, log.last = log.noise + 1, None
             return
         self._kernel_failed |= bool(record.device) and not record.head.startswith("Uninitialized")
-        fault, caller = _fault(record, call), _caller(record.host)
+        fault = _fault(record, call)
         if fault not in log.faults and len(log.faults) >= MOST_FAULTS:
             fault = _OVERFLOW
         if fault not in log.faults:
+            caller = _caller(record.host)
             called = [f"    Host: {_described(caller)}"] if caller else []
             others = sorted({frame.line for _, frame in record.accesses if frame.line} - {fault.line or 0})
             log.faults[fault] = Sighting(0, "\n".join([record.head, *record.lines, *called]), others)
@@ -93,10 +95,12 @@ def _name(path: str) -> str:
     return path.rpartition("/")[2]
 
 
+@functools.lru_cache(4096)
 def _is_library(frame: Frame) -> bool:
     return bool(_LIBRARY_MODULE.match(_name(frame.module)) or _LIBRARY_FUNCTION.match(frame.function))
 
 
+@functools.lru_cache(4096)
 def _is_cuda(frame: Frame) -> bool:
     return bool(
         _CUDA_MODULE.match(_name(frame.module))

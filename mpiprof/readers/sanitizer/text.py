@@ -16,6 +16,7 @@ SIGNATURE = re.compile(
     rb"|Program hit |Barrier error|Leaked \d|\w+: Race reported|Host Frame:|unrecognised option)"
     rb"|Usage: compute-sanitizer \["
 )
+_HOST_FRAME = PREFIX + b"         Host Frame:"
 _LONGEST_LINE = 1 << 16
 _LONGEST_FRAME = 2000  # templates make longer ones, whose middle says nothing
 _MOST_FRAMES, _MOST_EXAMPLE_LINES, _MOST_RANKS = 128, 5, 100_000
@@ -50,6 +51,11 @@ _host_frame = functools.lru_cache(4096)(frames.host_frame)
 _device_frame = functools.lru_cache(4096)(frames.device_frame)
 
 
+@functools.lru_cache(4096)
+def _host_frame_of_line(line: bytes) -> frames.Frame:
+    return frames.host_frame(line[len(_HOST_FRAME) :].decode(errors="replace"))
+
+
 def lines_of(file: IO[bytes]) -> Iterator[bytes]:
     return iter(functools.partial(file.readline, _LONGEST_LINE), b"")
 
@@ -58,6 +64,10 @@ def read_text(lines: Iterable[bytes], name: str) -> list[SanitizerLog]:
     """One log for each rank whose label is found, or else one."""
     streams: dict[int | None, _Stream] = {}
     for line in lines:
+        # Nine lines in ten are these.
+        if line.startswith(_HOST_FRAME) and len(line) < _LONGEST_FRAME and None in streams:
+            streams[None].add_host_frame(_host_frame_of_line(line))
+            continue
         at = line.find(PREFIX)
         if at < 0:
             continue
@@ -126,13 +136,17 @@ class _Stream:
         elif " called by threads " not in text:  # racecheck's trace of barriers
             self._record = Record(head)  # an error only if a place or a backtrace follows
 
+    def add_host_frame(self, frame: frames.Frame) -> None:
+        if self._record:
+            self._is_error, host = True, self._record.host
+            if len(host) < _MOST_FRAMES:
+                host.append(frame)
+            elif not host[-1].line:  # a Python program's own frames come last
+                host[-1] = frame
+
     def _detail(self, record: Record, text: str) -> None:
         if text.startswith("Host Frame:"):
-            self._is_error = True
-            if len(record.host) < _MOST_FRAMES:
-                record.host.append(_host_frame(text[11:]))
-            else:  # a Python program's own frames come last
-                record.host[-1] = record.host[-1] if record.host[-1].line else _host_frame(text[11:])
+            self.add_host_frame(_host_frame(text.removeprefix("Host Frame:")))
         elif text.startswith("in ") and record.host:
             record.host[-1] = record.host[-1]._replace(module=text[3:])
         elif not text.startswith("Saved host backtrace"):
@@ -144,7 +158,7 @@ class _Stream:
                 record.lines.append("    " + text)
 
     def _add_access(self, record: Record, text: str) -> None:
-        if len(record.accesses) < _MOST_FRAMES and (found := _ACCESS.search(text)):
+        if len(record.accesses) < _MOST_FRAMES and " at " in text and (found := _ACCESS.search(text)):
             record.accesses.append((found[1], _device_frame(found[2])))
 
     def _close(self) -> None:
