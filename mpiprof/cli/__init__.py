@@ -11,6 +11,7 @@ from mpiprof.cli.cores import cores
 from mpiprof.cli.counter import Counter
 from mpiprof.cli.diff import diff
 from mpiprof.cli.doctor import doctor
+from mpiprof.cli.drill import drill
 from mpiprof.cli.merge import merge
 from mpiprof.cli.output import warn
 from mpiprof.cli.stacks import stacks
@@ -41,5 +42,5 @@ def main() -> None:
     """
 
 
-for command in (submit, merge, diff, status, cancel, stacks, attach, cores, doctor, completion):
+for command in (submit, merge, drill, diff, status, cancel, stacks, attach, cores, doctor, completion):
     main.add_command(command)

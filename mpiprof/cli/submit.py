@@ -1,6 +1,8 @@
+import contextlib
 import json
 import os
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +13,7 @@ from mpiprof.cli.output import format_option, progress, site_options, warn
 from mpiprof.cli.tool_options import ncu_options, nsys_options, sanitizer_options, take_profile
 
 if TYPE_CHECKING:
+    from mpiprof.run.folder import RunFolder
     from mpiprof.workflows.submit import Options
 
 
@@ -82,16 +85,25 @@ def submit(context: click.Context, /, output_format: str, postpone_export: bool,
     submit_and_report(context, asked, output_format, detach)
 
 
-def submit_and_report(context: click.Context, options: "Options", output_format: str, detach: bool) -> None:
+def submit_and_report(
+    context: click.Context,
+    options: "Options",
+    output_format: str,
+    detach: bool,
+    directory: Path = Path(),
+    on_start: Callable[["RunFolder"], None] = lambda _: None,
+) -> None:
     from mpiprof.cli.waiting import short, wait_and_report
     from mpiprof.launch.script import render_script
     from mpiprof.workflows import submit as workflow
 
-    plan, environment = workflow.prepare(options, warn)
-    if options.dry_run:
-        click.echo(os.fsencode(render_script(plan)), nl=False)
-        return
-    folder = workflow.start(plan, environment)
+    with contextlib.chdir(directory):
+        plan, environment = workflow.prepare(options, warn)
+        if options.dry_run:
+            click.echo(os.fsencode(render_script(plan)), nl=False)
+            return
+        folder = workflow.start(plan, environment)
+    on_start(folder)
     if not detach:
         progress(f"Run folder: {short(folder.path)}")
         context.exit(wait_and_report(folder, output_format, cancel_on_interrupt=True))

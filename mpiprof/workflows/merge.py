@@ -21,6 +21,7 @@ from mpiprof.workflows.drill_record import add_timeline_shares
 from mpiprof.workflows.loading import load_reports
 from mpiprof.workflows.outcome import PROFILER_FAILED
 from mpiprof.workflows.runs import Run, split_into_runs, with_ranks
+from mpiprof.workflows.stacks import kept_stacks
 from mpiprof.workflows.tool_output import read_tool_output
 
 PathLike = str | os.PathLike[str]
@@ -69,6 +70,11 @@ def merge(path: PathLike | Sequence[PathLike], *, region: str | None = None, run
     findings, numbers, expected, notes = _timeline(found, manifest, statuses, region) if found.members else _NO_TIMELINE
     tools = read_tool_output(chosen.source.tool_files, chosen.source.folder, manifest, expected)
     unreadable = [(item.file, item.failure or "") for item in found.unreadable] + tools.unreadable
+    try:
+        if stacks := folder and kept_stacks(folder):
+            tools.parts["stacks"] = stacks
+    except MpiprofError as error:
+        warnings.append(str(error))
     if findings is None:
         if not tools.parts:
             raise MpiprofError(_why_nothing(chosen.source, manifest, _unreadable(unreadable) + tools.warnings))
@@ -82,7 +88,7 @@ def merge(path: PathLike | Sequence[PathLike], *, region: str | None = None, run
     left_out, missing = sorted(set(range(expected)) - wanted), sorted(wanted - set(numbers))
     if left_out:
         warnings.append(f"As asked, only {ranks_phrase(wanted)} of {expected} had the profiler.")
-    if missing:
+    if missing and (manifest is None or manifest.is_merged):
         warnings.append(f"This result is partial: there is no usable report of {ranks_phrase(missing)}.")
     warnings += _unreadable(unreadable) + notes + tools.warnings
     if folder and statuses and folder.job_facts().exit_status is None and not all(s.done for s in statuses.values()):

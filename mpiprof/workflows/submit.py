@@ -78,13 +78,13 @@ def prepare(options: Options, notify: Callable[[str], None]) -> tuple[Plan, Envi
         scheduler=options.scheduler,
         tool=options.tool,
         profile=profile,
-        profiled_ranks=_rank_ranges("--profile-ranks", options.profile_ranks, ranks),
+        profiled_ranks=rank_ranges("--profile-ranks", options.profile_ranks, ranks),
         export_on_node=options.export_on_node,
         run_folder=folder.path,
         dry_run=options.dry_run,
         enough_launches=options.enough_launches,
         debugging=replace(
-            options.debugging, held_ranks=_rank_ranges("--wait-for-attach", options.wait_for_attach, ranks)
+            options.debugging, held_ranks=rank_ranges("--wait-for-attach", options.wait_for_attach, ranks)
         ),
     )
     return make_plan(request, notify)
@@ -110,7 +110,7 @@ def _job(options: Options, site: Site) -> Job:
     return replace(job, time=time, stdin=options.stdin or job.stdin)
 
 
-def _rank_ranges(flag: str, text: str | None, ranks: int) -> tuple[range, ...] | None:
+def rank_ranges(flag: str, text: str | None, ranks: int) -> tuple[range, ...] | None:
     if text is None:
         return None
     if text == "all":
