@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from mpiprof.reports.answer import Facts, cause_text, headline, shows_stacks, size_text
+from mpiprof.reports.answer import Facts, cause_text, headline, size_text
 from mpiprof.reports.gpu_text import print_gpu_details, print_gpu_findings
 from mpiprof.reports.kernel_text import print_kernels
 from mpiprof.reports.layout import print_table, print_text
@@ -27,10 +27,12 @@ _BAR_PARTS = (
 def print_report(result: Facts, console: Console, details: bool = False) -> None:
     for paragraph in headline(result):
         print_text(console, paragraph, "bold")
+        if paragraph == result.get("stacks", {}).get("summary"):
+            for group in result["stacks"]["groups"][: None if details else _RANKS]:
+                print_text(console, group["summary"], indent="- ")
+            console.print()
     if "sanitizer" in result:
         print_sanitizer(result["sanitizer"], console, details)
-    for group in result["stacks"]["groups"][: None if details else _RANKS] if shows_stacks(result) else ():
-        print_text(console, group["summary"], indent="- ")
     if "verdict" in result:
         _print_timeline(result, console, details)
     if "kernels" in result:
