@@ -11,14 +11,14 @@ Facts = dict[str, Any]
 def headline(result: Facts) -> list[str]:
     """Paragraphs, the most important first."""
     paragraphs = [_sanitizer_verdict(result)] if "sanitizer" in result else []
-    if _shows_stacks(result):
+    if shows_stacks(result):
         paragraphs.append(result["stacks"]["summary"])
     if "verdict" in result:
         paragraphs += _timeline_headline(result)
     return paragraphs + ([_kernel_verdict(result["kernels"])] if result.get("kernels") else [])
 
 
-def _shows_stacks(result: Facts) -> bool:
+def shows_stacks(result: Facts) -> bool:
     """Those of a run that went on to its end explain nothing."""
     return "stacks" in result and result.get("cut_short", True)
 

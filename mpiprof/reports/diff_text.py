@@ -7,7 +7,7 @@ from rich.text import Text
 
 from mpiprof.reports.answer import Facts, cause_text, fault_text
 from mpiprof.reports.layout import print_table, print_text
-from mpiprof.reports.text import _percent
+from mpiprof.reports.text import percent
 from mpiprof.trace.wording import duration, ranks_phrase
 
 _ROWS = 5
@@ -32,7 +32,7 @@ def print_comparison(comparison: Facts, console: Console, details: bool = False)
         rows = comparison[key] if details else _notable(comparison[key], comparison["elapsed"])
         print_table(console, [head, "A", "B", "change", "noise", ""], map(_time_cells, rows), left=(0, 5))
     shares: list[list[str | Text]] = [
-        [row["name"].replace("gpu_", "GPU ").replace("_", " "), _percent(row["a"]), _percent(row["b"]), _verdict(row)]
+        [row["name"].replace("gpu_", "GPU ").replace("_", " "), percent(row["a"]), percent(row["b"]), _verdict(row)]
         for row in comparison["efficiency"]
     ]
     print_table(console, ["efficiency", "A", "B", ""], shares, left=(0, 3))
@@ -104,7 +104,7 @@ def _explanations(comparison: Facts) -> list[str]:
 def _bounds(row: Facts) -> str:
     def bound(label: str) -> str:
         share = row[f"{label}_share_of_ceiling"]
-        return f"{row[f'{label}_bound']}-bound" + ("" if share is None else f" at {_percent(share)} of its ceiling")
+        return f"{row[f'{label}_bound']}-bound" + ("" if share is None else f" at {percent(share)} of its ceiling")
 
     return f"{row['name'][:200]} was {bound('a')}, and is {bound('b')}."
 
@@ -129,8 +129,8 @@ def _scaling(comparison: Facts) -> list[str]:
     counts = sorted(comparison[label]["ranks"] for label in "ab")
     return [
         f"From {counts[0]} to {counts[1]} ranks the speed-up is {scaling['weak_efficiency']:.3g}.\n"
-        f"Scaling efficiency: {_percent(scaling['strong_efficiency'])} if the problem is the same (strong), or "
-        f"{_percent(scaling['weak_efficiency'])} if it grew with the ranks (weak)."
+        f"Scaling efficiency: {percent(scaling['strong_efficiency'])} if the problem is the same (strong), or "
+        f"{percent(scaling['weak_efficiency'])} if it grew with the ranks (weak)."
     ]
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from mpiprof.errors import MpiprofError
 from mpiprof.reports.answer import Facts, cause_text, headline, size_text, slowest_of_each
 from mpiprof.reports.next_steps import next_steps
-from mpiprof.reports.text import _percent, _rank_times
+from mpiprof.reports.text import percent, rank_times
 from mpiprof.trace.wording import duration, rank_list
 
 MARK = '<meta name="generator" content="mpiprof">'
@@ -44,7 +44,7 @@ def render_page(result: Facts, charts: Facts | None, nsight: str | None) -> str:
     )
     environment.filters |= {
         "duration": lambda seconds: "-" if seconds is None else duration(seconds),
-        "percent": lambda share: "-" if share is None else _percent(share),
+        "percent": lambda share: "-" if share is None else percent(share),
         "ranks": rank_list,
         "size": size_text,
         "slowest_of_each": slowest_of_each,
@@ -74,7 +74,7 @@ def _packed(values: Any) -> dict[str, str]:
 
 def _times_by_row(per_rank: list[Facts], sizes: list[int]) -> list[list[float]]:
     """Work, wait, transfer and unmatched time, of the mean rank in each row."""
-    times = np.array([_rank_times(row) for row in per_rank], float)
+    times = np.array([rank_times(row) for row in per_rank], float)
     return (np.add.reduceat(times, np.cumsum(sizes) - sizes).T / sizes).tolist()
 
 

@@ -3,7 +3,7 @@
 import shlex
 from dataclasses import dataclass
 
-from mpiprof.reports.answer import Facts
+from mpiprof.reports.answer import Facts, shows_stacks
 from mpiprof.trace.wording import ranks_phrase
 
 
@@ -20,14 +20,16 @@ def next_steps(result: Facts) -> list[Step]:
         steps.append(Step("Mend the first finding, and check again: an error can cause others, or hide them."))
     elif (result.get("sanitizer") or {}).get("verdict") == "incomplete":
         steps.append(Step("Read the logs of the ranks that did not finish, and run the check again."))
-    if result.get("stacks"):
-        steps.append(Step("In the stacks below, start with the smallest group: the others may be waiting for it."))
+    if shows_stacks(result):
+        odd = result["stacks"].get("odd_ranks")
+        who = ranks_phrase(odd) if odd else "the smallest group"
+        steps.append(Step(f"In the stacks below, start with {who}: the others may be waiting there."))
     if result.get("kernels"):
         compare = f"mpiprof diff {shlex.quote(result['run']['folder'])} NEW_RUN"
         steps.append(
             Step("Follow the first advice for the first kernel below, measure it again, and compare.", compare)
         )
-    if "verdict" in result:
+    if "verdict" in result and not shows_stacks(result):
         steps += _for_timeline(result)
     return steps or [
         Step("Each check sees one kind of error, so try the others.", "mpiprof submit --tool sanitizer --check ...")

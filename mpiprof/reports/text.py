@@ -60,7 +60,7 @@ def _print_timeline(result: Facts, console: Console, details: bool) -> None:
     _print_overlap(result, console)
 
 
-def _rank_times(row: Facts) -> tuple[float, float, float, float]:
+def rank_times(row: Facts) -> tuple[float, float, float, float]:
     wait, unmatched = row["wait_s"] or 0, (row["mpi_unmatched_s"] or 0) + (row["nccl_unmatched_s"] or 0)
     return row["useful_s"], wait, max((row["communication_s"] or 0) - wait - unmatched, 0), unmatched
 
@@ -74,12 +74,12 @@ def _print_ranks(result: Facts, console: Console, details: bool) -> None:
     if len(rows) > _RANKS and not details:
         by_work = sorted(rows, key=lambda row: (row["rank"] not in blamed, -row["useful_s"]))
         shown = sorted(by_work[: _RANKS - 3] + by_work[-3:], key=lambda row: row["rank"])
-    longest = max(max(sum(_rank_times(row)) for row in rows), 1e-12)
-    parts = _BAR_PARTS[: 4 if any(_rank_times(row)[3] > longest / 100 for row in rows) else 3]
+    longest = max(max(sum(rank_times(row)) for row in rows), 1e-12)
+    parts = _BAR_PARTS[: 4 if any(rank_times(row)[3] > longest / 100 for row in rows) else 3]
     width = _BAR if len(parts) == 3 else _BAR - 10
 
     def cells(row: Facts) -> list[str | Text]:
-        times, bar, reached = _rank_times(row)[: len(parts)], Text(), 0.0
+        times, bar, reached = rank_times(row)[: len(parts)], Text(), 0.0
         for time, (_, mark, colour) in zip(times, parts, strict=True):
             reached += time
             bar.append(mark * (round(width * reached / longest) - len(bar)), colour)
@@ -140,7 +140,7 @@ def _print_details(result: Facts, console: Console) -> None:
         print_table(console, ["clock of", "ahead", "drift"], rows)
 
 
-def _percent(share: float) -> str:
+def percent(share: float) -> str:
     return f"{share:.0%}" if share >= 0.01 else "<1%"
 
 
@@ -152,8 +152,8 @@ def _print_overlap(result: Facts, console: Console) -> None:
         both = row["overlapped_s"]
         print_text(
             console,
-            f"Overlap: {_percent(min(both / kernels, 1))} of the kernels' time ({duration(both)}) "
-            f"hides {_percent(both / row['total_s'])} of {row['name']}",
+            f"Overlap: {percent(min(both / kernels, 1))} of the kernels' time ({duration(both)}) "
+            f"hides {percent(both / row['total_s'])} of {row['name']}",
         )
 
 
@@ -162,8 +162,8 @@ def _print_efficiency(efficiency: Facts, console: Console) -> None:
     for label, values in (("Efficiency", efficiency), ("On the GPUs", efficiency["gpu"])):
         if values and values["parallel"] is not None:
             keys = [key for key in ("load_balance", "communication", "orchestration") if key in values]
-            factors = " x ".join(f"{key.replace('_', ' ')} {_percent(values[key])}" for key in keys)
-            lines.append(f"{label} {_percent(values['parallel'])} = {factors}")
+            factors = " x ".join(f"{key.replace('_', ' ')} {percent(values[key])}" for key in keys)
+            lines.append(f"{label} {percent(values['parallel'])} = {factors}")
     if lines:
         console.print()
         print_text(console, "\n".join(lines))

@@ -6,10 +6,9 @@ from typing import Any
 from mpiprof.analysis.comparison import Comparison, compare, compare_repeats
 from mpiprof.analysis.result import Result
 from mpiprof.errors import MpiprofError
-from mpiprof.workflows.merge import merge
+from mpiprof.workflows.merge import PathLike, merge
 from mpiprof.workflows.progress import counted
 
-PathLike = str | os.PathLike[str]
 _FEWEST_REPEATS, _MOST_REPEATS = 3, 100
 
 

@@ -1,5 +1,6 @@
 """Find the reports among the user's files and folders."""
 
+import contextlib
 import functools
 import os
 from collections import defaultdict
@@ -22,6 +23,8 @@ _SUFFIXES = {
     ".qdstrm": "qdstrm",
 }
 MOST_REPORTS = 100_000
+PACK_SUFFIX, PACK_INDEX = ".mpiprof.zip", "pack.json"
+_PACK_MARK = b'{"mpiprof_pack"'
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class Source:
     reports: tuple[Report, ...]
     files: tuple[Path, ...] = ()  # the rest, which may be of ncu or the sanitizer
     named: bool = False
+    is_pack: bool = False  # then `folder` is the pack
 
     @functools.cached_property
     def tool_files(self) -> list[ToolFile]:
@@ -60,6 +64,10 @@ def find_sources(paths: Sequence[Path]) -> list[Source]:
     for path in paths:
         if not path.exists():
             raise MpiprofError(f"There is no file or folder '{path}'. To make a run: mpiprof submit jacobi")
+    packs = [path for path in paths if is_pack(path)]
+    if packs:
+        rest = [path for path in paths if path not in packs]
+        return [Source(path, (), named=True, is_pack=True) for path in packs] + (find_sources(rest) if rest else [])
     named = [path for path in paths if _form(path, sniff=True)]
     files = tuple(path for path in paths if path not in named and not path.is_dir())
     sources = []
@@ -73,12 +81,26 @@ def find_sources(paths: Sequence[Path]) -> list[Source]:
         found = [_source(folder)]
         if not found[0].run_folder:
             found += [_source(inner) for inner in _entries(folder) if _may_hold_a_run(inner)]
+            sources += [Source(path, (), is_pack=True) for path in found[0].files if path.name.endswith(PACK_SUFFIX)]
         sources += [source for source in found if source.reports or source.run_folder or source.tool_files]
     if not sources:
         raise MpiprofError(
             f"There are no reports in '{paths[0]}'. {_WHAT_IS_READ} To make a run: mpiprof submit jacobi"
         )
     return sources
+
+
+def is_pack(path: Path) -> bool:
+    """By its first bytes, so that one which is cut or renamed is known too."""
+    with contextlib.suppress(OSError):
+        if path.is_dir():
+            with (path / PACK_INDEX).open("rb") as file:
+                return file.read(len(_PACK_MARK)) == _PACK_MARK
+        if path.is_file():
+            with path.open("rb") as file:
+                head = file.read(30 + len(PACK_INDEX))
+            return head.startswith(b"PK") and head.endswith(PACK_INDEX.encode())
+    return False
 
 
 def find_run_folders(path: Path) -> list[RunFolder]:
@@ -107,7 +129,7 @@ def choose_run(names: Sequence[str], wanted: str | None) -> int:
 
 
 _WHAT_IS_READ = (
-    "mpiprof reads .nsys-rep files and their SQLite and Parquet exports, its own .mpiprof recordings, "
+    "mpiprof reads .nsys-rep files and their SQLite and Parquet exports, its own .mpiprof recordings and packs, "
     "ncu's reports and CSV, and compute-sanitizer's logs and save files."
 )
 

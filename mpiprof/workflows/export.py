@@ -15,11 +15,10 @@ from mpiprof.reports import html as page
 from mpiprof.reports import otf2 as otf2_format
 from mpiprof.reports import perfetto as perfetto_format
 from mpiprof.reports import tables
+from mpiprof.workflows.merge import PathLike
 from mpiprof.workflows.nsight import how_to_open
 from mpiprof.workflows.progress import counted
 from mpiprof.workflows.safe_files import begins_with, check_file, check_folder, written_whole
-
-PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)

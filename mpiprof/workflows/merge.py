@@ -7,19 +7,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from mpiprof.analysis.pipeline import analyse
-from mpiprof.analysis.result import Findings, Result
+from mpiprof.analysis.result import Result
 from mpiprof.errors import MpiprofError
 from mpiprof.readers.nsys.tool import find_nsys
 from mpiprof.run.folder import RankStatus, RunFolder
 from mpiprof.run.manifest import DamagedManifest, Manifest, read_manifest
 from mpiprof.trace.events import Process
-from mpiprof.trace.merged import merge_processes
 from mpiprof.trace.wording import ranks_phrase
 from mpiprof.workflows.discovery import Source, choose_run, find_sources
 from mpiprof.workflows.drill_record import add_timeline_shares
+from mpiprof.workflows.gathered import Gathered
 from mpiprof.workflows.loading import load_reports
 from mpiprof.workflows.outcome import PROFILER_FAILED
+from mpiprof.workflows.pack_file import read_index, read_pack
 from mpiprof.workflows.runs import Run, split_into_runs, with_ranks
 from mpiprof.workflows.stacks import kept_stacks
 from mpiprof.workflows.tool_output import read_tool_output
@@ -27,9 +27,6 @@ from mpiprof.workflows.tool_output import read_tool_output
 PathLike = str | os.PathLike[str]
 FINDINGS = 3
 _MOST_NAMED = 5
-# The findings, the ranks found, how many there should be, and warnings.
-_Timeline = tuple[Findings | None, list[int], int, list[str]]
-_NO_TIMELINE: _Timeline = (None, [], 0, [])
 LONE_WORLDS = "each is rank 0 in a world of its own"
 
 
@@ -44,43 +41,48 @@ class _Candidate:
 
 
 def merge(path: PathLike | Sequence[PathLike], *, region: str | None = None, run: str | None = None) -> Result:
-    """Merge the per-rank reports in a folder, or the files given, into one result.
+    """Merge the per-rank reports in a folder or a pack, or the files given, into one result.
 
     `region` keeps only what happens inside NVTX ranges of that name. `run` chooses among several runs
     by name; the default is the newest. Raises MpiprofError if there is nothing to merge.
     """
     paths = [Path(item) for item in ([path] if isinstance(path, str | os.PathLike) else path)]
+    return gather(paths, run).result(region, name_other_runs=run is None)
+
+
+def gather(paths: Sequence[Path], run: str | None) -> Gathered:
     if not paths:
         raise MpiprofError("No folder or file was given.")
     candidates = _candidates(find_sources(paths))
     chosen = candidates[choose_run([item.name for item in candidates], run)]
-    warnings, manifest, folder = [], None, chosen.source.run_folder
-    others = [other.name for other in candidates if other is not chosen]
-    if others and run is None:
-        more = f" and {len(others) - _MOST_NAMED} more" if len(others) > _MOST_NAMED else ""
-        named = ", ".join(others[:_MOST_NAMED]) + more
-        warnings.append(f"This is the newest run, {chosen.name}. Choose another with --run: {named}.")
+    gathered = read_pack(chosen.source.folder) if chosen.source.is_pack else _read(chosen)
+    return replace(gathered, other_runs=[other.name for other in candidates if other is not chosen])
+
+
+def _read(chosen: _Candidate) -> Gathered:
+    warnings, manifest, source, folder = [], None, chosen.source, chosen.source.run_folder
     if folder:
         try:
             manifest = read_manifest(folder.path)
         except DamagedManifest as error:
             warnings.append(str(error))
-    found = chosen.run or _read_run_folder(chosen.source, manifest)
-    statuses = RunFolder(chosen.source.folder).rank_statuses()
-    findings, numbers, expected, notes = _timeline(found, manifest, statuses, region) if found.members else _NO_TIMELINE
-    tools = read_tool_output(chosen.source.tool_files, chosen.source.folder, manifest, expected)
+    found = chosen.run or _read_run_folder(source, manifest)
+    statuses = RunFolder(source.folder).rank_statuses()
+    processes, expected, notes = (
+        with_ranks(found, manifest.ranks if manifest else None) if found.members else ([], 0, [])
+    )
+    if doubt := _lone_worlds(processes, expected, manifest):  # their communicators have nothing to do with each other
+        processes = [replace(p, comms=tuple(replace(c, key=(p.rank, c.key)) for c in p.comms)) for p in processes]
+    tools = read_tool_output(source.tool_files, source.folder, manifest, expected)
     unreadable = [(item.file, item.failure or "") for item in found.unreadable] + tools.unreadable
-    try:
-        if stacks := folder and kept_stacks(folder):
-            tools.parts["stacks"] = stacks
-    except MpiprofError as error:
-        warnings.append(str(error))
-    if findings is None:
-        if not tools.parts:
-            raise MpiprofError(_why_nothing(chosen.source, manifest, _unreadable(unreadable) + tools.warnings))
-        if region is not None:
-            raise MpiprofError(f"--region needs a timeline, and {chosen.name} has none.")
+    stacks = _stacks(folder, warnings) if folder else {}
+    numbers = sorted(process.rank or 0 for process in processes)
+    if not processes:
         numbers, expected = sorted(tools.found), tools.expected
+    if not processes and not tools.parts:
+        if not stacks or not manifest:
+            raise MpiprofError(_why_nothing(source, manifest, _unreadable(unreadable) + tools.warnings))
+        numbers, expected = [] if manifest.is_merged else list(range(manifest.ranks)), manifest.ranks
     if folder and "kernels" in tools.parts:
         tools.warnings += add_timeline_shares(folder, tools.parts["kernels"])
 
@@ -88,16 +90,13 @@ def merge(path: PathLike | Sequence[PathLike], *, region: str | None = None, run
     left_out, missing = sorted(set(range(expected)) - wanted), sorted(wanted - set(numbers))
     if left_out:
         warnings.append(f"As asked, only {ranks_phrase(wanted)} of {expected} had the profiler.")
-    if missing and (manifest is None or manifest.is_merged):
+    if missing:
         warnings.append(f"This result is partial: there is no usable report of {ranks_phrase(missing)}.")
     warnings += _unreadable(unreadable) + notes + tools.warnings
     if folder and statuses and folder.job_facts().exit_status is None and not all(s.done for s in statuses.values()):
         warnings.append("The job has not ended yet, or it was killed: see `mpiprof status`.")
     if failed := [rank for rank, status in statuses.items() if status.program_exit]:
-        warnings.append(
-            f"The program failed on {ranks_phrase(failed)}. See the logs in {chosen.source.folder / 'logs'}."
-        )
-    about = {"name": chosen.name, "folder": str(chosen.source.folder), "region": region, "other_runs": others}
+        warnings.append(f"The program failed on {ranks_phrase(failed)}. See the logs in {source.folder / 'logs'}.")
     ranks = {
         "expected": expected,
         "found": numbers,
@@ -105,16 +104,16 @@ def merge(path: PathLike | Sequence[PathLike], *, region: str | None = None, run
         **({"not_profiled": left_out} if left_out else {}),
         "unreadable": [{"file": file, "reason": reason} for file, reason in unreadable],
     }
-    return Result(findings, about, ranks, warnings, tools.parts)
+    processes, parts = _with_usable_cores(processes, statuses), tools.parts | stacks
+    return Gathered(chosen.name, str(source.folder), chosen.started_s, ranks, processes, doubt, parts, warnings)
 
 
-def _timeline(run: Run, manifest: Manifest | None, statuses: dict[int, RankStatus], region: str | None) -> _Timeline:
-    processes, expected, notes = with_ranks(run, manifest.ranks if manifest else None)
-    doubt = _lone_worlds(processes, expected, manifest)
-    if doubt:  # their communicators have nothing to do with each other
-        processes = [replace(p, comms=tuple(replace(c, key=(p.rank, c.key)) for c in p.comms)) for p in processes]
-    trace = merge_processes(_with_usable_cores(processes, statuses), expected)
-    return analyse(trace, region, doubt), [rank.number for rank in trace.ranks], expected, notes
+def _stacks(folder: RunFolder, warnings: list[str]) -> dict[str, Any]:
+    try:
+        return {"stacks": kept} if (kept := kept_stacks(folder)) else {}
+    except MpiprofError as error:
+        warnings.append(str(error))
+        return {}
 
 
 def exit_status_of(result: dict[str, Any]) -> int:
@@ -132,7 +131,8 @@ def exit_status_of(result: dict[str, Any]) -> int:
 def _candidates(sources: Sequence[Source]) -> list[_Candidate]:
     """Newest first."""
     candidates, unreadable = [], []
-    for source in sources:
+    folders = [source for source in sources if not source.is_pack]
+    for source in folders:
         if folder := source.run_folder:
             candidates.append(_Candidate(folder.path.resolve().name, folder.created_s(), source))
             continue
@@ -143,10 +143,21 @@ def _candidates(sources: Sequence[Source]) -> list[_Candidate]:
             written = max(file.path.stat().st_mtime for file in source.tool_files)
             candidates.append(_Candidate(source.folder.resolve().name, written, source, Run([], loaded)))
         for run in runs:
-            name = source.folder.resolve().name if len(runs) == 1 and len(sources) > 1 else run.name
+            name = source.folder.resolve().name if len(runs) == 1 and len(folders) > 1 else run.name
             if sum(other.name == run.name for other in runs) > 1:
                 name = min(member.report.stem for member in run.members)
             candidates.append(_Candidate(name, run.started_ns / 1e9, source, run))
+    for source in (source for source in sources if source.is_pack):
+        try:
+            index = read_index(source.folder)
+        except MpiprofError:
+            if source.named or len(sources) == 1:
+                raise
+            continue  # it only lay beside other runs
+        # A pack beside its own run is not another one.
+        if all((other.name, other.started_s) != (index["name"], index["started_s"]) for other in candidates):
+            taken = any(other.name == index["name"] for other in candidates)
+            candidates.append(_Candidate(source.folder.name if taken else index["name"], index["started_s"], source))
     if not candidates:
         raise MpiprofError(" ".join(["No report can be read.", *_unreadable(unreadable)]))
     return sorted(candidates, key=lambda candidate: (candidate.started_s, candidate.name), reverse=True)

@@ -11,7 +11,7 @@ _NOTABLE_OFFSET_S = 100e-6
 
 def how_to_open(result: dict[str, Any], folder: Path) -> str | None:
     """None if the run has no reports that the GUI can open."""
-    names = sorted(path.name for path in folder.glob("*.nsys-rep")) if "verdict" in result else []
+    names = sorted(path.name for path in folder.glob("*.nsys-rep")) if "verdict" in result and folder.is_dir() else []
     if not names:
         return None
     which = f"this run's .nsys-rep file{'s' * (len(names) > 1)}"

@@ -1,0 +1,24 @@
+from pathlib import Path
+
+import click
+
+from mpiprof.cli.output import progress, warn
+
+
+@click.command()
+@click.argument("paths", nargs=-1, type=click.Path(path_type=Path), metavar="[DIR | FILE...]")
+@click.option("--run", metavar="NAME", help="Which of several runs. Default: the newest.")
+@click.option("--output", "-o", type=click.Path(path_type=Path), metavar="FILE", help="Default: NAME.mpiprof.zip.")
+def pack(paths: tuple[Path, ...], run: str | None, output: Path | None) -> None:
+    """Make a small archive of a run, to send to a helpdesk.
+
+    It merges to the same result, and holds no environment variables, command line or logs. DIR is reports/ by default.
+    """
+    from mpiprof.workflows.pack import pack_and_tell
+
+    written = pack_and_tell(list(paths) or [Path("reports")], output, run, warn)
+    click.echo(written)
+    progress(
+        f"It is {max(written.stat().st_size / 1e3, 1):,.0f} kB, and names your hosts, ranges, kernels and functions. "
+        "It holds no environment variables. `mpiprof merge` reads it."
+    )

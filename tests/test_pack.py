@@ -1,0 +1,128 @@
+"""A pack gives the same result as its run, and gives nothing else away."""
+
+import shutil
+import zipfile
+
+import pyarrow as pa
+import pytest
+
+import mpiprof as api
+from tests.conftest import ROOT, top_cause
+
+PACK_1 = ROOT / "tests/fixtures/pack-1.mpiprof.zip"
+
+
+def facts(source, **options):
+    result = api.merge(source, **options).to_dict()
+    del result["run"]["folder"]
+    return result
+
+
+def all_bytes(path):
+    """With every layer of compression taken off."""
+    with zipfile.ZipFile(path) as archive:
+        found = [b" ".join(name.encode() for name in archive.namelist()), *map(archive.read, archive.namelist())]
+    for entry in found[2:]:
+        found.append(pa.CompressedInputStream(pa.BufferReader(entry.split(b"\n", 2)[2]), "zstd").read())
+    return b"".join(found)
+
+
+def rewritten(folder, change):
+    with zipfile.ZipFile(PACK_1) as old, zipfile.ZipFile(folder / "changed.zip", "w") as new:
+        for name in old.namelist():
+            if (content := change(name, old.read(name))) is not None:
+                new.writestr(name, content)
+    return folder / "changed.zip"
+
+
+def test_a_real_runs_secrets_stay_behind(mpiprof, nsys, build):
+    mpiprof.env["API_TOKEN"] = "planted-in-the-environment"
+    program = ("sh", "-c", 'echo "$API_TOKEN"; exec "$0" allreduce 1 40 10 2', build("patterns.c"), "planted-in-argv")
+    merged = mpiprof.json("submit", "-n", "2", "--tool", "nsys", "--", *program)
+    (run,) = mpiprof.runs
+    stored = b"".join(path.read_bytes() for path in run.rglob("*") if path.is_file())
+    assert b"planted-in-the-environment" in stored and b"planted-in-argv" in stored
+    assert "File > Open" in (run / "report.html").read_text().replace("&gt;", ">")
+
+    written = mpiprof.folder / mpiprof("pack").stdout.strip()
+    assert written.name == f"{run.name}.mpiprof.zip" and written.stat().st_size < len(stored) / 100
+    content = all_bytes(written) + (run / "report.html").read_bytes().replace(bytes(run), b"")
+    assert not [word for word in (b"planted", b"API_TOKEN", b"PATH=", bytes(mpiprof.folder)) if word in content]
+    shutil.rmtree(run)
+    del merged["run"]["folder"]
+    assert facts(written) == merged and top_cause(merged)["ranks"] == [1]
+
+
+@pytest.mark.parametrize(
+    ("archive", "inside"),
+    [("cpu-two-hosts", ""), ("cpu-groups", ""), ("cpu-one-report", ""), ("cpu-aborted", ""), ("gpu-nccl-overlap", ""),
+     ("gpu-timelines", "metrics.sqlite"), ("ncu", "limits"), ("sanitizer", "racecheck")],
+)  # fmt: skip
+def test_a_pack_merges_to_the_same_result(recording, tmp_path, archive, inside):
+    source = recording(archive) / inside
+    assert facts(api.pack(source, tmp_path / "any name")) == facts(source)
+
+
+def test_a_partial_run_stays_partial_and_a_region_can_be_chosen_later(recording, tmp_path):
+    folder = recording("cpu-waitall")
+    max(folder.iterdir()).write_bytes(b"")
+    zipfile.ZipFile(api.pack(folder, tmp_path / "run.zip")).extractall(tmp_path / "unpacked")
+    unpacked = facts(tmp_path / "unpacked", region="iteration")
+    assert unpacked == facts(folder, region="iteration") and unpacked["ranks"]["missing"] == [3]
+
+
+def test_warnings_lose_the_folders_path(recording, tmp_path):
+    (folder,) = (path.parent for path in recording("format-1").parent.rglob("manifest.json"))
+    with (folder / "logs/rank.0.status").open("a") as status:
+        status.write("program=7\n")
+    assert str(folder) in str(api.merge(folder).warnings)
+    written = api.pack(folder, tmp_path / "run.zip")
+    assert bytes(tmp_path) not in all_bytes(written) and f"{folder.name}/logs" in str(api.merge(written).warnings)
+
+
+def test_a_pack_in_a_folder_is_a_run_unless_its_own_run_is_there(recording, tmp_path, monkeypatch):
+    folder = recording("cpu-even")
+    monkeypatch.chdir(folder)
+    written = api.pack(".")
+    assert api.pack(".") == written and facts(".")["run"]["other_runs"] == []
+    for report in folder.glob("*.sqlite"):
+        report.unlink()
+    assert facts(".")["verdict"] == "balanced"
+
+
+def test_a_pack_replaces_no_other_runs_and_no_other_file(recording, tmp_path, monkeypatch):
+    folder = recording("cpu-even")
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(PACK_1, api.pack(folder))
+    (tmp_path / "thesis").write_text("a thesis")
+    for output in (None, "thesis"):
+        with pytest.raises(api.MpiprofError, match="exists"):
+            api.pack(folder, output)
+
+
+def test_format_1_still_opens():
+    cause = top_cause(facts(PACK_1))
+    assert (cause["ranks"], cause["region"]) == ([1], "prepare")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda _, content: content.replace(b'"mpiprof_pack": 1', b'"mpiprof_pack": 2'), "newer mpiprof"),
+        (lambda _, content: content.replace(b"mpiprof events 1", b"mpiprof events 2"), "newer mpiprof"),
+        (lambda name, content: None if name == "events/1" else content, "damaged"),
+        (lambda name, content: content[:-9] if name == "events/1" else content, "damaged"),
+        (lambda _, content: content.replace(b'"ranks": {', b'"ranks": {"expected": 1}, "old": {'), "damaged"),
+        (lambda _, content: content.replace(b'"names": [', b'"names": [], "old": ['), "damaged"),
+        (lambda _, content: content.replace(b'"rows": ', b'"rows": 99999999999'), "more than mpiprof reads"),
+    ],
+)
+def test_a_pack_that_cannot_be_trusted_is_refused(tmp_path, change, message):
+    with pytest.raises(api.MpiprofError, match=message):
+        api.merge(rewritten(tmp_path, change))
+
+
+def test_a_pack_that_was_cut_in_the_post_is_named(tmp_path):
+    (tmp_path / "cut").write_bytes(PACK_1.read_bytes()[:5000])
+    with pytest.raises(api.MpiprofError, match="Copy or pack it again"):
+        api.merge(tmp_path / "cut")
