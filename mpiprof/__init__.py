@@ -15,8 +15,9 @@ if TYPE_CHECKING:
     from mpiprof.workflows.diff import diff
     from mpiprof.workflows.export import export, show
     from mpiprof.workflows.merge import merge
+    from mpiprof.workflows.pack import pack
 
-__all__ = ["Cause", "Comparison", "MpiprofError", "Result", "__version__", "diff", "export", "merge", "show"]
+__all__ = ["Cause", "Comparison", "MpiprofError", "Result", "__version__", "diff", "export", "merge", "pack", "show"]
 _MODULES = {
     "Cause": "analysis.result",
     "Comparison": "analysis.comparison",
@@ -24,6 +25,7 @@ _MODULES = {
     "diff": "workflows.diff",
     "export": "workflows.export",
     "merge": "workflows.merge",
+    "pack": "workflows.pack",
     "show": "workflows.export",
 }
 

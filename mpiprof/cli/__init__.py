@@ -1,5 +1,6 @@
 """The command line. Heavy modules are imported inside the commands, so that --help is instant."""
 
+import os
 from typing import Any
 
 import click
@@ -14,6 +15,7 @@ from mpiprof.cli.doctor import doctor
 from mpiprof.cli.drill import drill
 from mpiprof.cli.merge import merge
 from mpiprof.cli.output import warn
+from mpiprof.cli.pack import pack
 from mpiprof.cli.stacks import stacks
 from mpiprof.cli.status import status
 from mpiprof.cli.submit import submit
@@ -40,7 +42,9 @@ def main() -> None:
     \b
     Try:  mpiprof submit jacobi --ranks 4 -- --slow-rank 2 --delay-ms 20
     """
+    if os.environ.get("NO_COLOR"):
+        click.get_current_context().color = False
 
 
-for command in (submit, merge, drill, diff, status, cancel, stacks, attach, cores, doctor, completion):
+for command in (submit, merge, drill, diff, pack, status, cancel, stacks, attach, cores, doctor, completion):
     main.add_command(command)
