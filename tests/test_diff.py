@@ -1,13 +1,20 @@
 """Comparing runs, and failing a CI job on the result."""
 
 import dataclasses
+import io
+import itertools
 import random
+import re
+import shutil
 
 import pytest
+from rich.console import Console
 
 import mpiprof as api
 from mpiprof.analysis.comparison import compare_repeats
+from mpiprof.reports.diff_text import print_comparison
 from mpiprof.workflows.gates import DIFF_RULES, MERGE_RULES, failures, parse_conditions
+from tests.conftest import ROOT
 from tests.simulated_runs import result_of, run_program
 from tests.simulation import patterns
 from tests.simulation.cases import Case, random_case
@@ -25,6 +32,12 @@ def changed(comparison):
 def failed(facts, *conditions):
     rules = MERGE_RULES if isinstance(facts, api.Result) else DIFF_RULES
     return failures(parse_conditions(conditions, rules), facts.to_dict())
+
+
+def printed(comparison):
+    console = Console(file=io.StringIO(), width=80)
+    print_comparison(comparison.to_dict(), console)
+    return " ".join(console.file.getvalue().split())
 
 
 def loop(lengths, size=2):
@@ -98,6 +111,7 @@ def test_different_rank_counts_give_the_scaling():
         scaling = comparison.to_dict()["scaling"]
         assert (scaling["speed_up"], scaling["strong_efficiency"]) == pytest.approx((speed_up, 0.8), rel=0.01)
         assert failed(comparison, "strong-scaling-below=85%") and not failed(comparison, "strong-scaling-below=75%")
+    assert "From 2 to 8 ranks the speed-up is 3.19. Scaling efficiency: 80% if" in printed(api.diff(large, small))
     assert "cannot be checked" in failed(api.diff(small, small), "weak-scaling-below=1%")[0]
 
 
@@ -140,16 +154,51 @@ def test_a_wrong_condition_is_explained(text, advice):
         parse_conditions([text], MERGE_RULES)
 
 
-def test_a_real_fix_from_the_command_line(mpiprof):
-    jacobi = ("submit", "jacobi", "-n", "2", "--tool", "builtin", "--", "--device", "cpu", "-niter", "25")
+def test_a_program_that_failed_after_finalizing_is_not_faster(recording):
+    (folder,) = (path.parent for path in recording("format-1").parent.rglob("manifest.json"))
+    whole = api.merge(folder)
+    with (folder / "logs/rank.0.status").open("a") as status:
+        status.write("program=1\n")
+    assert "the program failed on rank 0" in api.diff(whole, folder).to_dict()["reason"]
+    assert "cannot be checked" in failed(api.merge(folder), "elapsed-above=60min")[0]
+
+
+def test_runs_of_ncu_and_of_the_sanitizer(recording):
+    ncu, sanitizer = recording("ncu"), recording("sanitizer")
+    tuned = api.diff(ncu / "jacobi-uncoalesced", ncu / "jacobi-tuned")
+    assert tuned.verdict == "faster" and "and is memory-bound" in printed(tuned)
+    assert failed(api.diff(ncu / "jacobi-tuned", ncu / "jacobi-uncoalesced"), "kernel-slower=50%")
+    mended = api.diff(sanitizer / "memcheck-bad-write", sanitizer / "memcheck-clean")
+    assert mended.verdict == "better" and "Gone: Invalid __global__ write" in printed(mended)
+    assert failed(api.diff(sanitizer / "memcheck-clean", sanitizer / "memcheck-bad-write"), "new-finding")
+    with pytest.raises(api.MpiprofError, match="same --tool"):
+        api.diff(ncu / "jacobi-tuned", sanitizer / "memcheck-clean")
+
+
+def test_a_real_fix_from_the_command_line_and_in_the_manuals_notebook(mpiprof, recording, monkeypatch, capsys):
+    jacobi = ("submit", "jacobi", "-n", "2", "--tool", "builtin", "--", "--device", "cpu", "-niter", "20")
     mpiprof(*jacobi, "--slow-rank", "1", "--delay-ms", "80")
-    assert "only one run" in mpiprof.error("diff")
+    (slow,) = mpiprof.runs
+    with pytest.raises(api.MpiprofError, match="no earlier run"):
+        api.diff(slow.parent)
+    between = shutil.copytree(recording("ncu") / "relax", slow.parent / "relax", copy_function=shutil.copy)
     mpiprof(*jacobi)
-    printed = mpiprof("diff", "--fail-on", "slower").stdout
-    assert printed.startswith("B is faster: ") and "In A, rank 1 was late in 'compute'." in printed
-    assert "Predicted gain: " in printed and max(map(len, printed.splitlines())) <= 80
-    slow, fixed = sorted(mpiprof.runs, key=lambda folder: (folder / "manifest.json").stat().st_mtime)
+    (fixed,) = set(mpiprof.runs) - {slow, between}
+    text = mpiprof("diff", "--fail-on", "slower").stdout
+    assert text.startswith("B is faster: ") and "In A, rank 1 was late in 'compute'." in text
+    assert "Predicted gain: " in text and max(map(len, text.splitlines())) <= 80
     worse = mpiprof.json("diff", fixed, slow, "--fail-on", "slower=50%", status=3)
-    assert worse["new_causes"][0]["ranks"] == [1] and worse["elapsed"]["change_s"] == pytest.approx(2, rel=0.4)
-    with pytest.raises(api.MpiprofError, match="holds 2"):
-        api.diff(slow.parent, slow.parent, repeats=True)
+    assert worse["new_causes"][0]["ranks"] == [1] and worse["elapsed"]["change_s"] == pytest.approx(1.6, rel=0.4)
+
+    monkeypatch.chdir(mpiprof.folder)
+    for name, source in (("before", slow), ("after", fixed)):
+        shutil.copytree(source, f"{name}/0")
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)[1], {})
+    assert capsys.readouterr().out.startswith("[1] late in compute") and (mpiprof.folder / "before.html").exists()
+
+    with pytest.raises(api.MpiprofError, match="holds 1"):
+        api.diff("before", "after", repeats=True)
+    for name, number in itertools.product(("before", "after"), "12"):
+        shutil.copytree(f"{name}/0", f"{name}/{number}")
+    repeated = api.diff("before", "after", repeats=True)
+    assert repeated.verdict == "faster" and "A: 2 and 2 more, 2 ranks" in printed(repeated)

@@ -1,18 +1,23 @@
 """The HTML report, in a real browser with no network."""
 
+import dataclasses
+import os
 import re
 import shutil
+import sys
 
 import pytest
 from playwright.sync_api import sync_playwright
 
 import mpiprof as api
 from mpiprof.analysis import lanes
+from mpiprof.run.folder import RunFolder
+from mpiprof.trace.events import Role
 from mpiprof.workflows import export as exporting
+from mpiprof.workflows.merge import gather
+from mpiprof.workflows.results import save_results
 from tests.conftest import PATH, need
-from tests.simulated_runs import named, result_of
-from tests.simulation import patterns
-from tests.simulation.cases import Case
+from tests.simulated_runs import named, run_program
 
 CHARTS = ["times", "heat", "pacing", "timeline", "waits", "traffic"]
 
@@ -115,10 +120,20 @@ def test_submit_leaves_a_page_that_can_be_zoomed_and_clicked(mpiprof, open_page)
 
 
 def test_1024_ranks_are_grouped_but_the_late_one_is_not(open_page, monkeypatch):
-    monkeypatch.setattr(lanes, "MOST_EVENTS", 20_000)  # so that this short run is summarised like a long one
-    case = Case(pattern=patterns.cuda_aware_ring, size=1024, iterations=6, slow=(517,))
-    result = result_of(case.processes())
-    page = open_page(result)
+    monkeypatch.setattr(lanes, "MOST_EVENTS", 10_000)  # so that this short run is summarised like a long one
+
+    def program(rank):
+        """Rank 517 takes 15 ms where the others take 10, and sends each of them 64 bytes."""
+        for _ in range(6):
+            with rank.range("solve"):
+                rank.work(15e6 if rank.number == 517 else 10e6)
+            if rank.number != 517:
+                yield from rank.blocking("MPI_Recv", rank.part(Role.RECEIVE, 517, "MPI_Recv"))
+                continue
+            parts = [rank.part(Role.SEND, other, "MPI_Send_init") for other in rank.world if other != 517]
+            yield from rank.blocking("MPI_Startall", *parts)
+
+    page = open_page(run_program(1024, program))
     assert page.inner_text("h1").startswith("Rank 517 is late in 'solve'")
     rows = row_names(page, "times")
     assert len(rows) == 34 and rows[16:19] == ["512\u2013516", "late: 517", "518\u2013543"]
@@ -127,18 +142,17 @@ def test_1024_ranks_are_grouped_but_the_late_one_is_not(open_page, monkeypatch):
     heat = traces(page, "heat")[0]["z"]
     assert max(heat[17]) < 10 and sum(heat[0]) / len(heat[0]) == pytest.approx(100 / 3, abs=1.5)
     sent = traces(page, "traffic")[0]["z"]
-    assert sum(value or 0 for row in sent for value in row) == pytest.approx(1024 * 6 * 2 * 64 / 1000)
-    assert sent[0][33] and not sent[0][2]
-    assert "late: 517 GPU" in row_names(page, "timeline")
+    assert sum(filter(None, sent[17])) == pytest.approx(1023 * 6 * 64 / 1000) and not any(sent[0])
+    assert traces(page, "waits")[0]["z"][0][17] == pytest.approx(32 * 0.030, rel=0.01)
+    assert "late: 517" in row_names(page, "timeline")
 
     page.click("#show-all")
-    assert view(page)[1] == [2047.5, -0.5] and "--perfetto" in page.inner_text("#timeline-note")
-    # A third of the hosts' time is waiting, and the GPUs have half of the lanes.
+    assert view(page)[1] == [1023.5, -0.5] and "--perfetto" in page.inner_text("#timeline-note")
     share = page.evaluate(
         "() => { const z = document.getElementById('timeline').data[0].z.flat();"
         "return z.filter(state => state === 1).length / z.length }"
     )
-    assert share == pytest.approx(1 / 6, abs=0.01)
+    assert share == pytest.approx(1 / 3, abs=0.01)
 
 
 def test_names_stay_text_inside_a_notebook(open_page, tmp_path):
@@ -152,12 +166,28 @@ def test_names_stay_text_inside_a_notebook(open_page, tmp_path):
     assert frame.locator("img, a").count() == 0
 
 
-@pytest.mark.parametrize("name", ["gpu-nccl-overlap", "cpu-aborted"])
-def test_real_recordings_are_drawn(open_page, recording, name):
-    result = api.merge(recording(name))
-    page = open_page(result)
-    page.click("#show-all")
-    assert view(page)[1][0] + 0.5 == len(result.per_rank) * (2 if name.startswith("gpu") else 1)
+def test_a_gpu_run_with_the_output_of_every_tool(open_page, recording):
+    folder = recording("gpu-host")
+    shutil.copytree(recording("ncu") / "limits", folder, dirs_exist_ok=True)
+    gathered = gather([folder], None)
+    findings = api.merge(recording("sanitizer") / "racecheck").to_dict()["sanitizer"]
+    stacks = {"summary": "Stuck.", "groups": [{"ranks": [0], "summary": "rank 0 in f", "frames": ["f<int>", "main"]}]}
+    page = open_page(
+        dataclasses.replace(gathered, parts=gathered.parts | {"sanitizer": findings, "stacks": stacks}).result()
+    )
+    assert "relax.1.cu:15" in page.inner_text("#sanitizer") and "f<int>\nmain" in page.inner_text("#stacks")
+    assert "read batch" in page.inner_text("#gpu") and "orchestration" in page.inner_text("#efficiency")
+    assert row_names(page, "timeline")[:4] == ["0 host", "0 GPU", "late: 1 host", "late: 1 GPU"]
+    lines = traces(page, "roofline")
+    measured = [kernel["roofline"]["flop_per_s"] / 1e9 for kernel in gathered.parts["kernels"] if kernel["roofline"]]
+    assert len(measured) > 3 and sorted(y for points in lines[1::2] for y in points["y"]) == sorted(measured)
+
+
+def test_a_run_without_a_timeline_needs_no_script(mpiprof, open_page, recording):
+    mpiprof("merge", recording("sanitizer") / "racecheck", "--html", "page.html", "--csv", "tables", status=3)
+    page = open_page(mpiprof.folder / "page.html", charts=False)
+    assert page.inner_text("h1").startswith("Race between") and page.locator("script").count() == 0
+    assert "relax.1.cu,15" in (mpiprof.folder / "tables/sanitizer_findings.csv").read_text()
 
 
 def test_the_largest_page_is_under_15_mb():
@@ -166,11 +196,10 @@ def test_the_largest_page_is_under_15_mb():
     assert raw * 4 / 3 + exporting.page.find_plotly().stat().st_size + 2e6 < 15e6
 
 
-def test_without_plotly_submit_gives_its_result_and_a_note(mpiprof):
-    (mpiprof.folder / "hidden/plotly").mkdir(parents=True)
-    (mpiprof.folder / "hidden/plotly/__init__.py").touch()
-    mpiprof.env["PYTHONPATH"] += f":{mpiprof.folder / 'hidden'}"
-    done = mpiprof("submit", "jacobi", "-n", "2", "--tool", "builtin", "--", "--device", "cpu", "-niter", "5")
-    assert "MPI_Sendrecv" in done.stdout and "No report.html was written" in done.stderr
-    assert [path.name for path in mpiprof.runs[0].glob("re*")] == ["result.json"]
-    assert "pip install plotly" in mpiprof.error("merge", "--html", "page.html")
+def test_a_page_that_fails_costs_submit_only_a_note(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(exporting, "chart_data", lambda *_: 1 / 0)
+    save_results(RunFolder(tmp_path), named("solve"))
+    assert "No report.html was written. Drawing it failed: ZeroDivisionError" in capsys.readouterr().err
+    monkeypatch.setitem(sys.modules, "plotly", None)
+    save_results(RunFolder(tmp_path), named("solve"))
+    assert "pip install plotly" in capsys.readouterr().err and os.listdir(tmp_path) == ["result.json"]

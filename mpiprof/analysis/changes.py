@@ -164,7 +164,10 @@ def changes_of_launches(before: Sequence[Row], after: Sequence[Row], least_shift
         {row["name"]: row for row in sorted(filter(itemgetter("duration_s"), rows), key=itemgetter("duration_s"))}
         for rows in (before, after)
     )
-    rows = []
+    rows, warnings = [], []
+    if len(old) == len(new) == 1 and old.keys() != new.keys():
+        warnings.append(f"Each run has one kernel, so B's {min(new)} is taken to replace A's {min(old)}.")
+        old = {min(new): old[min(old)]}
     for name in old | new:
         slowest = {"a": old.get(name, {}), "b": new.get(name, {})}
         a_s, b_s = (kernel.get("duration_s") for kernel in slowest.values())
@@ -175,7 +178,7 @@ def changes_of_launches(before: Sequence[Row], after: Sequence[Row], least_shift
     verdicts = {row["verdict"] for row in rows}
     verdict = next((word for word in ("slower", "faster", WITHIN_NOISE) if word in verdicts), "unknown")
     reason = "No kernel is in both runs." if verdict == "unknown" else None
-    return {"verdict": verdict, "reason": reason, "kernels": _finished(rows, traced_in_both=True)}
+    return {"verdict": verdict, "reason": reason, "warnings": warnings, "kernels": _finished(rows, traced_in_both=True)}
 
 
 def _change(a_s: float | None, b_s: float | None, noise_s: float) -> Row:

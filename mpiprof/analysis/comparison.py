@@ -74,7 +74,8 @@ def compare(before: Result, after: Result, least_noise: float = 0) -> Comparison
         found = _findings(a["sanitizer"], b["sanitizer"])
     else:
         raise MpiprofError(
-            f"A is {_kind(a)} and B is {_kind(b)}, so they have nothing to compare. Submit both with the same --tool."
+            f"A is {kind_of(a)} and B is {kind_of(b)}, so they have nothing to compare. "
+            "Submit both with the same --tool."
         )
     return _comparison([a], [b], found)
 
@@ -112,7 +113,7 @@ def _about(side: Sequence[Facts]) -> Facts:
     return run | {"ranks": side[0]["ranks"]["expected"], "verdict": side[0].get("verdict"), "runs": len(side)}
 
 
-def _kind(result: Facts) -> str:
+def kind_of(result: Facts) -> str:
     if "verdict" in result:
         return "a timeline"
     return (
@@ -127,6 +128,8 @@ def _incomplete(label: str, result: Facts, named: bool) -> str | None:
         return f"{run} has no report of {ranks_phrase(missing)}."
     if result.get("cut_short"):
         return f"The trace of {run} stops before the run's end."
+    if "verdict" in result and (failed := result["ranks"].get("failed")):
+        return f"In {run}, the program failed on {ranks_phrase(failed)}."
     if result.get("elapsed_s") == 0:
         return f"{run} has no length."
     if label == "B" and (result.get("sanitizer") or {}).get("verdict") == "incomplete":

@@ -27,8 +27,8 @@ def diff(
 ) -> None:  # fmt: skip
     """Say what changed from run A to run B, beyond the noise.
 
-    Each is a folder or a pack, as for merge. Without B, the two newest runs in A are compared; A is reports/ by
-    default.
+    Each is a folder or a pack, as for merge. Without B, the two newest runs of a kind in A are compared;
+    A is reports/ by default.
     """
     from mpiprof.reports.diff_text import print_comparison
     from mpiprof.workflows.diff import diff as diff_runs

@@ -1,8 +1,11 @@
 """The result as one page that needs no network. Plotly draws the charts; the text and tables need no script."""
 
 import base64
+import contextlib
 import importlib.util
 import json
+import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +33,7 @@ def find_plotly() -> Path:
     return script
 
 
-def render_page(result: Facts, charts: Facts | None, nsight: str | None) -> str:
+def render_page(result: Facts, charts: Facts | None, nsight: str | None) -> bytes:
     """`charts` is None for a run without a timeline. `nsight` says how to open its reports there."""
     data = dict(charts or {})
     if charts and any(row["communication_s"] is not None for row in result["per_rank"]):
@@ -39,12 +42,14 @@ def render_page(result: Facts, charts: Facts | None, nsight: str | None) -> str:
         data["roofline"] = points
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_FOLDER),
+        bytecode_cache=_template_cache(),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
     environment.filters |= {
         "duration": lambda seconds: "-" if seconds is None else duration(seconds),
         "percent": lambda share: "-" if share is None else percent(share),
+        "with_units": lambda text: re.sub(r"(?<=\d) (?=[mu]?s\b)", "\N{NO-BREAK SPACE}", text),
         "ranks": rank_list,
         "size": size_text,
         "slowest_of_each": slowest_of_each,
@@ -64,7 +69,15 @@ def render_page(result: Facts, charts: Facts | None, nsight: str | None) -> str:
         plotly=find_plotly().read_text(encoding="utf-8") if data else "",
         files={name: (_FOLDER / name).read_text(encoding="utf-8") for name in own_files},
     )
-    return page.lstrip().encode(errors="replace").decode()  # file names need not be UTF-8
+    return page.lstrip().encode(errors="replace")  # file names need not be UTF-8
+
+
+def _template_cache() -> jinja2.BytecodeCache | None:
+    """Compiling the templates is most of what a small run's page costs."""
+    folder = Path(__file__).with_name("__pycache__")
+    with contextlib.suppress(OSError):
+        folder.mkdir(exist_ok=True)
+    return jinja2.FileSystemBytecodeCache(os.fspath(folder)) if os.access(folder, os.W_OK) else None
 
 
 def _packed(values: Any) -> dict[str, str]:

@@ -3,13 +3,14 @@
 import os
 from typing import Any
 
-from mpiprof.analysis.comparison import Comparison, compare, compare_repeats
+from mpiprof.analysis.comparison import Comparison, compare, compare_repeats, kind_of
 from mpiprof.analysis.result import Result
 from mpiprof.errors import MpiprofError
 from mpiprof.workflows.merge import PathLike, merge
 from mpiprof.workflows.progress import counted
 
 _FEWEST_REPEATS, _MOST_REPEATS = 3, 100
+_MOST_LOOKED_AT = 10
 
 
 def diff(
@@ -22,8 +23,8 @@ def diff(
 ) -> Comparison:
     """What changed from run A to run B. Each is a result, or a path as for `merge`.
 
-    Without `b`, the two newest runs in the folder `a` are compared. With `repeats`, each is a folder of runs of one
-    program, and their means are compared. `noise` is a share, such as 0.2, below which no change counts.
+    Without `b`, the two newest runs of one kind in the folder `a` are compared. With `repeats`, each is a folder of
+    runs of one program, and their means are compared. `noise` is a share, such as 0.2, below which no change counts.
     """
     if not 0 <= noise < 1:
         raise MpiprofError("The noise must be at least 0% and below 100%.")
@@ -34,7 +35,7 @@ def diff(
             raise MpiprofError("--repeats needs two folders of runs: mpiprof diff --repeats before/ after/")
         return compare_repeats(_all_runs(a, region), _all_runs(b, region), noise)
     after = _merged(a if b is None else b, region)
-    before = _merged(a, region, _previous_run(after, a) if b is None else None)
+    before = _previous_run(after, a, region) if b is None else _merged(a, region)
     comparison = compare(before, after, noise)
     comparison.warnings[:0] = _warnings(before.to_dict()["run"], after.to_dict()["run"], chosen=b is None)
     return comparison
@@ -44,11 +45,21 @@ def _merged(source: Result | PathLike, region: str | None, run: str | None = Non
     return source if isinstance(source, Result) else merge(source, region=region, run=run)
 
 
-def _previous_run(newest: Result, folder: object) -> str:
-    others: list[str] = newest.to_dict()["run"]["other_runs"]
-    if not others:
-        raise MpiprofError(f"'{folder}' holds only one run. Submit another, or name both: mpiprof diff A B")
-    return others[0]
+def _previous_run(newest: Result, folder: Result | PathLike, region: str | None) -> Result:
+    """A drill, or a run that left no report, may lie between the two."""
+    facts, reason = newest.to_dict(), ""
+    for name in facts["run"]["other_runs"][:_MOST_LOOKED_AT]:
+        try:
+            earlier = _merged(folder, region, name)
+        except MpiprofError as error:
+            reason = reason or f" {error}"
+        else:
+            if kind_of(earlier.to_dict()) == kind_of(facts):
+                return earlier
+    raise MpiprofError(
+        f"'{folder}' holds no earlier run to compare {facts['run']['name']} with.{reason} "
+        "Submit another, or name both: mpiprof diff A B"
+    )
 
 
 def _all_runs(folder: Result | PathLike, region: str | None) -> list[dict[str, Any]]:

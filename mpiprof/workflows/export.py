@@ -76,7 +76,7 @@ def write_exports(result: Result, targets: Targets, tell: Callable[[str], None])
     targets.check()
     if targets.html:
         with written_whole(targets.html) as draft:
-            draft.write_text(_page(result), encoding="utf-8")
+            draft.write_bytes(_page(result))
         tell(f"Wrote {targets.html}. Open it in a browser.")
     for folder, suffix, write in (
         (targets.csv, ".csv", tables.write_csv),
@@ -102,7 +102,7 @@ def write_exports(result: Result, targets: Targets, tell: Callable[[str], None])
         tell(f"Wrote {targets.otf2 / otf2_format.ANCHOR}. Open it in Vampir.")
 
 
-def _page(result: Result) -> str:
+def _page(result: Result) -> bytes:
     facts, study = result.to_dict(), study_of(result)
     late = [cause["ranks"] for cause in facts.get("causes", ()) if cause["pattern"] != "moving"]
     return page.render_page(
@@ -127,7 +127,7 @@ class _NotebookPage:
 
 def show(result: Result, *, height: int = 800) -> object:
     """The HTML report, for the last line of a notebook's cell. `height` is in pixels."""
-    return _NotebookPage(_page(result), height)
+    return _NotebookPage(_page(result).decode(), height)
 
 
 def _check_archive(folder: Path) -> None:

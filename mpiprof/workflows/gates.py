@@ -83,7 +83,7 @@ def _figure(result: Facts, *keys: str) -> Any:
     if "verdict" not in result:
         raise _Unknown("The run has no timeline.")
     if wrong := _partial(result, math.nan):
-        raise _Unknown(wrong.capitalize())
+        raise _Unknown(wrong[0].upper() + wrong[1:])
     value: Any = result
     for key in keys:
         value = value[key]
@@ -95,6 +95,8 @@ def _figure(result: Facts, *keys: str) -> Any:
 def _partial(result: Facts, _: float) -> str | None:
     if missing := result["ranks"]["missing"]:
         return f"there is no report of {ranks_phrase(missing)}."
+    if failed := result["ranks"].get("failed"):
+        return f"the program failed on {ranks_phrase(failed)}."
     if unfinished := (result.get("sanitizer") or {}).get("incomplete_ranks"):
         return f"{ranks_phrase(unfinished)} did not finish."
     return "the trace stops before the run's end." if result.get("cut_short") else None

@@ -102,6 +102,7 @@ def _read(chosen: _Candidate) -> Gathered:
         "found": numbers,
         "missing": missing,
         **({"not_profiled": left_out} if left_out else {}),
+        **({"failed": failed} if failed else {}),
         "unreadable": [{"file": file, "reason": reason} for file, reason in unreadable],
     }
     processes, parts = _with_usable_cores(processes, statuses), tools.parts | stacks
