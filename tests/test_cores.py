@@ -72,7 +72,8 @@ def test_an_absent_core_is_explained(job):  # noqa: F811
 def test_gpu_dumps_are_finished_and_grouped(slurm, recording):
     recorded = recording("gpu-debugger")
     options = ("-n", "2", "-N", "2", "--on-exception", "core", "--no-cpu-core")
-    slurm("submit", *options, "--", PROGRAMS / "gpu_driver.py", recorded, "null", status=1)
+    done = slurm("submit", *options, "--", PROGRAMS / "gpu_driver.py", recorded, "null", status=1)
+    assert "had a GPU exception" in done.stderr  # though the program has not noticed
     dumps = RunFolder(slurm.runs[0]).dumps("nvcudmp")
     assert [path.read_bytes() for path in dumps.values()] == [(recorded / "null.nvcudmp").read_bytes()] * 2
     assert slurm("cores").stdout == f"ranks 0-1: {NULL}\n"

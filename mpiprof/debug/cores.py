@@ -90,12 +90,11 @@ def _read_cpu(core: Path, executable: str | None, environment: Mapping[str, str]
         stacks |= _with_python(core, executable)
     ending = re.search(r"terminated with signal (\w+)", printed)
     place, name = place_of(from_the_fault(stacks[failed])), ending[1] if ending else None
-    if place.site is None:  # as where CUDA's own thread aborts the process
-        main = place_of(stacks[min(stacks)])
-        place = replace(place, frames=main.frames) if main.site else place
+    # Where CUDA's own thread aborts the process, it is the main thread that shows the program.
+    frames = place.frames if place.site else place_of(stacks[min(stacks)]).frames
     site = place.site or Frame("")
     what = f"{name or 'stopped'} {place}"
-    return Reading("cpu", what, name, None, site.function or None, site.file, site.line, tuple(map(str, place.frames)))
+    return Reading("cpu", what, name, None, site.name or None, site.file, site.line, frames)
 
 
 def _with_python(core: Path, executable: str) -> dict[int, list[Frame]]:

@@ -24,6 +24,8 @@ _MPI_FUNCTION = re.compile(r"(?:p?mpix?|ompi(?=\w+_f$))_(\w+?)(?:_c|_f|_f08(?:ts
 _GPU_FUNCTION = re.compile(r"((?:cuda|cu|nccl)[A-Z][A-Za-z\d]*)(?:_v\d+|_pt[sd][zs])*")
 _MPI4PY_OBJECT_METHOD = re.compile(r"__pyx_p[wf]_6mpi4py_3MPI_\d+(?:Comm|Topocomm|Request|Message)_\d+([a-z]\w*)")
 _GLUE = re.compile(r"_*[pP]yx_|_?Py[A-Z_]|ffi_|_ctypes|_start$|__libc_start|start_thread$|_*clone3?$")
+_BRACKETED = re.compile(r"(?<!operator)(<[^<>()]*>|\((?!anonymous)[^<>()]*\))")
+_MOST_INSIDE = 4
 
 
 @dataclass(frozen=True)
@@ -62,54 +64,70 @@ class Frame:
     def location(self) -> str | None:
         return f"{PurePath(self.file).name}:{self.line}" if self.file and self.line else None
 
+    @property
+    def name(self) -> str:
+        """Without glibc's decoration, or C++'s template arguments and parameters."""
+        if self.python:
+            return self.function
+        if _in_c_library(self):
+            return re.sub(r"^(__GI_|__libc_)?_*|_(avx|evex|s?sse)\w*$", "", self.function)
+        name, removed = self.function, 1
+        while removed:
+            name, removed = _BRACKETED.subn("", name)
+        return name.removesuffix(" const")
+
     def __str__(self) -> str:
-        name = (
-            re.sub(r"^(__GI_|__libc_)?_*|_(avx|evex|s?sse)\w*$", "", self.function)
-            if _in_c_library(self)
-            else self.function
-        )
-        if self.location and (self.python or not _is_runtime(self.library)):
-            return f"{name} at {self.location}"
-        return f"{name or '??'} ({self.library})" if self.library else name or "??"
+        if self.location and not _is_runtime(self.library):
+            return f"{self.name} at {self.location}"
+        return f"{self.name} ({self.library})" if self.library else self.name
 
 
 @dataclass(frozen=True)
 class Place:
     kind: str  # of the call: mpi, gpu, system (the C library's), or other
     call: str | None
-    site: Frame | None
-    frames: tuple[Frame, ...]  # those worth showing, innermost first
+    inside: tuple[Frame, ...]  # innermost first, up to the site
+    outside: tuple[Frame, ...]  # from the site on
     returns_to: int | None  # the address at which the call ends
+    is_whole: bool  # it was unwound as far as the program
+
+    @property
+    def site(self) -> Frame | None:
+        return self.outside[0] if self.outside else None
+
+    @property
+    def frames(self) -> tuple[str, ...]:
+        """As text. Of a library's many frames, only the two at its ends."""
+        inside = self.inside if len(self.inside) <= _MOST_INSIDE else (self.inside[0], self.inside[-1])
+        return tuple(map(str, inside + self.outside))
 
     @property
     def path(self) -> tuple[str, ...]:
         """How the program came here. Ranks with the same call and path are at the same place."""
-        return tuple(str(frame) for frame in self.frames if frame.is_own or frame is self.site)
+        return tuple(str(frame) for frame in self.outside if frame.is_own or frame is self.site)
 
     def __str__(self) -> str:
         call = "an MPI call" if self.call == UNNAMED_MPI_CALL else self.call
         if self.site is None:
-            return f"in {call or 'unknown code'}"
+            return f"in {call or 'code that has no symbols'}"
         if self.site.location:
-            return f"in {call or self.site.function} at {self.site.location}"
-        return f"in {call}, called from {self.site.function}" if call else f"in {self.site.function}"
+            return f"in {call or self.site.name} at {self.site.location}"
+        return f"in {call}, called from {self.site.name}" if call else f"in {self.site.name}"
 
 
 def place_of(stack: Sequence[Frame]) -> Place:
     """`stack` has the innermost frame first."""
     kind, at, call = _library_call(stack)
-    outside = stack[at + 1 :] if kind in ("mpi", "gpu") else stack
-    shown = [frame for frame in outside if not frame.is_plumbing]
-    site = next((f for f in shown if f.is_own), None) or next((f for f in shown if f.python), None)
-    if call:
-        shown.insert(0, Frame(call))
-    elif inside := shown[: shown.index(site)] if site else shown[:1]:
-        call = re.split(r" at | \(", str(inside[-1]))[0]
-    if kind == "system":  # of the C library's frames, only the one that was called
-        while len(shown) > 1 and _in_c_library(shown[0]) and _in_c_library(shown[1]):
-            del shown[0]
+    shown = [Frame(call)] if call else []
+    shown += [frame for frame in stack[at + 1 if call else max(at, 0) :] if not frame.is_plumbing]
+    candidates = list(enumerate(shown))[bool(call) :]
+    own = [place for place, frame in candidates if frame.is_own] or [place for place, f in candidates if f.python]
+    site = own[0] if own else len(shown)
+    if not call and site:
+        call = shown[site - 1 if own else 0].name
     caller = next((frame for frame in stack[at + 1 :] if frame.address != stack[at].address), None) if at >= 0 else None
-    return Place(kind, call, site, tuple(shown), caller.address if caller else None)
+    is_whole = bool(own) or any(frame.function.startswith("__libc_start") for frame in stack)
+    return Place(kind, call, tuple(shown[:site]), tuple(shown[site:]), caller.address if caller else None, is_whole)
 
 
 def from_the_fault(stack: Sequence[Frame]) -> Sequence[Frame]:

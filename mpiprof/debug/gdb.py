@@ -19,6 +19,7 @@ QUIET = ("-q", *(f"-iex=set {setting} off" for setting in _OFF))
 _FOR_READING = ("-nx", "-batch", "-iex", "set auto-load python-scripts off", "-iex", "set width 0")
 ALL_STACKS = (
     "set print frame-arguments none",
+    "set print frame-info location-and-address",  # the address tells the library
     "set filename-display absolute",
     "info sharedlibrary",
     f"thread apply all bt {MOST_FRAMES}",

@@ -64,10 +64,10 @@ def judge(rank: int, pid: int, samples: Sequence[Sample], count: int | None, bus
     """`count` is of the returns from the first sample's call. `busy` has the threads that used the CPU."""
     thread = _thread_that_matters(pid, samples)
     seen = [places[thread] for places in samples if thread in places]
-    if thread != _thread_that_matters(pid, samples[:1]) or seen[0].site is None:
+    if thread != _thread_that_matters(pid, samples[:1]) or not seen[0].is_whole:
         count = None
     # A stack that could not be unwound must not pass for a move.
-    seen = [place for place in seen if place.site] or seen[-1:]
+    seen = [place for place in seen if place.is_whole] or seen[-1:]
     keys = [(place.call, place.path) for place in seen]
     left = [set(keys[at:]) != {key} for at, key in enumerate(keys)]
     left[0] = left[0] or bool(count)
@@ -77,18 +77,18 @@ def judge(rank: int, pid: int, samples: Sequence[Sample], count: int | None, bus
         for places in samples
         for other, place in places.items()
     )
-    usual = seen[max(reversed(range(len(seen))), key=lambda at: keys.count(keys[at]))]
+    usual = seen[max(reversed(range(len(seen))), key=lambda at: (_polls(seen[at]), keys.count(keys[at])))]
     site = usual.site or Frame("")
     return Sighting(
         rank=rank,
         place=str(usual),
         kind=usual.kind,
         call=usual.call,
-        function=site.function or None,
+        function=site.name or None,
         file=site.file,
         line=site.line,
         path=usual.path,
-        frames=tuple(map(str, usual.frames)),
+        frames=usual.frames,
         samples=len(seen),
         samples_in_mpi=sum(place.kind == "mpi" for place in seen),
         communicates=any(
@@ -113,8 +113,7 @@ def _polls(place: Place) -> bool:
 
 
 def _awaits_a_thread(place: Place) -> bool:
-    inner = place.frames[: place.frames.index(place.site)] if place.site else place.frames
-    return place.kind not in ("mpi", "gpu") and any(_AWAITS_A_THREAD.search(frame.function) for frame in inner)
+    return place.kind not in ("mpi", "gpu") and any(_AWAITS_A_THREAD.search(frame.function) for frame in place.inside)
 
 
 def _is_work(place: Place, is_main: bool) -> bool:

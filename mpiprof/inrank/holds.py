@@ -5,6 +5,8 @@ As in holds.c, a rank is held for as long as the file `held` is in its scratch f
 
 from __future__ import annotations
 
+import atexit
+import contextlib
 import os
 import sys
 from types import FrameType, ModuleType
@@ -22,6 +24,8 @@ def install() -> None:
     if os.environ.get("MPIPROF_ON_EXCEPTION") == "wait":
         # Not sys.excepthook itself, which programs replace.
         sys.addaudithook(_on_event)
+    if "MPIPROF_ON_EXCEPTION" in os.environ:
+        atexit.register(_await_driver)
     marker = os.environ.get("MPIPROF_HOLD_AT_START")
     if marker == "python":
         sys.setprofile(_look_for_main)
@@ -58,6 +62,14 @@ def create(name: str, text: str = "") -> bool:
 def hold_on_abort(frame: FrameType) -> None:
     if _is_first_failure():
         _stop("MPI_Abort", frame)
+
+
+def _await_driver() -> None:
+    """Python frees the GPU's objects before the point at which holds.c would wait."""
+    with contextlib.suppress(ImportError, AttributeError):
+        import ctypes
+
+        ctypes.CDLL(None).mpiprof_await_driver(None)
 
 
 def _is_first_failure() -> bool:

@@ -25,4 +25,3 @@ with open(os.environ["CUDA_COREDUMP_FILE"], "wb", buffering=0) as file:
     file.write(dump[:1000])
     time.sleep(4 if (fault, rank) == ("null", "1") else 0.5)
     file.write(dump[1000:])
-sys.exit(1)

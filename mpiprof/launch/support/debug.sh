@@ -53,6 +53,19 @@ announce_hold() {
         "$(printf '  mpiprof attach %q --rank %s' "${run#"$PWD"/}" "$rank")"
 }
 
+# Where the exit status does not tell what happened.
+uncover_failure() {
+    local signal in_mpi
+    if [ -n "$gpu_failed" ]; then
+        status=1 # the driver kills the process when cuda-gdb detaches
+    elif [ -e "$run/$name.$rank.nvcudmp" ] && ! grep -qx dump "$run/logs/stop"; then
+        note gpu_exception=1
+        ((status)) || status=1
+    elif [ "$status" = 0 ] && read -r _ signal in_mpi _ <"$scratch/crashed" && [ "$in_mpi" = 1 ]; then
+        status=$((128 + signal)) # a wrapper script has swallowed it, and the other ranks would wait for ever
+    fi
+}
+
 # Among the program's output. Opened both ways, so that it cannot block.
 say() {
     printf '%s\n' "mpiprof: $1" "${@:2}" 1<>"$scratch/output"

@@ -1,6 +1,7 @@
 // Preloaded with --on-exception and --wait-for-attach: keeps a rank for a debugger, or has its core written.
 // A rank is held for as long as the file `held` is in its scratch folder. debug.sh announces and limits that.
 #define _GNU_SOURCE
+#include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -14,11 +15,13 @@
 
 int PMPI_Initialized(int*) __attribute__((weak));
 int PMPI_Finalized(int*) __attribute__((weak));
+int __cxa_thread_atexit_impl(void (*)(void*), void*, void*) __attribute__((weak));
 
 static const char* const FATAL[] = {
     [SIGILL] = "SIGILL", [SIGABRT] = "SIGABRT", [SIGBUS] = "SIGBUS", [SIGFPE] = "SIGFPE", [SIGSEGV] = "SIGSEGV"};
 static char scratch[PATH_MAX], executable[PATH_MAX], own_stack[1 << 17];
 static int waits, dumps;
+static pid_t process;
 static int (*real_sigaction)(int, const struct sigaction*, struct sigaction*);
 
 // Only the first to ask for a name gets it. This runs in signal handlers, so it allocates nothing.
@@ -88,6 +91,29 @@ sighandler_t signal(int number, sighandler_t handler) {
     return sigaction(number, &(struct sigaction){.sa_handler = SIG_DFL}, &old) == 0 ? old.sa_handler : SIG_ERR;
 }
 
+static int is_writing_a_dump(void) {
+    char target[PATH_MAX];
+    int found = 0;
+    DIR* files = opendir("/proc/self/fd");
+    for (struct dirent* file; files && !found && (file = readdir(files));) {
+        ssize_t length = readlinkat(dirfd(files), file->d_name, target, sizeof target);
+        found = length > 8 && memcmp(target + length - 8, ".nvcudmp", 8) == 0;
+    }
+    if (files) closedir(files);
+    return found;
+}
+
+// The driver handles an exception on a thread of its own. Where the kernel has ended meanwhile, a synchronization can
+// succeed, and the program would exit with its fault unnoticed, or crash the thread that writes the dump.
+void mpiprof_await_driver(void* unused) {
+    static int has_waited;
+    (void)unused;
+    if (getpid() != process || has_waited++ || !dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD)) return;
+    do sleep(1);
+    while (dumps && is_writing_a_dump());
+    wait_for_release();
+}
+
 static int is_set_to(const char* variable, const char* value) {
     return getenv(variable) && strcmp(getenv(variable), value) == 0;
 }
@@ -99,6 +125,9 @@ __attribute__((constructor)) static void start(void) {
     waits = is_set_to("MPIPROF_ON_EXCEPTION", "wait");
     dumps = is_set_to("MPIPROF_ON_EXCEPTION", "core");
     if (waits || dumps) sigaltstack(&(stack_t){.ss_sp = own_stack, .ss_size = sizeof own_stack}, NULL);
+    // A thread's destructors run before all of exit's handlers, among which is CUDA's.
+    process = getpid();
+    if ((waits || dumps) && __cxa_thread_atexit_impl) __cxa_thread_atexit_impl(mpiprof_await_driver, NULL, &process);
     for (int number = 1; number < 32; number++) {
         struct sigaction now;
         if (is_ours(number) && sigaction(number, NULL, &now) == 0 && now.sa_handler == SIG_DFL) signal(number, SIG_DFL);

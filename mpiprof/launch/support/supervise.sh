@@ -250,11 +250,8 @@ watch_program() {
 
 # `failed` comes from a program that has called MPI_Abort or raised an exception, and now waits to be ended.
 report_failure() {
-    local signal in_mpi
     read -r status <"$scratch/failed" || read -r status <"$scratch/status" || return
-    [ -z "$gpu_failed" ] || status=1 # the driver kills the process when cuda-gdb detaches
-    # A wrapper script may swallow its program's crash, and the other ranks would wait for ever.
-    [ "$status" = 0 ] && read -r _ signal in_mpi _ <"$scratch/crashed" && [ "$in_mpi" = 1 ] && status=$((128 + signal))
+    uncover_failure
     if [ "$status" = 134 ]; then # MPICH's MPI_Abort, by SIGABRT: the program's own code is in the message
         nap && nap
         [[ $(tail -n 20 "$log.log") =~ application\ called\ MPI_Abort\([^,]*,\ (-?[0-9]+)\) ]] &&
