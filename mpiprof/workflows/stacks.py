@@ -23,7 +23,8 @@ _NODE_PATIENCE_S = 240
 
 def stacks(folder: RunFolder, seconds: int, notify: Callable[[str], None]) -> dict[str, Any]:
     manifest, state = read_manifest(folder.path), state_of(folder)
-    if state.phase == "ended":
+    # Ranks that are being ended would only spoil what was kept.
+    if state.phase == "ended" or (folder.stops() and folder.stacks.exists()):
         return _of_an_ended_job(folder, notify)
     statuses = folder.rank_statuses()
     if not any(status.pid for status in statuses.values()):
