@@ -12,6 +12,7 @@ from rich.console import Console
 
 import mpiprof as api
 from mpiprof.readers.ncu.messages import explain
+from mpiprof.reports.next_steps import next_steps
 from mpiprof.reports.text import print_report
 from tests.conftest import ROOT, need
 from tests.test_sanitizer import damaged
@@ -72,6 +73,11 @@ def test_each_kernel_of_the_jacobi_gets_its_own_diagnosis_and_no_other(tables):
         (row,) = kernels(tables / f"jacobi-{name}")
         assert (row["bound"], [item["kind"] for item in row["advice"]]) == (bound, [advice])
     assert row["occupancy"]["limiter"] == "shared memory"
+
+
+@pytest.mark.parametrize(("name", "step"), [("tuned", "little to gain"), ("atomics", "advice for jacobi_atomics")])
+def test_only_a_kernel_with_room_is_to_be_measured_again(tables, name, step):
+    assert step in next_steps(api.merge(tables / f"jacobi-{name}").to_dict())[0].text
 
 
 def test_each_limit_gets_its_advice(tables):

@@ -1,5 +1,6 @@
 """A pack gives the same result as its run, and gives nothing else away."""
 
+import json
 import shutil
 import zipfile
 
@@ -61,6 +62,16 @@ def test_a_real_runs_secrets_stay_behind(mpiprof, nsys, build):
 def test_a_pack_merges_to_the_same_result(recording, tmp_path, archive, inside):
     source = recording(archive) / inside
     assert facts(api.pack(source, tmp_path / "any name")) == facts(source)
+
+
+def test_a_drills_pack_keeps_what_the_timeline_said(recording, tmp_path):
+    (folder,) = (path.parent for path in recording("format-1").parent.rglob("manifest.json"))
+    shutil.copy(recording("ncu") / "relax/stencil.0.csv", folder)
+    kernels = {"relax": {"share": 0.8, "typical_s": {"0": 1e-5}}}
+    (folder / "drill.json").write_text(json.dumps({"format": 1, "timeline": "earlier", "kernels": kernels}))
+    packed = facts(api.pack(folder, tmp_path / "run.zip"))
+    assert packed == facts(folder) and packed["kernels"][0]["timeline_share"] == 0.8
+    assert "but mostly 10.0 us in the timeline" in str(packed["warnings"])
 
 
 def test_a_partial_run_stays_partial_and_a_region_can_be_chosen_later(recording, tmp_path):

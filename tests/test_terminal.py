@@ -51,6 +51,7 @@ def test_every_help_fits_80_columns():
     for command in ([], *([name] for name in main.commands)):
         done = CliRunner().invoke(main, [*command, "--help"], terminal_width=80)
         assert done.exit_code == 0 and max(map(len, done.stdout.splitlines())) <= 80, command
+    assert "...\n" not in CliRunner().invoke(main, ["--help"]).stdout.partition("Commands:")[2]
 
 
 def test_tab_completes_in_bash(mpiprof):

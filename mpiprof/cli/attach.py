@@ -7,7 +7,7 @@ from mpiprof.cli.debug_options import choose_folder, run_options
 from mpiprof.cli.output import progress
 
 
-@click.command()
+@click.command(short_help="Open a debugger on one rank of a running job.")
 @run_options
 @click.option("--rank", "-r", type=click.IntRange(min=0), metavar="R", help="Default: the first that is held.")
 @click.option("--batch", is_flag=True, help="Print the backtrace, and open no debugger.")

@@ -6,7 +6,7 @@ from mpiprof.cli.output import progress
 from mpiprof.errors import MpiprofError
 
 
-@click.command()
+@click.command(short_help="Stop a run, and keep its reports.")
 @click.argument("folder", required=False, default="reports", type=click.Path(path_type=Path), metavar="[DIR]")
 @click.option("--run", metavar="NAME", help="Which of several runs.")
 @click.option("--all", "every", is_flag=True, help="All that have not ended.")

@@ -29,8 +29,8 @@ def merge(
 ) -> None:  # fmt: skip
     """Merge per-rank reports, and say who makes the others wait.
 
-    Reads .nsys-rep files, their SQLite and Parquet exports, and the built-in recorder's files.
-    DIR is reports/ by default.
+    Reads .nsys-rep files, their SQLite and Parquet exports, the built-in recorder's files, packs, and the output of
+    ncu and compute-sanitizer. DIR is reports/ by default.
     """
     from mpiprof.workflows.export import Targets, write_exports
     from mpiprof.workflows.merge import merge as merge_reports

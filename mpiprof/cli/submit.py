@@ -36,7 +36,7 @@ class _WithProgram(click.Command):
         return ["[JOB]", "[OPTIONS]", "[-- ARGS]"]
 
 
-@click.command(cls=_WithProgram)
+@click.command(cls=_WithProgram, short_help="Run a job with a profiler on every rank, and merge.")
 @click.argument("job", required=False)
 @click.option("--ranks", "-n", type=click.IntRange(min=1), metavar="N", help="MPI ranks. Default: the job file's.")
 @click.option("--nodes", "-N", type=click.IntRange(min=1), metavar="N", help="Nodes, under Slurm.")

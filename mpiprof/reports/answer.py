@@ -8,6 +8,10 @@ from mpiprof.trace.wording import duration, ranks_phrase
 Facts = dict[str, Any]
 
 
+def percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.01 else "<1%"
+
+
 def headline(result: Facts) -> list[str]:
     """Paragraphs, the most important first."""
     paragraphs = [_sanitizer_verdict(result)] if "sanitizer" in result else []
@@ -101,7 +105,7 @@ def place_text(kernel: Facts) -> str:
     ceilings = {"DRAM": "the DRAM bandwidth", "instruction issue": "the rate at which instructions can be issued"}
     of = ceilings.get(ceiling, "the SMs' peak" if ceiling == "SM" else f"the {ceiling} units' peak")
     bound = "far below both ceilings" if kernel["bound"] == "latency" else f"{kernel['bound']}-bound"
-    return f"{name} is {bound}, at {share:.0%} of {of}."
+    return f"{name} is {bound}, at {percent(share)} of {of}."
 
 
 def _findings(result: Facts) -> list[str]:

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from mpiprof.reports.answer import Facts, cause_text, fault_text
+from mpiprof.reports.answer import Facts, cause_text, fault_text, percent
 from mpiprof.reports.layout import print_table, print_text
-from mpiprof.reports.text import percent
 from mpiprof.trace.wording import duration, ranks_phrase
 
 _ROWS = 5

@@ -13,9 +13,9 @@ import jinja2
 import numpy as np
 
 from mpiprof.errors import MpiprofError
-from mpiprof.reports.answer import Facts, cause_text, headline, size_text, slowest_of_each
+from mpiprof.reports.answer import Facts, cause_text, headline, percent, size_text, slowest_of_each
 from mpiprof.reports.next_steps import next_steps
-from mpiprof.reports.text import percent, rank_times
+from mpiprof.reports.text import rank_times
 from mpiprof.trace.wording import duration, rank_list
 
 MARK = '<meta name="generator" content="mpiprof">'

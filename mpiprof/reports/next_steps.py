@@ -3,7 +3,7 @@
 import shlex
 from dataclasses import dataclass
 
-from mpiprof.reports.answer import Facts, shows_stacks
+from mpiprof.reports.answer import Facts, shows_stacks, slowest_of_each
 from mpiprof.trace.wording import ranks_phrase
 
 
@@ -25,15 +25,22 @@ def next_steps(result: Facts) -> list[Step]:
         who = ranks_phrase(odd) if odd else "the smallest group"
         steps.append(Step(f"In the stacks below, start with {who}: the others may be waiting there."))
     if result.get("kernels"):
-        compare = f"mpiprof diff {shlex.quote(result['run']['folder'])} NEW_RUN"
-        steps.append(
-            Step("Follow the first advice for the first kernel below, measure it again, and compare.", compare)
-        )
+        steps.append(_for_kernels(result))
     if "verdict" in result and not shows_stacks(result):
         steps += _for_timeline(result)
     return steps or [
         Step("Each check sees one kind of error, so try the others.", "mpiprof submit --tool sanitizer --check ...")
     ]
+
+
+def _for_kernels(result: Facts) -> Step:
+    for kernel in slowest_of_each(result["kernels"]):
+        if not kernel["advice"]:
+            return Step(f"No one limit stands out in {kernel['name']}. ncu's Source page shows its time by line.")
+        if kernel["advice"][0]["kind"] != "stop":
+            compare = f"mpiprof diff {shlex.quote(result['run']['folder'])} NEW_RUN"
+            return Step(f"Follow the first advice for {kernel['name']}, measure it again, and compare.", compare)
+    return Step("Tuning has little to gain here. See in a timeline what the GPU does between these kernels.")
 
 
 def _for_timeline(result: Facts) -> list[Step]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from mpiprof.reports.answer import Facts, cause_text, headline, size_text
+from mpiprof.reports.answer import Facts, cause_text, headline, percent, size_text
 from mpiprof.reports.gpu_text import print_gpu_details, print_gpu_findings
 from mpiprof.reports.kernel_text import print_kernels
 from mpiprof.reports.layout import print_table, print_text
@@ -138,10 +138,6 @@ def _print_details(result: Facts, console: Console) -> None:
         known = [(host, ahead) for host, ahead in clocks["ahead_s"].items() if ahead is not None]
         rows = ([host, f"{ahead * 1e3:+.3f} ms", f"{clocks['drift_ppm'][host]:+.1f} ppm"] for host, ahead in known)
         print_table(console, ["clock of", "ahead", "drift"], rows)
-
-
-def percent(share: float) -> str:
-    return f"{share:.0%}" if share >= 0.01 else "<1%"
 
 
 def _print_overlap(result: Facts, console: Console) -> None:

@@ -42,7 +42,7 @@ def plan_drill(
     study = study_of(merge(folder.path, region=region))
     targets = study and choose_targets(study, top, ranks or None)
     if not targets:
-        raise MpiprofError(f"{folder.path.name} has no GPU kernels but NCCL's, so there is nothing for ncu to measure.")
+        raise MpiprofError(f"{folder.path.name} has no GPU kernels for ncu to measure. NCCL's do not count.")
     if absent := sorted(set(ranks or ()) - set(targets.ranks)):
         raise MpiprofError(f"{folder.path.name} has no timeline of rank {absent[0]}.")
     if manifest.env is None:

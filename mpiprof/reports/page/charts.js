@@ -196,7 +196,10 @@ function drawTraffic({ traffic, rows }) {
 function drawRoofline({ roofline }) {
   const places = roofline.flatMap((point) => [point.flop_per_byte, point.peak_flop_per_s / point.peak_bytes_per_s]);
   const [left, right] = [Math.min(...places) / 5, Math.max(...places) * 5];
-  const styles = [["#0072b2", "circle", "solid"], ["#d55e00", "diamond", "dash"], ["#009e73", "square", "dot"]];
+  const styles = [
+    ["#0072b2", "circle", "solid"], ["#d55e00", "diamond", "dash"], ["#009e73", "square", "dot"],
+    ["#cc79a7", "triangle-up", "dashdot"],
+  ];
   const traces = [...new Set(roofline.map((point) => point.precision))].flatMap((precision, index) => {
     const points = roofline.filter((point) => point.precision === precision);
     const [color, symbol, dash] = styles[index % styles.length];
@@ -219,7 +222,7 @@ function drawRoofline({ roofline }) {
         mode: "markers+text",
         marker: { color, symbol, size: 10, line: { color: "#fff", width: 1 } },
         text: points.map((point) => (isFirst(point) ? asText(point.name.slice(0, 40)) : "")),
-        textposition: "middle right",
+        textposition: "top right", // a good kernel lies just under its line
         customdata: points.map((point) => `${asText(point.name)}, rank ${point.rank}, bound by ${point.bound ?? "?"}`),
         hovertemplate: "%{customdata}<br>%{x:.3~r} FLOP/byte, %{y:.3~r} GFLOP/s",
       },
