@@ -1,0 +1,122 @@
+"""Follow a page of docs/labs as a student would: type its commands, make its edits, and compare the output.
+
+In a `console` block, `$` and `gpu$` begin a command, and the rest is what it prints; `...` stands for any text.
+A `diff` block is an edit, to the file in its first line.
+"""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass, field
+
+from tests.conftest import ROOT
+from tests.debugging import Terminal
+
+PAGES = ROOT / "docs/labs"
+DEBUGGER_PROMPT = re.compile(r"\((?:cuda-gdb|Pdb rank \d+)\) ")
+# What differs between two runs: times, shares, bars, addresses and the run's name.
+VARYING = re.compile(
+    r"[<>]?\d[\d.,]* ?(?:[num]?s|[GT]FLOP/s|[GT]B/s|%|x)(?!\w)|<?\b\d+\.\d+\b|\b0\b|[#.=]{20,}(?: late)?"
+    r"|0x[\da-f]{2,}|-\d{8}-\d{6}-\w{6}"
+)
+
+
+@dataclass
+class Command:
+    text: str
+    needs_gpu: bool
+    shown: list[str] = field(default_factory=list)
+    printed: str = ""
+    status: int = 0
+
+
+@dataclass
+class Edit:
+    patch: str
+
+    def make(self, folder):
+        header, *lines = self.patch.splitlines()
+        path = folder / header.removeprefix("--- ")
+        old, new = ("".join(f"{line[1:]}\n" for line in lines if not line.startswith(sign)) for sign in "+-")
+        assert path.read_text().count(old) == 1, f"{path.name} lacks:\n{old}"
+        path.write_text(path.read_text().replace(old, new))
+
+
+def steps_of(page):
+    steps = []
+    for kind, body in re.findall(r"(?ms)^```(\w*)\n(.*?)^```$", (PAGES / page).read_text()):
+        if kind == "diff":
+            steps.append(Edit(body))
+        for line in re.sub(r"\\\n\s*", "", body).splitlines() if kind == "console" else ():
+            if typed := re.match(r"(gpu)?\$ (.*)", line):
+                steps.append(Command(typed[2], needs_gpu=bool(typed[1])))
+            else:
+                steps[-1].shown.append(line)
+    return steps
+
+
+def first_missing(shown, printed, exactly):
+    """The first passage that is shown and was not printed in its turn. Where lines break does not count."""
+
+    def plain(text):
+        text = re.sub(r"on \S+ \(pid \d+\)", "~", " ".join(text.split()))
+        return text if exactly else " ".join(VARYING.sub("~", text).split())
+
+    rest = plain(printed)
+    for passage in map(plain, re.split(r"(?m)(?:^| )\.\.\.(?: |$)", "\n".join(shown))):
+        if passage not in rest:
+            return passage
+        rest = rest.split(passage, 1)[1] if passage else rest
+    return None
+
+
+class Student:
+    """In a copy of the labs' folder, as the course's first page has it."""
+
+    def __init__(self, mpiprof):
+        self.mpiprof, self.labs, self.bin = mpiprof, mpiprof.folder / "labs", mpiprof.folder / "bin"
+        shutil.copytree(ROOT / "examples/labs", self.labs)
+        shutil.copytree(ROOT / "examples/jacobi", self.labs / "jacobi")
+        self.bin.mkdir()
+        command = self.bin / "mpiprof"  # it may run from a clone that is not installed
+        command.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m mpiprof "$@"\n')
+        command.chmod(0o755)
+        mpiprof.env["PATH"] = f"{self.bin}:{mpiprof.env['PATH']}"
+        mpiprof.env["MPIPROF_SITE_FILE"] = str(mpiprof.folder / "site.toml")
+        mpiprof.folder = self.labs
+
+    def follow(self, page, *, gpu=False, exactly=False):
+        """Returns the exit statuses that are not 0. `exactly` is for recorded runs, whose figures cannot vary."""
+        commands = []
+        for step in steps_of(page):
+            if isinstance(step, Edit):
+                step.make(self.mpiprof.folder)
+            elif gpu or not step.needs_gpu:
+                self.type(step)
+                commands.append(step)
+        for command in commands:
+            missing = first_missing(command.shown, command.printed, exactly)
+            assert missing is None, f"{page}: `{command.text}` printed\n{command.printed}\nand not\n{missing}"
+        return {command.text: command.status for command in commands if command.status}
+
+    def type(self, command):
+        if any(map(DEBUGGER_PROMPT.match, command.shown)):
+            command.printed = self.debug(command)
+        else:
+            done = subprocess.run(
+                ["bash", "-c", command.text], cwd=self.mpiprof.folder, env=self.mpiprof.env, text=True, timeout=200,
+                stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
+            )  # fmt: skip
+            command.printed, command.status = done.stdout, done.returncode
+        print(f"$ {command.text}\n{command.printed}")  # pytest -rP shows it, to renew a page from
+
+    def debug(self, command):
+        *typed, last = filter(None, map(DEBUGGER_PROMPT.match, command.shown))
+        terminal = Terminal(self.mpiprof, *shlex.split(command.text)[1:])
+        printed = terminal.read_until(last[0])
+        printed += "".join(terminal.enter(line.string[line.end() :], last[0]) for line in typed)
+        assert last.string == f"{last[0]}quit"
+        terminal.quit()
+        return re.sub(r"\x1b\[[\d;?]*\w", "", printed) + "quit"
