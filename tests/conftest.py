@@ -18,6 +18,7 @@ PROGRAMS = ROOT / "tests/programs"
 # The virtual environment's MPI, Slurm's daemons, and the tools that .ci/run installs.
 PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"], "/usr/sbin"])
 OPEN_MPI = Path(os.environ.get("MPIPROF_TEST_OPENMPI", "/no/such/folder"))
+YIELD = "MPIR_CVAR_ENABLE_HEAVY_YIELD"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -62,11 +63,13 @@ class Mpiprof:
 
     def __init__(self, folder):
         self.folder = folder
-        inherited = {
-            k: v for k, v in os.environ.items() if not k.startswith(("SLURM", "SBATCH", "MPIPROF_", "PYTEST_"))
-        }
+        # Without bytecode, each of some 600 commands would compile mpiprof again.
+        dropped = ("SLURM", "SBATCH", "MPIPROF_", "PYTEST_", "PYTHONDONTWRITEBYTECODE")
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(dropped)}
         self.env = inherited | {"PATH": PATH, "XDG_CONFIG_HOME": str(folder / "config"), "COLUMNS": "80"}
         self.env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+        # Waiting ranks and idle BLAS threads would spin on the cores that the other tests need.
+        self.env |= {YIELD: "1", "OPENBLAS_NUM_THREADS": "1"}
         self.site('scheduler = "local"')
 
     def site(self, text):
@@ -161,8 +164,6 @@ def slurm_conf():
 def slurm(mpiprof, slurm_conf):
     """The same `mpiprof`, on a login node of the test cluster."""
     mpiprof.env["SLURM_CONF"] = str(slurm_conf)
-    # The nodes claim cores that this machine lacks, so MPICH must yield them.
-    mpiprof.env |= {"MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1", "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT": "200"}
     mpiprof.env |= {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo", "UCX_TLS": "self,sm,tcp", "UCX_NET_DEVICES": "lo"}
     mpiprof.site("")
     return mpiprof

@@ -143,7 +143,7 @@ def test_1024_ranks_are_grouped_but_the_late_one_is_not(open_page, monkeypatch):
     assert max(heat[17]) < 10 and sum(heat[0]) / len(heat[0]) == pytest.approx(100 / 3, abs=1.5)
     sent = traces(page, "traffic")[0]["z"]
     assert sum(filter(None, sent[17])) == pytest.approx(1023 * 6 * 64 / 1000) and not any(sent[0])
-    assert traces(page, "waits")[0]["z"][0][17] == pytest.approx(32 * 0.030, rel=0.01)
+    assert traces(page, "waits")[0]["z"][0][17] == pytest.approx(32 * 30, rel=0.01)
     assert "late: 517" in row_names(page, "timeline")
 
     page.click("#show-all")

@@ -9,7 +9,6 @@ from tests.conftest import need, operations, top_cause
 
 
 def record(mpiprof, nsys, ranks, *command, options=(), name="app.%h_%p"):
-    mpiprof.env |= {"MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1", "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT": "200"}
     mpiprof.env["TMPDIR"] = str(mpiprof.folder)  # versions of nsys delete each other's data there
     profile = [nsys, "profile", "-t", "mpi,osrt", "--mpi-impl=mpich", "-o", name]
     mpiprof.shell(*map(str, ["mpirun", "-n", ranks, *profile, *(options or ["-s", "none"]), *command]))

@@ -6,10 +6,12 @@ import pty
 import re
 import subprocess
 import sys
+from types import SimpleNamespace
 
+import pytest
 from click.testing import CliRunner
 
-from mpiprof.cli import main
+from mpiprof.cli import counter, main
 
 ESCAPE = re.compile(r"\x1b\[[0-9;]*m")
 
@@ -25,7 +27,7 @@ def on_terminal(mpiprof, *arguments, **variables):
             while chunk := os.read(ours, 4096):
                 printed += chunk
     os.close(ours)
-    return printed.decode()
+    return re.sub(r"\r[^\n]*\r\x1b\[K", "", printed.decode())  # on a busy machine, a counter shows
 
 
 def test_a_terminal_gets_80_columns_and_colour_unless_it_says_no(mpiprof, recording):
@@ -33,6 +35,18 @@ def test_a_terminal_gets_80_columns_and_colour_unless_it_says_no(mpiprof, record
     coloured, plain = on_terminal(mpiprof, *arguments), on_terminal(mpiprof, *arguments, NO_COLOR="1")
     assert ESCAPE.search(coloured) and not ESCAPE.search(plain) and ESCAPE.sub("", coloured) == plain
     assert "Note: " in plain and max(map(len, plain.splitlines())) <= 80
+
+
+@pytest.mark.parametrize(
+    ("terminal", "printed"), [(True, "\rReading: 1 of 3\rReading: 2 of 3\r\x1b[K"), (False, "Reading: 2 of 3\n")]
+)
+def test_long_work_shows_its_progress(monkeypatch, capsys, terminal, printed):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    monkeypatch.setattr(counter, "time", SimpleNamespace(monotonic=iter([0, 2, 12, 13]).__next__))
+    count = counter.Counter()
+    for done in range(4):
+        count("Reading", done, 3)
+    assert capsys.readouterr().err == printed
 
 
 def test_a_closed_pipe_changes_neither_the_status_nor_the_exports(mpiprof, recording):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ class Findings:
     clocks: dict[str, Any]
     warnings: list[str]
     gpu: dict[str, Any] | None = None
-    study: Study | None = None
+    study: Study | None = field(default=None, compare=False)
 
 
 class Result:

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 int main(int argc, char** argv) {
@@ -15,6 +16,7 @@ int main(int argc, char** argv) {
         MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
     }
     usleep(100000);
+    prctl(PR_SET_TIMERSLACK, 5000000); // MPICH's naps get longer, and leave the cores to the other tests
     if (rank == 1) {
         const char* fault = argv[1];
         printf("rank 1 is ready\n");

@@ -12,6 +12,7 @@ for _ in range(50):
     time.sleep(0.001)
     world.Allreduce(MPI.IN_PLACE, [value, MPI.INT])
 time.sleep(0.1)
+ctypes.CDLL(None).prctl(29, ctypes.c_ulong(5_000_000))  # PR_SET_TIMERSLACK
 if world.rank == 1:
     if sys.argv[1] == "abort":
         world.Abort(7)
