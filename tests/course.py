@@ -4,6 +4,7 @@ In a `console` block, `$` and `gpu$` begin a command, and the rest is what it pr
 A `diff` block is an edit, to the file in its first line.
 """
 
+import contextlib
 import re
 import shlex
 import shutil
@@ -11,6 +12,9 @@ import subprocess
 import sys
 from dataclasses import dataclass, field
 
+from click.testing import CliRunner
+
+from mpiprof.cli import main
 from tests.conftest import ROOT
 from tests.debugging import Terminal
 
@@ -92,7 +96,7 @@ class Student:
         commands = []
         for step in steps_of(page):
             if isinstance(step, Edit):
-                step.make(self.mpiprof.folder)
+                step.make(self.labs)
             elif gpu or not step.needs_gpu:
                 self.type(step)
                 commands.append(step)
@@ -104,9 +108,14 @@ class Student:
     def type(self, command):
         if any(map(DEBUGGER_PROMPT.match, command.shown)):
             command.printed = self.debug(command)
+        elif command.text.startswith(("mpiprof merge ", "mpiprof diff ")):  # nearly all their time would be imports
+            with contextlib.chdir(self.labs):
+                runner = CliRunner(env=self.mpiprof.env)
+                result = runner.invoke(main, shlex.split(command.text)[1:], catch_exceptions=False)
+            command.printed, command.status = result.output, result.exit_code
         else:
             done = subprocess.run(
-                ["bash", "-c", command.text], cwd=self.mpiprof.folder, env=self.mpiprof.env, text=True, timeout=200,
+                ["bash", "-c", command.text], cwd=self.labs, env=self.mpiprof.env, text=True, timeout=200,
                 stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
             )  # fmt: skip
             command.printed, command.status = done.stdout, done.returncode

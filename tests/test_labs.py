@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from mpiprof import merge
 from tests import test_gpu
 from tests.conftest import OPEN_MPI, ROOT, need, need_programs
 from tests.course import PAGES, Command, Student, first_missing, steps_of
@@ -72,8 +73,8 @@ def test_a_lab_on_a_gpu(student, page):
     assert {re.search(r"(?:--output|merge|--wait) (\S+)", command)[1] for command in failures} == set(failing)
 
 
-def test_lab_3s_answer(mpiprof):
-    result = mpiprof.json("merge", LABS / "recorded/late-nccl", "--region", "solve")
+def test_lab_3s_answer():
+    result = merge(LABS / "recorded/late-nccl", region="solve").to_dict()
     in_mpi = [row["rank"] for row in result["per_rank"] if row["mpi_wait_s"] > result["elapsed_s"] / 2]
     in_nccl = [row["rank"] for row in result["per_rank"] if row["nccl_wait_s"] > result["elapsed_s"] / 2]
     assert (in_mpi, in_nccl) == ([3], [0, 2])

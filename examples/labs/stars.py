@@ -16,10 +16,10 @@ mine = x[np.digitize(x, edges[1:-1]) == comm.rank]
 
 comm.Barrier()
 with nvtx.annotate("solve"):
-    for _ in range(15):
+    for _ in range(10):
         with nvtx.annotate("step"):
             with nvtx.annotate("forces"):
-                time.sleep(6e-6 * len(mine))
+                time.sleep(1.2e-5 * len(mine))
             with nvtx.annotate("move"):
                 time.sleep(0.002)
             with nvtx.annotate("census"):
