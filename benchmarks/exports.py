@@ -38,12 +38,12 @@ def main(folder: Path) -> None:
         events = sum(map(len, study_of(result).trace.events.span_tables().values()))
         print(f"{case.size} ranks, {events:,} events")
         for kind in ("html", "perfetto", "otf2"):
-            path, began = folder / f"{case.size}.{kind}", time.perf_counter()
+            path, began = folder / f"{case.size}.{kind}", time.process_time()
             mpiprof.export(result, **{kind: path})
-            seconds = time.perf_counter() - began
+            seconds = time.process_time() - began
             size = sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
             drawn = f", drawn in {seconds_to_draw(path):.1f} s" if kind == "html" else ""
-            print(f"  {kind:9}{size / 1e6:5.1f} MB, written in {seconds:.1f} s{drawn}", flush=True)
+            print(f"  {kind:9}{size / 1e6:5.1f} MB, written in {seconds:.1f} s of CPU{drawn}", flush=True)
 
 
 if __name__ == "__main__":

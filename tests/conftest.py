@@ -18,7 +18,8 @@ PROGRAMS = ROOT / "tests/programs"
 # The virtual environment's MPI, Slurm's daemons, and the tools that .ci/run installs.
 PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"], "/usr/sbin"])
 OPEN_MPI = Path(os.environ.get("MPIPROF_TEST_OPENMPI", "/no/such/folder"))
-YIELD = "MPIR_CVAR_ENABLE_HEAVY_YIELD"
+# Waiting ranks and idle BLAS threads would spin on the cores that the other tests need.
+NO_SPIN = {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1", "MPIR_CVAR_DEVICE_COLLECTIVES": "none", "OPENBLAS_NUM_THREADS": "1"}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -66,14 +67,16 @@ class Mpiprof:
         # Without bytecode, each of some 600 commands would compile mpiprof again.
         dropped = ("SLURM", "SBATCH", "MPIPROF_", "PYTEST_", "PYTHONDONTWRITEBYTECODE")
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(dropped)}
-        self.env = inherited | {"PATH": PATH, "XDG_CONFIG_HOME": str(folder / "config"), "COLUMNS": "80"}
+        self.env = inherited | NO_SPIN | {"PATH": PATH, "XDG_CONFIG_HOME": str(folder / "config"), "COLUMNS": "80"}
         self.env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-        # Waiting ranks and idle BLAS threads would spin on the cores that the other tests need.
-        self.env |= {YIELD: "1", "OPENBLAS_NUM_THREADS": "1"}
         self.site('scheduler = "local"')
 
     def site(self, text):
         (self.folder / "site.toml").write_text(text)
+
+    def let_ranks_spin(self):
+        """As they do for a user."""
+        self.env = {k: v for k, v in self.env.items() if k not in NO_SPIN}
 
     def hide(self, *names):
         """Make PATH lack these programs."""

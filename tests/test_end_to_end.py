@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.conftest import PROGRAMS, YIELD, operations, top_cause
+from tests.conftest import PROGRAMS, operations, top_cause
 
 DEMO = ("jacobi", "--ranks", "4", "--", "--slow-rank", "2", "--delay-ms", "20", "-niter", "30", "--device", "cpu")
 
@@ -22,7 +22,7 @@ def assert_names_rank_2(result):
 
 def test_without_nsys_the_recorder_names_the_planted_rank(mpiprof):
     mpiprof.hide("nsys")
-    del mpiprof.env[YIELD]  # submit sets it where ranks share cores
+    mpiprof.let_ranks_spin()
     done = mpiprof("submit", *DEMO)
     assert "nsys is not found, so the built-in recorder" in done.stderr
     assert "NumPy on the CPU" in done.stderr

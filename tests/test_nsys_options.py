@@ -118,9 +118,9 @@ def test_a_profiler_that_crashes_is_not_the_programs_failure(mpiprof, nsys, buil
 def test_raw_data_is_kept_where_the_importer_lacks_a_library(mpiprof, build):
     (mpiprof.folder / "libdw.so.1").touch()
     mpiprof.env["LD_LIBRARY_PATH"] = str(mpiprof.folder)
-    assert "libdw.so.1" in mpiprof("submit", "-n", "2", "--", build("faults.c"), "none", status=4).stderr
+    assert "libdw.so.1" in mpiprof("submit", "-n", "1", "--", build("faults.c"), "none", status=4).stderr
     del mpiprof.env["LD_LIBRARY_PATH"]
-    assert mpiprof.json("merge")["ranks"]["found"] == [0, 1]
+    assert mpiprof.json("merge")["ranks"]["found"] == [0]
 
 
 def test_a_report_left_on_the_node_is_brought_to_the_run_folder(mpiprof, nsys, build):

@@ -9,7 +9,6 @@ import threading
 import pytest
 
 from mpiprof.debug import returns
-from tests.conftest import YIELD
 from tests.debugging import job, line_of, on  # noqa: F401
 
 IN_BARRIER = f"ranks 0,2 in MPI_Barrier at {line_of('faults.c', 'MPI_Barrier')}"
@@ -36,7 +35,7 @@ STUCK = "stuck" if can_count() else "probably stuck"
 @on("slurm", in_soak=["hydra", "openmpi"])
 def test_a_deadlock_in_c_behind_a_wrapper(job):  # noqa: F811
     mpiprof, receive = job.mpiprof, line_of("faults.c", "MPI_Recv")
-    del mpiprof.env[YIELD]  # a rank that spins in MPI is not at work
+    mpiprof.let_ranks_spin()  # which must not pass for work
     job.start("deadlock", "--tool", "none", wrapper=["bash", "-c", '"$@" | cat', "wrapper"])
     job.wait_for("ready")
     result = mpiprof.json("stacks", "--watch", "1")

@@ -11,14 +11,16 @@ import pytest
 
 from tests.cluster import wait_until
 from tests.conftest import PROGRAMS, need, operations
+from tests.debugging import on
 
 pytestmark = pytest.mark.usefixtures("nsys", "repetition")
 
 
 class Job:
-    def __init__(self, mpiprof, where, program):
+    def __init__(self, mpiprof, where, program, soak):
         self.mpiprof, self.program = mpiprof, program
-        self.ranks = 2 if where == "slurm-pmix" else 3  # there Open MPI needs a real core for each
+        # Under pmix, Open MPI needs a real core for each. On two nodes, each has a survivor.
+        self.ranks = 3 if where == "slurm" or (soak and where != "slurm-pmix") else 2
         self.options = ["--format", "json", "-n", self.ranks, *(["-N", 2] if where == "slurm" else [])]
         self.scratch = mpiprof.folder / "tmp"
         self.scratch.mkdir()
@@ -47,12 +49,8 @@ def job(request, mpiprof, build):
     if request.param.startswith("slurm"):
         request.getfixturevalue("slurm")
     mpiprof.env |= {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,tcp", "OMPI_MCA_btl_tcp_if_include": "lo"}
-    return Job(mpiprof, request.param, build("faults.c", open_mpi=request.param in ("openmpi", "slurm-pmix")))
-
-
-def on(*launchers, in_soak=()):
-    more = [pytest.param(launcher, marks=pytest.mark.soak) for launcher in in_soak]
-    return pytest.mark.parametrize("job", [*launchers, *more], indirect=True)
+    program = build("faults.c", open_mpi=request.param in ("openmpi", "slurm-pmix"))
+    return Job(mpiprof, request.param, program, request.config.getoption("soak"))
 
 
 def assert_fails(job, fault, status, message):
@@ -106,7 +104,7 @@ def test_a_lingering_child(job):
     job.assert_nothing_is_lost_or_left(done.json())
 
 
-@on("openmpi", "slurm")
+@on("hydra", "slurm", in_soak=["openmpi"])
 def test_ctrl_c(job):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # in a background job it is inherited as ignored
     submit = job.start("hang")
