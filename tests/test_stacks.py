@@ -45,7 +45,7 @@ def test_a_deadlock_in_c_behind_a_wrapper(job):  # noqa: F811
     assert "No rank is held" in mpiprof.error("attach")
     assert "no rank 3" in mpiprof.error("attach", "--rank", "3")
     assert "--on-exception core" in mpiprof.error("cores", "--now")
-    mpiprof("cancel")
+    assert "merge" not in mpiprof("cancel").stderr  # with no tool, nothing was recorded
     assert mpiprof.json("stacks") == result
     assert "has ended" in mpiprof.error("attach", "--rank", "1")
 

@@ -37,6 +37,13 @@ def test_a_terminal_gets_80_columns_and_colour_unless_it_says_no(mpiprof, record
     assert "Note: " in plain and max(map(len, plain.splitlines())) <= 80
 
 
+def test_a_long_status_is_wrapped_on_a_terminal_only(mpiprof, recording):
+    (folder,) = (path.parent for path in recording("format-1").parent.rglob("manifest.json"))
+    folder = folder.rename(folder.with_name("a-long-name" * 5))
+    assert max(map(len, on_terminal(mpiprof, "status", folder).splitlines())) <= 80
+    assert len(mpiprof("status", folder).stdout.splitlines()[1]) > 80
+
+
 @pytest.mark.parametrize(
     ("terminal", "printed"), [(True, "\rReading: 1 of 3\rReading: 2 of 3\r\x1b[K"), (False, "Reading: 2 of 3\n")]
 )

@@ -1,3 +1,5 @@
+import contextlib
+import shlex
 from pathlib import Path
 
 import click
@@ -16,6 +18,7 @@ def cancel(folder: Path, run: str | None, every: bool) -> None:
     DIR is a run folder or holds some; it is reports/ by default.
     """
     from mpiprof.cli.waiting import short
+    from mpiprof.run.manifest import read_manifest
     from mpiprof.workflows import jobs
     from mpiprof.workflows.status import find_runs
 
@@ -35,5 +38,7 @@ def cancel(folder: Path, run: str | None, every: bool) -> None:
             click.echo(f"Asked {found.path.name} to stop. Its state is {states[found]}.")
             continue
         jobs.Follower(found, lambda _: None, None).wait()
-        hint = f" To see what it recorded: mpiprof merge {short(found.path)}" if found.rank_statuses() else ""
-        click.echo(f"Cancelled {found.path.name}.{hint}")
+        click.echo(f"Cancelled {found.path.name}.")
+        with contextlib.suppress(MpiprofError):
+            if found.rank_statuses() and read_manifest(found.path).is_merged:
+                progress(f"To see what it recorded: mpiprof merge {shlex.quote(short(found.path))}")

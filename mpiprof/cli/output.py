@@ -9,7 +9,7 @@ import sys
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
@@ -31,12 +31,16 @@ def _width() -> int:
     return max(min(shutil.get_terminal_size().columns, 80), 60)
 
 
+def fitted(text: str, stream: TextIO) -> str:
+    if not stream.isatty():  # in a log, one line is easier to search
+        return text
+    wrapper = textwrap.TextWrapper(_width(), subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
+    return "\n".join(map(wrapper.fill, text.split("\n")))
+
+
 def warn(message: str, label: str = "Note") -> None:
     message = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", f"{label}: {message}" if label else message)
-    if sys.stderr.isatty():  # in a log, one line is easier to search
-        wrapper = textwrap.TextWrapper(_width(), subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
-        message = "\n".join(map(wrapper.fill, message.split("\n")))
-    click.echo(message, err=True)
+    click.echo(fitted(message, sys.stderr), err=True)
 
 
 def progress(message: str) -> None:

@@ -1,9 +1,10 @@
 import json
+import sys
 from pathlib import Path
 
 import click
 
-from mpiprof.cli.output import format_option
+from mpiprof.cli.output import fitted, format_option
 
 
 @click.command()
@@ -29,10 +30,11 @@ def status(context: click.Context, /, folder: Path, run: str | None, wait: bool,
         click.echo(json.dumps({"schema": 1, "runs": rows}, indent=2))
         return
     width = max(len(row["name"]) for row in rows)
-    click.echo(f"{'run':{width}}  ranks  Slurm job  state")
+    lines = [f"{'run':{width}}  ranks  Slurm job  state"]
     for row in rows:
         more = row["reason"] or (f"exit status {row['exit_status']}" if row["state"] == "failed" else "")
         state = f"{row['state']} ({more})" if more else row["state"]
-        click.echo(f"{row['name']:{width}}  {row['ranks'] or '-':>5}  {row['slurm_job'] or '-':>9}  {state}")
+        lines.append(f"{row['name']:{width}}  {row['ranks'] or '-':>5}  {row['slurm_job'] or '-':>9}  {state}")
     if len(rows) == 1 and rows[0]["message"]:
-        click.echo(f"\n{rows[0]['message']}")
+        lines += ["", rows[0]["message"]]
+    click.echo(fitted("\n".join(lines), sys.stdout))
