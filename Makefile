@@ -16,7 +16,7 @@ demo: install
 	$(BIN)/mpiprof merge reports/
 
 test: install
-	$(BIN)/python -m pytest --numprocesses=4 --dist=worksteal
+	$(BIN)/python -m pytest --numprocesses=3 --dist=worksteal
 
 # Not in .venv, whose MPI is not CUDA-aware: PYTHON has CuPy and the machine's own MPI.
 test-gpu:

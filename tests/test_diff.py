@@ -88,6 +88,13 @@ def test_one_change_counts_on_a_quiet_machine_and_not_on_a_noisy_one():
         assert api.diff(a, b, noise=0.2).verdict == "within-noise"
 
 
+def test_the_scatter_of_a_short_run_does_not_hide_a_large_gain():
+    chance = random.Random(0)
+    steady, short = loop([80e6] * 20), loop([chance.choice([1e6, 10e6, 10e6]) for _ in range(20)])
+    assert (api.diff(steady, short).verdict, api.diff(short, steady).verdict) == ("faster", "slower")
+    assert "which could hide a large one" in printed(api.diff(short, loop([7e6] * 20)))
+
+
 def test_a_pattern_of_both_runs_is_no_noise_but_one_stall_is():
     growing = [1e6 * (1 + step) for step in range(40)]
     assert api.diff(loop(growing), loop([1.2 * length for length in growing])).verdict == "slower"

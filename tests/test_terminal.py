@@ -27,7 +27,7 @@ def on_terminal(mpiprof, *arguments, **variables):
             while chunk := os.read(ours, 4096):
                 printed += chunk
     os.close(ours)
-    return re.sub(r"\r[^\n]*\r\x1b\[K", "", printed.decode())  # on a busy machine, a counter shows
+    return re.sub(r"\r[^\n]*\r +\r", "", printed.decode())  # on a busy machine, a counter shows
 
 
 def test_a_terminal_gets_80_columns_and_colour_unless_it_says_no(mpiprof, recording):
@@ -45,7 +45,7 @@ def test_a_long_status_is_wrapped_on_a_terminal_only(mpiprof, recording):
 
 
 @pytest.mark.parametrize(
-    ("terminal", "printed"), [(True, "\rReading: 1 of 3\rReading: 2 of 3\r\x1b[K"), (False, "Reading: 2 of 3\n")]
+    ("terminal", "printed"), [(True, f"\rReading: 1 of 3\rReading: 2 of 3\r{' ' * 15}\r"), (False, "Reading: 2 of 3\n")]
 )
 def test_long_work_shows_its_progress(monkeypatch, capsys, terminal, printed):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)

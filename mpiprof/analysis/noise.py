@@ -64,7 +64,9 @@ def possible_shift(a: Iterations, b: Iterations) -> float:
         return float(np.median(logs) - np.quantile(logs, 0.1)) / _DECILE_IN_SIGMAS
 
     first, second = (np.log(np.maximum(np.diff(iterations.common_edges), 1)) for iterations in (a, b))
-    sigma = math.hypot(scatter(first), scatter(second))
+    # A lost time slice is much of a short iteration, and would be little of the other run's long one.
+    longest = max(np.median(first), np.median(second))
+    sigma = math.hypot(*(scatter(logs) * math.exp(np.median(logs) - longest) for logs in (first, second)))
     if len(first) == len(second):  # what differs between iterations in both runs alike is the program's doing
         sigma = min(sigma, max(scatter(second - first), scatter(first - second)))
     return 1 - math.exp(-math.hypot(_SIGMAS * sigma, LEAST_SHIFT))

@@ -10,7 +10,7 @@ from mpiprof.reports.layout import print_table, print_text
 from mpiprof.trace.wording import duration, ranks_phrase
 
 _ROWS = 5
-_NOISY, _MOSTLY = 0.15, 0.8
+_NOISY, _BLIND, _MOSTLY = 0.15, 0.3, 0.8
 _STYLES = {"faster": "blue", "better": "blue", "slower": "bold red", "worse": "bold red"}
 _TABLES = (("regions", "NVTX range"), ("kernels", "kernel"), ("operations", "operation"))
 
@@ -80,7 +80,8 @@ def _headline(comparison: Facts) -> str:
     if found := comparison["sanitizer"]:
         return f"Findings in B: {len(found['new'])} new, {len(found['remaining'])} as in A, {len(found['gone'])} gone."
     if elapsed:
-        opening = "No change in length beyond the noise:" if verdict not in _STYLES else f"B is {verdict}:"
+        hides = ", which could hide a large one" * (elapsed["noise_s"] > _BLIND * max(elapsed["a_s"], elapsed["b_s"]))
+        opening = f"B is {verdict}:" if verdict in _STYLES else f"No change in length beyond the noise{hides}:"
         return f"{opening} {_against(elapsed)}."
     if verdict not in _STYLES:
         return "No kernel has changed beyond the noise."
