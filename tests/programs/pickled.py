@@ -8,7 +8,7 @@ from mpi4py import MPI
 
 @nvtx.annotate()
 def load():
-    time.sleep(0.03 if MPI.COMM_WORLD.rank == 1 else 0.005)
+    time.sleep(0.06 if MPI.COMM_WORLD.rank == 1 else 0.005)
 
 
 ring = MPI.COMM_WORLD.Split(0, -MPI.COMM_WORLD.rank)
