@@ -10,7 +10,7 @@ import time
 import pytest
 
 from tests.cluster import wait_until
-from tests.conftest import PROGRAMS, need_programs
+from tests.conftest import OPEN_MPI, PROGRAMS, need_programs
 
 
 def line_of(program, text):
@@ -51,6 +51,8 @@ def job(request, mpiprof, build):
     need_programs("gdb")
     if request.param == "slurm":
         request.getfixturevalue("slurm")
+    elif request.param == "openmpi":  # a wrapper script hides the program's MPI
+        mpiprof.site(f'scheduler = "local"\nmpi = "openmpi"\nmpirun = "{OPEN_MPI}/bin/mpirun"')
     mpiprof.env |= {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,tcp", "OMPI_MCA_btl_tcp_if_include": "lo"}
     yield Debugged(mpiprof, request.param, build("faults.c", open_mpi=request.param == "openmpi"))
     if mpiprof.processes():  # a test that fails must not leave its job hanging

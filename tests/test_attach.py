@@ -48,7 +48,7 @@ def test_gdb_from_the_start_and_the_job_runs_to_its_end(job):  # noqa: F811
     assert "rank 1 is ready" in job.mpiprof("status", "--wait").stderr
 
 
-@on("hydra", in_soak=["slurm"])
+@on("slurm", in_soak=["hydra"])
 def test_pdb_from_the_start_and_at_a_breakpoint(job):  # noqa: F811
     job.start("python-breakpoint", "--wait-for-attach", "1")
     terminal = Terminal(job.mpiprof, "attach")

@@ -7,7 +7,7 @@ import re
 import signal
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -153,8 +153,8 @@ def _run_gdb(target: _Target) -> None:
         target.release()
 
 
-def backtrace(request: Request) -> tuple[list[str], bool]:
-    """Its lines, and whether the rank is still there. One that was held, but has not failed, is released."""
+def backtrace(request: Request, deliver: Callable[[list[str], bool], None]) -> None:
+    """Delivers its lines, and whether the rank is still there. One that was held, but has not failed, is released."""
     target = _Target(request)
     with target.occupied():
         if target.reason == "start":
@@ -168,10 +168,12 @@ def backtrace(request: Request) -> tuple[list[str], bool]:
         else:
             lines = _of_the_host(target)
         if target.reason in ("start", "breakpoint"):
+            deliver(lines, True)  # first: the job may end at once, and Slurm then ends this step too
             target.release()
+            return
     if target.reason == "gpu":
         time.sleep(1)  # the driver kills the process when cuda-gdb detaches
-    return lines, bool(Process(target.process.pid).executable)
+    deliver(lines, bool(Process(target.process.pid).executable))
 
 
 def _sampled(target: _Target) -> list[str]:

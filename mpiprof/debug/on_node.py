@@ -17,13 +17,20 @@ from mpiprof.errors import MpiprofError
 _PIECE = 800  # srun keeps the tasks' lines apart only up to 1024 bytes
 
 
-def _answer(request: dict[str, Any]) -> Any:
+def _send(host: str, answer: Any) -> None:
+    text = json.dumps(answer)
+    for at in range(0, len(text), _PIECE):
+        print(f"{MARK} {host} {text[at : at + _PIECE]}|", flush=True)
+
+
+def _answer(host: str, request: dict[str, Any]) -> None:
     if "watch" in request:
-        return list(map(dataclasses.asdict, watch(dict(request["pids"]), request["watch"])))
+        _send(host, list(map(dataclasses.asdict, watch(dict(request["pids"]), request["watch"]))))
+        return
     try:
-        return {"backtrace": attach.backtrace(attach.Request(**request))}
+        attach.backtrace(attach.Request(**request), lambda *found: _send(host, {"backtrace": found}))
     except MpiprofError as error:
-        return {"error": str(error)}
+        _send(host, {"error": str(error)})
 
 
 def main() -> int:
@@ -36,9 +43,7 @@ def main() -> int:
         return 0
     requests = json.load(sys.stdin)
     host = next(iter(requests)) if len(requests) == 1 else os.environ["SLURMD_NODENAME"]
-    text = json.dumps(_answer(requests[host]))
-    for at in range(0, len(text), _PIECE):
-        print(f"{MARK} {host} {text[at : at + _PIECE]}|")
+    _answer(host, requests[host])
     return 0
 
 
