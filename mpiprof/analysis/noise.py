@@ -63,13 +63,16 @@ def possible_shift(a: Iterations, b: Iterations) -> float:
         """Of the faster half, which a fault in some iterations leaves alone."""
         return float(np.median(logs) - np.quantile(logs, 0.1)) / _DECILE_IN_SIGMAS
 
+    def shift(sigma: float) -> float:
+        return 1 - math.exp(-math.hypot(_SIGMAS * sigma, LEAST_SHIFT))
+
     first, second = (np.log(np.maximum(np.diff(iterations.common_edges), 1)) for iterations in (a, b))
-    # A lost time slice is much of a short iteration, and would be little of the other run's long one.
-    longest = max(np.median(first), np.median(second))
-    sigma = math.hypot(*(scatter(logs) * math.exp(np.median(logs) - longest) for logs in (first, second)))
+    sigma = math.hypot(scatter(first), scatter(second))
     if len(first) == len(second):  # what differs between iterations in both runs alike is the program's doing
         sigma = min(sigma, max(scatter(second - first), scatter(first - second)))
-    return 1 - math.exp(-math.hypot(_SIGMAS * sigma, LEAST_SHIFT))
+    # A lost time slice is much of a short iteration. Only the longer run's scatter can explain a change of many times.
+    most = max(_NO_CHANCE, shift(scatter(max(first, second, key=lambda logs: float(np.median(logs))))))
+    return min(shift(sigma), most)
 
 
 def noise_between(a: Series, b: Series, shift: float) -> float:
