@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mpiprof.analysis import compiled
 from mpiprof.analysis.pipeline import analyse
+from mpiprof.trace import compiled
 from mpiprof.trace.events import Role
-from mpiprof.trace.merged import merge_processes
+from mpiprof.trace.joining import merge_processes
 from tests.simulation import patterns
 from tests.simulation.cases import Case, names_the_fault, random_case
 from tests.simulation.machine import Machine

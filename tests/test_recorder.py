@@ -7,7 +7,7 @@ from mpiprof import merge
 from mpiprof.analysis.matching import match_collectives, match_messages
 from mpiprof.readers.recording import read_recording
 from mpiprof.trace.events import Role
-from mpiprof.trace.merged import merge_processes
+from mpiprof.trace.joining import merge_processes
 from tests.conftest import PROGRAMS, operations, top_cause
 
 

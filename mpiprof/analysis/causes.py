@@ -9,7 +9,8 @@ from mpiprof.analysis.suspects import Suspect, find_suspects
 from mpiprof.analysis.time_slicing import TimeSlicing
 from mpiprof.analysis.timeline import Kind, Timeline
 from mpiprof.analysis.workload import Workload
-from mpiprof.trace.arrays import containing, group_sum
+from mpiprof.trace import scratch
+from mpiprof.trace.arrays import containing, group_sum, pick
 from mpiprof.trace.merged import Trace
 from mpiprof.trace.table import Array
 
@@ -34,11 +35,10 @@ def rank_suspects(trace: Trace, timeline: Timeline, blame: Blame, slicing: TimeS
     suspects = []
     for activity in np.argsort(-cost)[:_MOST_ACTIVITIES].tolist():
         if cost[activity] >= _MINOR * whole / 2 and cost[activity] > 0:
-            workload = Workload(timeline, activity, blame.by_piece, trace.size)
+            workload = Workload(trace, timeline, activity, blame.by_piece)
             if len(workload.occurrences):
-                suspects += find_suspects(
-                    workload, _early(trace, timeline, workload), _unseen_waiters(timeline, workload)
-                )
+                suspects += find_suspects(workload, _early(trace, workload), _unseen_waiters(timeline, workload))
+            scratch.release()
     suspects.sort(key=lambda suspect: -suspect.cost)
 
     # A long start-up must not dwarf a fault that would go on for as long as the job does.
@@ -55,19 +55,19 @@ def rank_suspects(trace: Trace, timeline: Timeline, blame: Blame, slicing: TimeS
     return Ranking(headline, minor)
 
 
-def _early(trace: Trace, timeline: Timeline, workload: Workload) -> Array:
+def _early(trace: Trace, workload: Workload) -> Array:
     """Occurrences that begin before a rank has made more than the first few of its calls."""
-    calls, tape = trace.events.calls, timeline.tape
-    begins = np.zeros(len(workload.occurrences), np.int64)
-    begins[workload.of_piece[::-1]] = timeline.pieces.start[workload.pieces[::-1]]
-    rank = workload.occurrences.rank
-    total = np.bincount(calls.rank, minlength=trace.size)
-    made = np.searchsorted(tape.at(calls.rank, calls.start), tape.at(rank, begins)) - (np.cumsum(total) - total)[rank]
-    return (made <= np.maximum(_EARLY * total[rank], 3)) & (total[rank] - made >= 10)
+    first = trace.first_rows["calls"]
+    total = np.diff(first)
+    most = np.minimum(np.maximum(_EARLY * total, 3).astype(np.int64), total - 10)
+    until = pick(trace.events.calls.start, np.where(most >= 0, first[:-1] + most, -1))
+    return workload.occurrences.start <= until.take(workload.occurrences.rank)
 
 
 def _unseen_waiters(timeline: Timeline, workload: Workload) -> Array:
-    pieces = timeline.pieces[workload.pieces]
+    if len(timeline.hidden) == 0:
+        return np.zeros(workload.ranks, bool)
+    pieces = timeline.pieces(workload.pieces)
     hidden = containing(timeline.hidden.start, timeline.hidden.end, timeline.tape.at(pieces.rank, pieces.start)) >= 0
     unseen, total = (group_sum(pieces.rank, pieces.duration * rows, workload.ranks) for rows in (hidden, 1))
     return unseen > total / 2

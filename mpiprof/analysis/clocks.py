@@ -1,17 +1,18 @@
 """Put all hosts on one clock. Nothing arrives before it is sent, which bounds each offset from both sides."""
 
+import heapq
 import math
+from collections import defaultdict
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from mpiprof.analysis.clock_bounds import BoundFinder, Bounds
 from mpiprof.analysis.matching import Matches
-from mpiprof.trace import operations
-from mpiprof.trace.arrays import group_argmax, group_count, group_ids, group_max, group_min, pick
-from mpiprof.trace.events import Role
+from mpiprof.trace import parallel, scratch
+from mpiprof.trace.arrays import group_count, group_ids, group_max, group_min, stable_order
 from mpiprof.trace.merged import Trace
-from mpiprof.trace.operations import Pattern
-from mpiprof.trace.table import Array, Table, column
+from mpiprof.trace.table import Array
 
 _TIGHT_NS = 100_000
 _MOST_DRIFT = 1e-3  # twice what NTP will ever slew
@@ -27,135 +28,109 @@ class Clocks:
     uncertain: Array  # nanoseconds; inf where nothing ties a host to the first
 
 
-@dataclass(frozen=True)
-class _Bounds(Table):
-    """Each row: something happened on `early_host` before something else did on `late_host`."""
+def estimate_clocks(trace: Trace, matches: Matches) -> Clocks:
+    hosts = trace.hosts()[0]
+    if len(hosts) == 1:
+        return Clocks(hosts, np.zeros(1), np.zeros(1), np.zeros(1))
+    finder = BoundFinder(trace, matches, _middle(trace))
+    clocks = _along_best_links(finder.find(), hosts)
+    for _ in range(2):
+        clocks = _without_violations(finder.find(clocks.ahead), clocks)
+    return clocks
 
-    early_host: Array = column(np.int64)
-    late_host: Array = column(np.int64)
-    at: Array = column(np.int64)  # from the middle of the run
-    gap: Array = column(np.float64)  # between the two, on their own clocks
-    blocked: Array = column(np.int64, 0)  # how long the later one's call took
-    exit_gap: Array = column(np.float64, math.nan)  # between the two hosts' exits from a collective
+
+def on_one_clock(trace: Trace, clocks: Clocks) -> Trace:
+    """The first host's."""
+    if len(clocks.hosts) == 1:
+        return trace
+    host, middle = trace.hosts()[1], _middle(trace)
+    ahead, drift = clocks.ahead[host], clocks.drift[host]
+
+    def aligned(rank: Array, time: Array) -> Array:
+        offset = ahead.take(rank)
+        return time - (offset + drift.take(rank) * (time - middle - offset)).astype(np.int64)
+
+    never, starts = np.iinfo(np.int64).max, [*((name, "start") for name in trace.events.span_tables())]
+    first = np.min([trace.reduced(*at, np.minimum, never) for at in (*starts, ("gpu_ops", "launch"))], axis=0)
+    ranks = np.flatnonzero(first < never)
+    origin = int(aligned(ranks, first[ranks]).min()) - 2 if len(ranks) else 0
+    return trace.retimed(lambda rank, time: aligned(rank, time) - origin)
 
 
-def align_clocks(trace: Trace, matches: Matches) -> tuple[Trace, Clocks]:
-    """The trace on the first host's clock, with times that begin at 1."""
-    hosts, host = trace.hosts()
+def _middle(trace: Trace) -> int:
     first, last = trace.events.extent() or (0, 0)
-    middle, count = (first + last) // 2, len(hosts)
-    clocks = Clocks(hosts, np.zeros(count), np.zeros(count), np.zeros(count))
-    events = trace.events
-    if count > 1:
-        clocks = _along_best_links(_bounds(trace, matches, host, middle, np.zeros(count)), clocks)
-        for _ in range(2):
-            clocks = _without_violations(_bounds(trace, matches, host, middle, clocks.ahead, to_all=True), clocks)
-        ahead, drift = clocks.ahead[host], clocks.drift[host]
-        events = events.retimed(
-            lambda rank, time: time - (ahead[rank] + drift[rank] * (time - middle - ahead[rank])).astype(np.int64)
-        )
-    starts = [*(table.start for table in events.span_tables().values()), events.gpu_ops.launch]
-    origin = min((int(times.min()) for times in starts if len(times)), default=0) - 2
-    return replace(trace, events=events.retimed(lambda _, time: time - origin)), clocks
+    scratch.release()
+    return (first + last) // 2
 
 
-def _bounds(trace: Trace, matches: Matches, host_of: Array, middle: int, ahead: Array, to_all: bool = False) -> _Bounds:
-    calls, transfers = trace.events.calls, trace.events.transfers
-    rank = calls.rank[transfers.posted]
-    host, entered, left = host_of[rank], calls.start[transfers.posted], pick(calls.end, transfers.done)
-    # An empty collective may return at once.
-    collective = (matches.instance >= 0) & (transfers.size != 0)
-    pattern = np.where(collective, trace.events.names.map(operations.pattern, np.int8)[transfers.operation], -1)
-    instances = group_count(matches.instance)
+class _Sorted:
+    """Bounds by a number that is given for each."""
 
-    def between(early: Array, late: Array, together: bool = False) -> _Bounds:
-        usable = (early >= 0) & (late >= 0)
-        early, late = early[usable], late[usable]
-        usable = (host[early] != host[late]) & (transfers.done[late] >= 0)
-        early, late = early[usable], late[usable]
-        blocking = (transfers.done[early] == transfers.posted[early]) & together
-        return _Bounds.of(
-            early_host=host[early],
-            late_host=host[late],
-            at=entered[early] - middle - ahead[host[early]],
-            gap=left[late] - entered[early],
-            blocked=calls.duration[transfers.done[late]],
-            exit_gap=np.where(blocking, left[late] - left[early], math.nan),
-        )
+    def __init__(self, bounds: Bounds, group: Array) -> None:
+        self._bounds, self._order = bounds, stable_order(group).astype(np.int32)
+        self._first = np.append(0, np.cumsum(np.bincount(group)))
 
-    receives = np.flatnonzero(transfers.role == Role.RECEIVE)
-    roots = np.flatnonzero((pattern >= Pattern.FROM_ROOT) & (transfers.peer == rank))
-    root = pick(group_max(matches.instance[roots], roots, instances), matches.instance)
-    spread, gathered = (
-        np.flatnonzero(pattern == Pattern.FROM_ROOT),
-        np.flatnonzero(pattern == Pattern.TO_ROOT),
-    )
-    parts = [
-        between(matches.partner[receives], receives),
-        between(root[spread], spread),
-        between(gathered, root[gathered]),
-    ]
-
-    rows = np.flatnonzero(pattern == Pattern.ALL)
-    instance = matches.instance[rows]
-    if to_all:
-        last = group_argmax(instance, entered[rows] - ahead[host[rows]].astype(np.int64), instances)
-        return _Bounds.concat([*parts, between(rows[last[instance]], rows)])
-    # Every host against the collective's first host: all pairs would grow with the square.
-    visit = group_ids(instance, host[rows])
-    last_in = rows[group_argmax(visit, entered[rows], group_count(visit))]
-    first_out = rows[group_argmax(visit, np.where(left[rows] < 0, np.iinfo(np.int64).min, -left[rows]), len(last_in))]
-    of_visit = matches.instance[last_in]
-    anchor = group_min(of_visit, np.arange(len(last_in)), instances, len(last_in))[of_visit]
-    parts += [between(last_in[anchor], first_out, True), between(last_in, first_out[anchor], True)]
-    return _Bounds.concat(parts)
+    def __getitem__(self, group: int) -> Bounds:
+        rows = slice(*self._first[group : group + 2]) if 0 <= group < len(self._first) - 1 else slice(0)
+        return self._bounds[self._order[rows]]
 
 
-def _along_best_links(bounds: _Bounds, clocks: Clocks) -> Clocks:
+def _along_best_links(bounds: Bounds, hosts: list[str]) -> Clocks:
     """Tie each host to the first through the chain of hosts whose bounds are tightest."""
-    count = len(clocks.hosts)
-    pair = bounds.early_host * count + bounds.late_host
-    order = np.argsort(pair, kind="stable")
-    bounds, pair = bounds[order], pair[order]
-    least = group_min(pair, bounds.gap, count * count, math.inf).reshape(count, count)
-    one_sided = np.where(np.isfinite(np.minimum(least, least.T)), 1e18, math.inf)
-    width = np.minimum(np.maximum(least + least.T, 0), one_sided)
-    together = np.isfinite(bounds.exit_gap)  # good however loose the bounds are
-    width.flat[pair[together]] = np.minimum(width.flat[pair[together]], _TIGHT_NS)
-    width += _TIGHT_NS  # errors add up along a chain, so every link costs something
+    pair = group_ids(bounds.early_host, bounds.late_host)
+    example = bounds[group_max(pair, np.arange(len(pair)), group_count(pair))]
+    numbers = {
+        key: n for n, key in enumerate(zip(example.early_host.tolist(), example.late_host.tolist(), strict=True))
+    }
+    least = [*group_min(pair, bounds.gap, len(numbers), math.inf).tolist(), math.inf]
+    together = np.bincount(pair[np.isfinite(bounds.exit_gap)], minlength=len(least)) > 0
+    links: dict[int, dict[int, float]] = defaultdict(dict)
+    for ends in numbers:
+        for one, other in (ends, ends[::-1]):
+            forth, back = numbers.get((one, other), -1), numbers.get((other, one), -1)
+            # Exits from collectives are good however loose the bounds are.
+            width = min(max(least[forth] + least[back], 0), _TIGHT_NS if together[forth] else 1e18)
+            links[one][other] = width + _TIGHT_NS  # errors add up along a chain, so every link costs something
 
-    def from_to(early: int, late: int) -> _Bounds:
-        return bounds[slice(*np.searchsorted(pair, [early * count + late, early * count + late + 1]))]
+    nearest, via, queue = {0: 0.0}, {}, [(0.0, 0)]
+    chain: dict[int, None] = {}
+    while queue:
+        distance, host = heapq.heappop(queue)
+        for other, width in links[host].items() if host not in chain else ():
+            if distance + width < nearest.get(other, math.inf):
+                nearest[other], via[other] = distance + width, host
+                heapq.heappush(queue, (distance + width, other))
+        chain[host] = None
 
-    ahead, drift, uncertain = np.zeros(count), np.zeros(count), np.full(count, math.inf)
+    by_pair, tied = _Sorted(bounds, pair), list(chain)[1:]
+
+    def fitted(host: int) -> tuple[float, float, float]:
+        return _fit(by_pair[numbers.get((via[host], host), -1)], by_pair[numbers.get((host, via[host]), -1)])
+
+    ahead, drift, uncertain = np.zeros(len(hosts)), np.zeros(len(hosts)), np.full(len(hosts), math.inf)
     uncertain[0] = 0
-    tied, nearest, via = np.arange(count) == 0, width[0].copy(), np.zeros(count, int)
-    for _ in range(count - 1):
-        untied = np.flatnonzero(~tied)
-        host = int(untied[np.argmin(nearest[untied])])
-        if math.isfinite(nearest[host]):
-            known = via[host]
-            offset, slope, doubt = _fit(from_to(known, host), from_to(host, known))
-            ahead[host], drift[host] = ahead[known] + offset, drift[known] + slope
-            uncertain[host] = uncertain[known] + doubt
-        tied[host] = True
-        through = nearest[host] + width[host]
-        via, nearest = np.where(through < nearest, host, via), np.minimum(nearest, through)
-    return Clocks(clocks.hosts, ahead, drift, uncertain)
+    for host, (offset, slope, doubt) in zip(tied, parallel.in_threads(fitted, tied), strict=True):
+        known = via[host]
+        ahead[host], drift[host], uncertain[host] = (
+            ahead[known] + offset,
+            drift[known] + slope,
+            uncertain[known] + doubt,
+        )
+    return Clocks(hosts, ahead, drift, uncertain)
 
 
-def _limits(forth: _Bounds, back: _Bounds, slope: float) -> tuple[float, float]:
+def _limits(forth: Bounds, back: Bounds, slope: float) -> tuple[float, float]:
     """The least and the most that one host can be ahead of another, at this drift."""
     low = (-back.gap - slope * back.at).max(initial=-math.inf)
     return float(low), float((forth.gap - slope * forth.at).min(initial=math.inf))
 
 
-def _room(forth: _Bounds, back: _Bounds, slope: float) -> float:
+def _room(forth: Bounds, back: Bounds, slope: float) -> float:
     low, high = _limits(forth, back, slope)
     return high - low
 
 
-def _nearest_slope_that_fits(forth: _Bounds, back: _Bounds, slope: float) -> float:
+def _nearest_slope_that_fits(forth: Bounds, back: Bounds, slope: float) -> float:
     """The roomiest slope would be far too steep wherever the bounds are loose, so go no further than needed."""
     if _room(forth, back, slope) >= 0:
         return slope
@@ -172,7 +147,7 @@ def _nearest_slope_that_fits(forth: _Bounds, back: _Bounds, slope: float) -> flo
     return fits
 
 
-def _fit(forth: _Bounds, back: _Bounds) -> tuple[float, float, float]:
+def _fit(forth: Bounds, back: Bounds) -> tuple[float, float, float]:
     """How far one host is ahead of another, its drift, and by how much that may be wrong."""
     at, exits = np.concatenate([forth.at, back.at]), np.concatenate([forth.exit_gap, -back.exit_gap])
     at, exits = at[np.isfinite(exits)], exits[np.isfinite(exits)]
@@ -215,30 +190,34 @@ def _trend(at: Array, exits: Array) -> float:
     return float(change / span) if abs(change) > max(3 * np.median(abs(rest - np.median(rest))), _GRAIN_NS) else 0.0
 
 
-def _without_violations(bounds: _Bounds, clocks: Clocks) -> Clocks:
+def _without_violations(bounds: Bounds, clocks: Clocks) -> Clocks:
     """Adjust one host at a time against all the others, until the bounds between all pairs hold, if they can."""
     ahead, drift = clocks.ahead.copy(), clocks.drift.copy()
 
-    def slack(some: _Bounds) -> Array:
-        early, late = some.early_host, some.late_host
-        return some.gap - (ahead[late] - ahead[early]) - (drift[late] - drift[early]) * some.at
+    def slack(some: Bounds) -> Array:
+        early, late = some.early_host.astype(np.intp), some.late_host.astype(np.intp)
+        return some.gap - (ahead.take(late) - ahead.take(early)) - (drift.take(late) - drift.take(early)) * some.at
+
+    def checked(rows: slice) -> tuple[Bounds, Array]:
+        left = slack(bounds[rows])
+        # Bounds that are far off come from wrong matches, which no clock can mend.
+        return bounds[rows][left < -_GRAIN_NS / 2], rows.start + np.flatnonzero(abs(left) < 10 * _TIGHT_NS)
 
     best, fewest = clocks, math.inf
     for _ in range(_ROUNDS):
-        left = slack(bounds)
-        broken = left < -_GRAIN_NS / 2
-        if broken.sum() < fewest:
-            best, fewest = replace(clocks, ahead=ahead - ahead[0], drift=drift - drift[0]), broken.sum()
-        # Bounds that are far off come from wrong matches, which no clock can mend.
-        near = bounds[abs(left) < 10 * _TIGHT_NS]
-        for host in np.union1d(bounds.early_host[broken], bounds.late_host[broken]).tolist():
-            forth, back = near[near.late_host == host], near[near.early_host == host]
-            forth, back = forth.but(gap=slack(forth)), back.but(gap=slack(back))
+        found = list(parallel.in_threads(checked, parallel.stretches(len(bounds))))
+        broken = Bounds.concat([part[0] for part in found])
+        if len(broken) < fewest:
+            best, fewest = replace(clocks, ahead=ahead - ahead[0], drift=drift - drift[0]), len(broken)
+        if len(broken) == 0:
+            break
+        near = scratch.stacked(Bounds, (bounds[rows].but(blocked=0, exit_gap=0) for _, rows in found))
+        into, out_of = _Sorted(near, near.late_host), _Sorted(near, near.early_host)
+        for host in np.union1d(broken.early_host, broken.late_host).tolist():
+            forth, back = (some.but(gap=slack(some)) for some in (into[host], out_of[host]))
             slope = _nearest_slope_that_fits(forth, back, 0.0)
             low, high = _limits(forth, back, slope)
             margin = min((high - low) / 2, _GRAIN_NS)
             ahead[host] += min(max(0, low + margin), high - margin)
             drift[host] += slope
-        if not broken.any():
-            break
     return best

@@ -34,10 +34,10 @@ def describe(trace: Trace, timeline: Timeline, suspect: Suspect, gain_ns: float 
     )
     nvtx_range = region if kind == Kind.REGION else None
 
-    by_name = group_sum(occurrences.gpu_name + 1, suspect.excess, 1)
-    kernel = names[int(by_name[1:].argmax())] if suspect.on_gpu and kind != Kind.TRANSFER else None
-    os_call = function = around = None
-    if not suspect.on_gpu and kind != Kind.TRANSFER:
+    kernel = os_call = function = around = None
+    if suspect.on_gpu and kind != Kind.TRANSFER:
+        kernel = names[int(group_sum(occurrences.gpu_name + 1, suspect.excess, 1)[1:].argmax())]
+    elif kind != Kind.TRANSFER:
         os_call = _holder(trace, timeline, suspect, trace.events.os_calls)
         function = _holder(trace, timeline, suspect, trace.events.samples)
         around = _calls_around(trace, timeline, suspect)
@@ -78,7 +78,7 @@ def _calls_around(trace: Trace, timeline: Timeline, suspect: Suspect) -> list[st
     own = np.flatnonzero(suspect.own)
     sides = []
     for place in (occurrences.step[own], occurrences.step[own] + 1):
-        call = np.append(timeline.host_calls, -1)[place]
+        call = pick(timeline.host_calls, np.where(place < len(timeline.host_calls), place, -1))
         sides.append(np.where(pick(calls.rank, call) == occurrences.rank[own], calls.name[call], -1))
     pair = group_ids(*sides)
     best = np.argmax(pair == group_sum(pair, suspect.excess[own], 0).argmax())

@@ -4,22 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from mpiprof.analysis.timeline import HOST, Kind, Timeline
 from mpiprof.analysis.window import Window
-from mpiprof.trace.arrays import group_sum, pick, union
+from mpiprof.trace.arrays import group_sum, union
 from mpiprof.trace.events import GpuKind
 from mpiprof.trace.merged import Trace
 from mpiprof.trace.table import Array
-
-
-def useful_times(trace: Trace, timeline: Timeline) -> Array:
-    """Each rank's time outside MPI, and not blocked on a NCCL kernel."""
-    kinds = timeline.activities.kind
-    communicating = np.isin(kinds, (Kind.WAIT, Kind.TRANSFER, Kind.UNMATCHED))
-    on_nccl = pick(trace.events.calls.gpu_op, timeline.waits_in[HOST]) >= 0
-    # A hidden wait is only a suspicion, so there the piece's own activity counts.
-    activity = pick(timeline.pieces.activity, timeline.piece[HOST], np.argmax(kinds == Kind.GPU_QUEUE))
-    return timeline.time_by_rank(~communicating[activity] & ~on_nccl, trace.size)
 
 
 def gpu_times(trace: Trace, window: Window) -> dict[str, Array]:

@@ -10,7 +10,7 @@ from mpiprof.analysis.gpu_time import TINY_NS, GpuTime, Use
 from mpiprof.analysis.timeline import Timeline
 from mpiprof.trace.arrays import covered, group_sum, pick, union
 from mpiprof.trace.events import GpuKind, Reading, Route, Spans
-from mpiprof.trace.merged import Trace
+from mpiprof.trace.merged import Block, Trace
 from mpiprof.trace.table import Array
 from mpiprof.trace.wording import duration
 
@@ -84,18 +84,25 @@ class _Finder:
     def range_of(self, times: Array, weights: Array) -> str | None:
         """The innermost NVTX range in which the host mostly is at these times on the tape."""
         segment = np.searchsorted(self.timeline.bounds, times, side="right") - 1
-        names = pick(self.timeline.range_names, self.timeline.pieces.range[segment])
+        names = pick(self.timeline.range_names, self.timeline.segments.range[segment])
         best = int(group_sum(names + 1, weights, 1).argmax()) - 1
         return self.names[best] if best >= 0 else None
 
     def host_work(self) -> Iterator[_Finding]:
         timeline, events, size = self.timeline, self.trace.events, self.trace.size
         gaps = self.time.intervals(self.time.use == Use.HOST)
-        idle = covered(*gaps, timeline.bounds[:-1], timeline.bounds[1:])
-        rows = np.flatnonzero(idle)
-        name, rank = pick(timeline.range_names, timeline.pieces.range[rows]), timeline.pieces.rank[rows]
-        for number in np.argsort(-group_sum(name + 1, idle[rows], 0))[:_MOST_OF_A_KIND] - 1:
-            ranks, cost = self.notable(group_sum(rank, idle[rows] * (name == number), size))
+
+        def in_gaps(block: Block) -> tuple[Array, Array]:
+            own = timeline.segments_of(block)
+            near = slice(*np.searchsorted(gaps[0], timeline.tape.edges(block)))
+            idle = covered(gaps[0][near], gaps[1][near], timeline.bounds[own], timeline.bounds[1:][own])
+            return np.flatnonzero(idle) + own.start, idle[idle != 0]
+
+        rows, idle = map(np.concatenate, zip(*self.trace.each_block(in_gaps), strict=True))
+        pieces = timeline.pieces(rows)
+        name, rank = pick(timeline.range_names, pieces.range), pieces.rank
+        for number in np.argsort(-group_sum(name + 1, idle, 0))[:_MOST_OF_A_KIND] - 1:
+            ranks, cost = self.notable(group_sum(rank, idle * (name == number), size))
             if not ranks.any():
                 continue
             own = rows[(name == number) & ranks[rank]]

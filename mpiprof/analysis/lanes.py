@@ -9,11 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from mpiprof.analysis.gpu_view import calls_of_ops, running_at
 from mpiprof.analysis.iterations import Iterations
 from mpiprof.analysis.study import Study
-from mpiprof.analysis.timeline import Kind, _running
+from mpiprof.analysis.timeline import Kind
+from mpiprof.trace import scratch
 from mpiprof.trace.arrays import covered, group_count, group_ids, group_max, group_sum, pick, run_starts
 from mpiprof.trace.events import GpuKind
+from mpiprof.trace.merged import Block
 from mpiprof.trace.table import Array, Table, column
 
 # Together these keep the page under 15 MB.
@@ -53,7 +56,7 @@ def timeline_chart(study: Study, iterations: Iterations | None, suspected: Array
     """`suspected` says of each rank whether it is in the top cause."""
     calls, transfers = study.trace.events.calls, study.trace.events.transfers
     (begin, end), per_rank = study.extent, 2 if len(study.timeline.gpu_ops) else 1
-    steps = _steps(study, per_rank).between(begin, end)
+    steps = scratch.stacked(_Steps, study.trace.each_block(lambda b: _steps(study, b, per_rank).between(begin, end)))
     sends, receives = study.messages()
     sent, received = transfers.posted[sends], transfers.done[receives]
     focus_begin, focus_end, focus_rank = _focus(study, iterations, suspected)
@@ -89,12 +92,14 @@ def timeline_chart(study: Study, iterations: Iterations | None, suspected: Array
     }
 
 
-def _steps(study: Study, per_rank: int) -> _Steps:
+def _steps(study: Study, block: Block, per_rank: int) -> _Steps:
     timeline, events = study.timeline, study.trace.events
-    segments, kinds = timeline.segments, timeline.activities.kind[timeline.segments.activity]
+    own = timeline.segments_of(block)
+    segments = timeline.pieces(np.arange(own.start, own.stop))
+    kinds = timeline.activities.kind.take(segments.activity)
     in_call = np.isin(kinds, (Kind.WAIT, Kind.TRANSFER, Kind.UNMATCHED))
     doing = np.select(
-        [kinds == Kind.WAIT, kinds == Kind.UNMATCHED, in_call, kinds == Kind.UNTRACED, timeline.idle],
+        [kinds == Kind.WAIT, kinds == Kind.UNMATCHED, in_call, kinds == Kind.UNTRACED, segments.idle],
         [Doing.WAIT, Doing.UNMATCHED, Doing.TRANSFER, Doing.NOTHING, Doing.BLOCKED_ON_GPU],
         Doing.WORK,
     )
@@ -105,11 +110,10 @@ def _steps(study: Study, per_rank: int) -> _Steps:
     if per_rank == 1:
         return host
 
-    ops = events.gpu_ops[timeline.gpu_ops]
-    op = _running(ops.kind, *timeline.tape.intervals(ops), timeline.bounds[:-1])
-    call_of = np.full(len(events.gpu_ops) + 1, -1)
-    call_of[events.calls.gpu_op] = np.arange(len(events.calls))
-    call = pick(call_of[timeline.gpu_ops], op)
+    rows = timeline.gpu_ops[timeline.ops_of(block)]
+    ops = events.gpu_ops[rows]
+    op = running_at(ops.kind, *timeline.tape.intervals(ops), timeline.bounds[own])
+    call = pick(calls_of_ops(study.trace, block, rows), op)
     waiting = segments.start < pick(ops.start, op) + pick(study.waits.wait, call, 0)
     doing = np.select(
         [op < 0, waiting, pick(study.waits.unmatched, call, False), pick(ops.kind, op) != GpuKind.KERNEL],

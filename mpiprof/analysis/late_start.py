@@ -1,33 +1,55 @@
 """Captures that begin mid-run, where one rank's n-th recorded call is not another's n-th."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
-from mpiprof.trace import operations
-from mpiprof.trace.arrays import group_count, group_ids, group_max, group_min, latest_before, pick
-from mpiprof.trace.events import Role, Transfers
+from mpiprof.trace.arrays import group_ids, group_min, latest_before, pick, take
+from mpiprof.trace.events import Role
 from mpiprof.trace.merged import Trace
-from mpiprof.trace.table import Array
+from mpiprof.trace.table import Array, Table, column
 
 _FURTHEST_SHIFT = 200  # from where the hosts' own clocks put a call
 _LEAST_OVERLAP = 5
 
 
-def ranks_with(trace: Trace, test: Callable[[str], bool]) -> Array:
-    calls = trace.events.calls
-    return np.bincount(calls.rank[trace.events.names.map(test)[calls.name]], minlength=trace.size) > 0
+@dataclass(frozen=True)
+class Captures:
+    """For each rank."""
+
+    began: Array  # with MPI_Init
+    ended: Array  # with MPI_Finalize
+    last_seen: Array
+
+    @classmethod
+    def of(cls, trace: Trace) -> "Captures":
+        began, ended = trace.ranks_with(trace.inits), trace.ranks_with(trace.finalizes)
+        return cls(began, ended, np.zeros(0) if began.all() else trace.reduced("calls", "end", np.maximum, -1))
 
 
-def collective_shifts(trace: Trace, parts: Transfers, series: Array) -> Array:
-    """What to add to each part's ordinal."""
-    shifts = np.zeros(len(parts), np.int64)
-    began, ended = ranks_with(trace, operations.is_init), ranks_with(trace, operations.is_finalize)
-    if began.all() or len(parts) == 0:
+@dataclass(frozen=True)
+class Ends(Table):
+    """Of messages: sends, receives and probes. The times are there only if they are needed."""
+
+    row: Array = column(np.int32)  # in the transfers
+    rank: Array = column(np.int32)
+    role: Array = column(np.int8)
+    comm: Array = column(np.int32)
+    peer: Array = column(np.int32)
+    tag: Array = column(np.int32)
+    posted: Array = column(np.int64)
+    done: Array = column(np.int64)
+
+
+def collective_shifts(trace: Trace, rows: Array, series: Array) -> Array:
+    """What to add to the ordinal of each of these transfers."""
+    shifts = np.zeros(len(rows), np.int32)
+    began, ended = trace.ranks_with(trace.inits), trace.ranks_with(trace.finalizes)
+    if began.all() or len(rows) == 0:
         return shifts
     calls, (_, host) = trace.events.calls, trace.hosts()
-    rank, start = calls.rank[parts.posted], calls.start[parts.posted]
-    end = calls.end[np.where(parts.done >= 0, parts.done, parts.posted)]
+    posted, done = trace.events.transfers.posted.take(rows), trace.events.transfers.done.take(rows)
+    rank, start, end = take(calls.rank, posted), calls.start.take(posted), calls.end[np.where(done >= 0, done, posted)]
     sequence = group_ids(series, rank)
     reference = None
     for own in np.split(np.argsort(sequence, kind="stable"), np.cumsum(np.bincount(sequence))[:-1]):
@@ -70,26 +92,20 @@ def _best_shift(start: Array, end: Array, other_start: Array, other_end: Array, 
 
 
 def message_shifts(
-    trace: Trace, parts: Transfers, channel: Array, ordinal: Array, clocks_aligned: bool
+    ends: Ends, captures: Captures, channel: Array, ordinal: Array, surplus: Array, clocks_aligned: bool
 ) -> tuple[Array, Array]:
-    """What to add to each receive's ordinal, and for which parts that is known."""
-    began, ended = ranks_with(trace, operations.is_init), ranks_with(trace, operations.is_finalize)
-    if began.all() or len(parts) == 0:
-        return np.zeros(len(parts), np.int64), np.ones(len(parts), bool)
-    calls, count = trace.events.calls, group_count(channel)
-    rank, sends = calls.rank[parts.posted], parts.role == Role.SEND
-    sent, taken = (np.bincount(channel[parts.role == role], minlength=count) for role in (Role.SEND, Role.RECEIVE))
-    surplus = (sent - taken)[channel]
-    from_start, from_end = (seen[rank] & pick(seen, parts.peer, False) for seen in (began, ended))
-    by_time = np.zeros(len(parts), np.int64)
+    """What to add to each receive's ordinal, and for which ends that is known.
+
+    `surplus` is how many more messages were sent than taken, for each channel.
+    """
+    sends, count, surplus = ends.role == Role.SEND, len(surplus), surplus[channel]
+    from_start, from_end = (seen[ends.rank] & pick(seen, ends.peer, False) for seen in (captures.began, captures.ended))
+    by_time = np.zeros(len(ends), np.int64)
     if clocks_aligned:
         # Pair each receive with the latest send that leaves no message arriving before it was sent.
-        last_seen = group_max(calls.rank, calls.end, trace.size)
-        arrived = pick(calls.end, parts.done)
-        tested = np.flatnonzero(~sends & (parts.done >= 0) & (arrived <= pick(last_seen, parts.peer)))
-        latest = latest_before(channel[sends], calls.start[parts.posted[sends]], channel[tested], arrived[tested])
+        tested = np.flatnonzero(~sends & (ends.done >= 0) & (ends.done <= pick(captures.last_seen, ends.peer)))
+        latest = latest_before(channel[sends], ends.posted[sends], channel[tested], ends.done[tested])
         room = pick(ordinal[sends], latest) - ordinal[tested]
-        by_time = group_min(channel[tested], room, count, len(parts))[channel]
-        by_time = np.where(by_time == len(parts), surplus, by_time)
-    shift = np.where(sends | from_start, 0, np.where(from_end, surplus, by_time))
-    return shift, from_start | from_end | clocks_aligned | (sent == taken).all()
+        by_time = group_min(channel[tested], room, count, len(ends))[channel]
+        by_time = np.where(by_time == len(ends), surplus, by_time)
+    return np.where(sends | from_start, 0, np.where(from_end, surplus, by_time)), from_start | from_end | clocks_aligned

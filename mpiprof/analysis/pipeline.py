@@ -4,26 +4,28 @@ import math
 
 import numpy as np
 
-from mpiprof.analysis import efficiency, late_start, summaries
+from mpiprof.analysis import efficiency, summaries
 from mpiprof.analysis.blame import Blame, assign_blame
+from mpiprof.analysis.call_times import CallTimes
 from mpiprof.analysis.causes import IMBALANCED, Ranking, rank_suspects
-from mpiprof.analysis.clocks import Clocks, align_clocks
+from mpiprof.analysis.clocks import Clocks, estimate_clocks, on_one_clock
 from mpiprof.analysis.critical_path import critical_path
 from mpiprof.analysis.describe import describe
 from mpiprof.analysis.gpu_summary import summarise_gpus
 from mpiprof.analysis.matching import Matches, match_collectives, match_messages
 from mpiprof.analysis.replay import Replay
 from mpiprof.analysis.result import Findings
+from mpiprof.analysis.segmenting import build_timeline
 from mpiprof.analysis.study import Study
 from mpiprof.analysis.suspects import Suspect
 from mpiprof.analysis.tape import Tape
 from mpiprof.analysis.time_slicing import TimeSlicing
-from mpiprof.analysis.timeline import Kind, Timeline, build_timeline
+from mpiprof.analysis.timeline import Kind, Timeline
 from mpiprof.analysis.verdict import Evidence, judge
 from mpiprof.analysis.waits import Waits, end_finalize_at_last_entry, find_waits
 from mpiprof.analysis.window import choose_window, selected_calls
 from mpiprof.trace import operations
-from mpiprof.trace.arrays import covered, group_sum
+from mpiprof.trace.arrays import covered
 from mpiprof.trace.events import Role
 from mpiprof.trace.merged import ANY, Trace
 from mpiprof.trace.wording import duration, ranks_phrase
@@ -44,7 +46,7 @@ def analyse(trace: Trace, region: str | None = None, doubt: str | None = None) -
     slicing = TimeSlicing(trace, timeline)
     ranking = rank_suspects(trace, timeline, blame, slicing, length)
 
-    times = summaries.CallTimes.of(trace, waits, window, selected)
+    times = CallTimes.of(trace, waits, window, selected)
     whole = max(length * trace.size, 1)
     hidden = covered(window.starts, window.ends, timeline.hidden.start, timeline.hidden.end).sum() / whole
     evidence = _evidence(trace, waits, timeline, blame, times, whole, hidden, ranking, slicing, clocks, doubt)
@@ -60,13 +62,14 @@ def analyse(trace: Trace, region: str | None = None, doubt: str | None = None) -
         # On a shared GPU a shorter kernel also shortens the other ranks' queues, by an amount that no trace shows.
         if replay is None or slicing.on_shared_gpu(suspect):
             return None
-        return replay.gain(suspect.workload.spread_over_pieces(suspect.excess, len(timeline.pieces)))
+        return replay.gain(*suspect.workload.spread_over_pieces(suspect.excess))
 
     causes = [describe(trace, timeline, suspect, gain(suspect)) for suspect in (*headline, *minor)]
+    replay = None
 
-    useful, gpu = efficiency.useful_times(trace, timeline), efficiency.gpu_times(trace, window)
+    useful, gpu = timeline.shares.useful, efficiency.gpu_times(trace, window)
     knowable = evidence.calls > 0 and trace.size > 1 and length > 0 and doubt is None
-    path = critical_path(timeline, blame.delays, window, len(selected)) if knowable else None
+    path = critical_path(timeline, blame, window) if knowable else None
     return Findings(
         elapsed_s=length / 1e9,
         verdict=verdict,
@@ -78,74 +81,60 @@ def analyse(trace: Trace, region: str | None = None, doubt: str | None = None) -
         minor_causes=causes[len(headline) :],
         tables={
             "operations": summaries.operation_rows(trace, times),
-            "wait_states": summaries.wait_state_rows(waits, times),
+            "wait_states": summaries.wait_state_rows(times),
             "per_rank": summaries.per_rank_rows(trace, times, useful, gpu),
             "regions": summaries.region_rows(trace, timeline, window),
             "kernel_times": summaries.kernel_rows(trace, window),
-            "critical_path": summaries.critical_path_rows(trace, timeline, *path) if path else [],
+            "critical_path": summaries.critical_path_rows(trace, timeline, path) if path else [],
         },
         efficiency=efficiency.efficiencies(useful, gpu, length, knowable),
         clocks=_clock_facts(clocks, waits),
         warnings=[
             *([reason] if reason else []),
             *trace.warnings,
-            *_warnings(trace, waits, evidence, verdict, reason),
+            *_warnings(trace, waits, times, evidence, verdict, reason),
         ],
         gpu=summarise_gpus(trace, waits, timeline, window, slicing.possible),
-        study=Study(trace, matches, waits, window, timeline, blame, path),
+        study=Study(trace, matches, waits, window, timeline, blame, path, selected),
     )
 
 
 def _match_and_align(trace: Trace) -> tuple[Trace, Matches, Clocks]:
     """The clocks come from the matches, but some matches need the clocks."""
     one_host = len(trace.hosts()[0]) == 1
-    matches = Matches(match_messages(trace, clocks_aligned=one_host), match_collectives(trace))
-    aligned, clocks = align_clocks(trace, matches)
-    if not one_host:
-        partner = match_messages(aligned, clocks_aligned=True)
+    partner, by_time = match_messages(trace, clocks_aligned=one_host)
+    matches = Matches(partner, match_collectives(trace))
+    clocks = estimate_clocks(trace, matches)
+    aligned = on_one_clock(trace, clocks)
+    if by_time and not one_host:
+        partner = match_messages(aligned, clocks_aligned=True)[0]
         if (partner != matches.partner).any():
             matches = Matches(partner, matches.instance)
             # Pairs that were made by time on unaligned clocks must not vouch for those clocks.
             if np.isfinite(clocks.uncertain).all():
-                aligned, clocks = align_clocks(trace, matches)
+                clocks = estimate_clocks(trace, matches)
+                aligned = on_one_clock(trace, clocks)
     return aligned, matches, clocks
 
 
 def _evidence(
-    trace: Trace, waits: Waits, timeline: Timeline, blame: Blame, times: summaries.CallTimes, whole: float,
+    trace: Trace, waits: Waits, timeline: Timeline, blame: Blame, times: CallTimes, whole: float,
     hidden: float, ranking: Ranking, slicing: TimeSlicing, clocks: Clocks, doubt: str | None,
 ) -> Evidence:  # fmt: skip
-    calls, transfers, names = trace.events.calls, trace.events.transfers, trace.events.names
-    kinds = timeline.activities.kind
+    names, sums, kinds = trace.events.names, times.by_name, timeline.activities.kind
     bookends = names.map(lambda name: operations.is_init(name) or operations.is_finalize(name) or "File" in name)
     is_transfer = (kinds == Kind.TRANSFER) & ~bookends[np.where(kinds == Kind.TRANSFER, timeline.activities.name, -1)]
-
-    def share(wanted: np.ndarray) -> float:
-        """In the GPU's view, where there is one: there kernels hide what they overlap."""
-        return float(timeline.time_by_rank(wanted[timeline.activity[-1]], trace.size).sum() / whole)
-
-    # MPI and NCCL can wait at the same time, so a rank's waits are not simply added.
-    delays, real = (
-        blame.delays,
-        (timeline.waits_in >= 0) & (waits.wait[timeline.waits_in] > 0) if len(calls) else None,
-    )
-    wait = group_sum(delays.rank, delays.cost, trace.size).sum()
-    if real is not None and len(real) > 1:
-        wait -= timeline.time_by_rank(
-            real.all(axis=0) & (timeline.waits_in[0] != timeline.waits_in[1]), trace.size
-        ).sum()
-    sent = transfers[times.selected[transfers.posted] & (transfers.role != Role.RECEIVE) & (transfers.size > 0)]
     return Evidence(
         found=trace.size,
         expected=trace.expected,
-        calls=int((times.selected & ~bookends[calls.name]).sum()),
-        wait=float(wait / whole),
-        transfer=share(is_transfer),
-        unmatched=share(kinds == Kind.UNMATCHED),
+        calls=int(sums["calls"][~bookends[:-1]].sum()),
+        wait=float((blame.delays.cost.sum() - timeline.shares.in_two_waits) / whole),
+        transfer=float(timeline.shares.by_activity[is_transfer].sum() / whole),
+        unmatched=float(timeline.shares.by_activity[kinds == Kind.UNMATCHED].sum() / whole),
         hidden=float(hidden),
-        mismatched=waits.mismatches / max(len(transfers), 1),
+        mismatched=waits.mismatches / max(len(trace.events.transfers), 1),
         blamed_on_unmatched=float(blame.by_activity[kinds == Kind.UNMATCHED].sum() / whole),
-        gb_per_s=float(sent.size.sum() / max(times.transfer.sum(), 1)),
+        gb_per_s=float(sums["sent_bytes"].sum() / max(sums["transfer"].sum(), 1)),
         has_cause=bool(ranking.headline),
         time_slicing=slicing.circumstances(),
         unaligned_hosts=[host for host, error in zip(clocks.hosts, clocks.uncertain, strict=True) if math.isinf(error)],
@@ -166,19 +155,20 @@ def _clock_facts(clocks: Clocks, waits: Waits) -> dict[str, object]:
     }
 
 
-def _warnings(trace: Trace, waits: Waits, evidence: Evidence, verdict: str, reason: str | None) -> list[str]:
+def _warnings(
+    trace: Trace, waits: Waits, times: CallTimes, evidence: Evidence, verdict: str, reason: str | None
+) -> list[str]:
     warnings = []
     if cut := [rank.number for rank in trace.ranks if rank.cut_short]:
         warnings.append(
             f"{ranks_phrase(cut).capitalize()}: no MPI_Finalize. The job failed, or the capture stopped early."
         )
-    calls, transfers = trace.events.calls, trace.events.transfers
-    uses_mpi = np.bincount(calls.rank[calls.gpu_op < 0], minlength=trace.size) > 0
-    if (late := np.flatnonzero(uses_mpi & ~late_start.ranks_with(trace, operations.is_init))).size:
+    if (late := np.flatnonzero((times.by_rank["mpi_calls"] > 0) & ~trace.ranks_with(trace.inits))).size:
         warnings.append(
             f"{ranks_phrase(trace.numbers(late)).capitalize()}: the capture began mid-run, so calls are paired by time."
         )
-    if ((transfers.role == Role.RECEIVE) & (transfers.peer == ANY) & (transfers.done >= 0)).any():
+    parts = (trace.events.transfers[block.transfers] for block in trace.blocks)
+    if any(((part.role == Role.RECEIVE) & (part.peer == ANY) & (part.done >= 0)).any() for part in parts):
         warnings.append("Some receives from any source do not say who sent. They are paired in order of sending.")
     if evidence.time_slicing and "time slicing" not in (reason or ""):
         beyond = " The causes named exceed what it explains." if verdict == "imbalanced" else ""

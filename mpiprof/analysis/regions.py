@@ -6,19 +6,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mpiprof.analysis.compiled import for_rows
 from mpiprof.analysis.tape import Tape
+from mpiprof.trace import scratch
 from mpiprof.trace.arrays import (
     containing,
+    count_up_to,
     find,
     group_argmax,
     group_count,
     group_ids,
     group_sum,
     pick,
+    run_starts,
     union,
 )
-from mpiprof.trace.events import Names, Spans
+from mpiprof.trace.compiled import for_rows
+from mpiprof.trace.events import Spans
+from mpiprof.trace.merged import Block, Trace
 from mpiprof.trace.table import Array
 
 _MANY_NUMBERED = 5
@@ -33,12 +37,17 @@ class Innermost:
 
     @classmethod
     def of(cls, starts: Array, ends: Array) -> "Innermost":
-        order = np.lexsort((-ends, starts))
-        times, rows = for_rows(_sweep, len(starts))(starts[order], ends[order])
+        sweep = for_rows(_sweep, len(starts))
+        if (starts[1:] > starts[:-1]).all():
+            return cls(*sweep(starts, ends))
+        order = np.argsort(starts, kind="stable")
+        if not run_starts(starts.take(order)).all():
+            order = np.lexsort((-ends, starts))
+        times, rows = sweep(starts.take(order), ends.take(order))
         return cls(times, pick(order, rows))
 
     def at(self, times: Array) -> Array:
-        return pick(self.rows, np.searchsorted(self.times, times, side="right") - 1)
+        return pick(self.rows, count_up_to(self.times, times) - 1)
 
 
 def _sweep(starts: Array, ends: Array) -> tuple[Array, Array]:
@@ -59,11 +68,13 @@ def _sweep(starts: Array, ends: Array) -> tuple[Array, Array]:
     return times[:steps], rows[:steps]
 
 
-def busiest_threads(spans: Spans, ranks: int, weights: Array | None = None) -> Array:
-    """For each rank, the thread with the most rows or weight, or -1."""
-    thread = group_ids(spans.rank, spans.thread)
-    total = group_sum(thread, np.ones(len(spans)) if weights is None else weights, group_count(thread))
-    return pick(spans.thread, group_argmax(spans.rank, total[thread], ranks))
+def busiest_threads(spans: Spans, ranks: int, by_time: bool = False) -> Array:
+    """For each rank, the thread with the most rows or time, or -1."""
+    first = np.flatnonzero(run_starts(spans.rank, spans.thread))
+    weights = np.add.reduceat(spans.duration, first) if by_time else np.diff(first, append=len(spans))
+    rank, thread = spans.rank[first], spans.thread[first]
+    lane = group_ids(rank, thread)
+    return pick(thread, group_argmax(rank, group_sum(lane, weights, group_count(lane))[lane], ranks))
 
 
 class Regions:
@@ -71,15 +82,22 @@ class Regions:
 
     def __init__(self, ranges: Spans, tape: Tape, working_thread: Array) -> None:
         self._ranges, self._tape = ranges, tape
-        own = ranges.thread == working_thread[ranges.rank]
-        has_own = np.bincount(ranges.rank[own], minlength=len(working_thread)) > 0
-        self.thread = np.where(has_own, working_thread, busiest_threads(ranges, len(has_own), ranges.duration))
-        self._main_rows = np.flatnonzero(ranges.thread == self.thread[ranges.rank])
-        self._main = Innermost.of(*tape.intervals(ranges[self._main_rows]))
+        first = np.flatnonzero(run_starts(ranges.rank, ranges.thread))
+        rank, thread = ranges.rank[first], ranges.thread[first]
+        has_own = np.bincount(rank[thread == working_thread[rank]], minlength=len(working_thread)) > 0
+        self.thread = np.where(has_own, working_thread, -1)
+        if not has_own[rank].all():
+            self.thread = np.where(has_own, working_thread, busiest_threads(ranges, len(has_own), by_time=True))
+        main = np.repeat(thread == self.thread[rank], np.diff(first, append=len(ranges)))
+        self._main_rows = np.flatnonzero(main)
+        self._main = Innermost.of(*tape.intervals(ranges[main]))
 
     @property
     def changes(self) -> Array:
         return self._main.times
+
+    def rows_from_changes(self) -> Array:
+        return self._main.rows if len(self._main_rows) == len(self._ranges) else pick(self._main_rows, self._main.rows)
 
     def at(self, times: Array) -> Array:
         """The main thread's range, as a row of the ranges, at each time on the tape."""
@@ -101,7 +119,7 @@ class Regions:
 
 def in_foreground(calls: Spans, tape: Tape, working_thread: Array) -> Array:
     """False for calls of a helper thread that sits in MPI while the working thread makes calls of its own."""
-    main = calls.thread == working_thread[calls.rank]
+    main = calls.thread == working_thread.take(calls.rank)
     if main.all():
         return main
     starts, ends = tape.intervals(calls)
@@ -110,16 +128,23 @@ def in_foreground(calls: Spans, tape: Tape, working_thread: Array) -> Array:
     return main | ~(spans_one | (containing(*union(starts[main], ends[main]), starts) >= 0))
 
 
-def folded_names(ranges: Spans, names: Names, ranks: int) -> Array:
+def folded_names(trace: Trace) -> Array:
     """Each range's name, with 'step 17' and 'rank 3 work' as 'step #' and 'rank # work'.
 
     Left apart, such ranges would each look like work that happens once, or that one rank alone does.
     """
-    used = np.unique(ranges.name)
-    visits = np.unique(ranges.name.astype(np.int64) * ranks + ranges.rank)
-    holders, uses = np.bincount(visits // ranks), np.bincount(ranges.name)
+    ranges, names = trace.events.ranges, trace.events.names
+
+    def counted(block: Block) -> Array:
+        own = ranges[block.ranges]
+        visit = group_ids(own.name, own.rank)
+        visited = np.zeros(group_count(visit), np.int64)
+        visited[visit] = own.name
+        return np.stack([np.bincount(name, minlength=len(names)) for name in (visited, own.name)])
+
+    holders, uses = sum(trace.each_block(counted), np.zeros((2, len(names)), np.int64))
     families: dict[str, list[int]] = defaultdict(list)
-    for name in used.tolist():
+    for name in np.flatnonzero(uses).tolist():
         families[re.sub(r"\d+", "#", names[name])].append(name)
     folded = np.arange(len(names))
     for pattern, members in families.items():
@@ -127,4 +152,6 @@ def folded_names(ranges: Spans, names: Names, ranks: int) -> Array:
         by_rank = len(members) > 1 and (holders[members] == 1).all()
         if by_step or by_rank:
             folded[members] = names.add(pattern)
-    return folded[ranges.name]
+    if (folded == np.arange(len(folded))).all():
+        return ranges.name
+    return scratch.joined(trace.each_block(lambda block: folded.take(ranges.name[block.ranges])), np.int32)

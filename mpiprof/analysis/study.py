@@ -6,10 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from mpiprof.analysis.blame import Blame
+from mpiprof.analysis.critical_path import Path
 from mpiprof.analysis.matching import Matches
 from mpiprof.analysis.timeline import Timeline
 from mpiprof.analysis.waits import Waits
-from mpiprof.analysis.window import Window, selected_calls
+from mpiprof.analysis.window import Window
 from mpiprof.trace.arrays import run_starts, union
 from mpiprof.trace.events import Role
 from mpiprof.trace.merged import Trace
@@ -24,12 +25,8 @@ class Study:
     window: Window
     timeline: Timeline
     blame: Blame
-    path: tuple[Array, Array] | None  # see critical_path
-
-    @cached_property
-    def selected(self) -> Array:
-        """For each call: whether it counts."""
-        return selected_calls(self.trace, self.window)
+    path: Path | None
+    selected: Array  # for each call: whether it counts
 
     @cached_property
     def extent(self) -> tuple[int, int]:
@@ -55,10 +52,10 @@ class Study:
 
     def path_pieces(self) -> tuple[Array, Array, Array]:
         """The critical path, as the rank, start and end of each stay on a rank, in order."""
-        on_path = self.path[0].astype(np.int64) if self.path else np.zeros(0, np.int64)
-        rows = np.flatnonzero(on_path)
-        rank, start = self.timeline.pieces.rank[rows], np.maximum(self.timeline.pieces.start[rows], self.extent[0])
-        end = start + on_path[rows]
+        path = self.path[self.path.time > 0] if self.path else Path.of()
+        pieces = self.timeline.pieces(path.segment)
+        rank, start = pieces.rank, np.maximum(pieces.start, self.extent[0])
+        end = start + path.time
         first = run_starts(rank) | (start != np.roll(end, 1))
         order = np.argsort(start[first], kind="stable")
         return rank[first][order], start[first][order], end[np.roll(first, -1)][order]

@@ -4,16 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mpiprof.analysis.call_times import CallTimes
+from mpiprof.analysis.critical_path import Path
 from mpiprof.analysis.describe import activity_label
 from mpiprof.analysis.result import Rows
 from mpiprof.analysis.timeline import Kind, Timeline
-from mpiprof.analysis.waits import State, Waits
+from mpiprof.analysis.waits import State
 from mpiprof.analysis.window import Window
-from mpiprof.trace import operations
-from mpiprof.trace.arrays import covered, group_count, group_ids, group_max, group_sum, pick, union
-from mpiprof.trace.events import GpuKind, Role
-from mpiprof.trace.merged import Trace
-from mpiprof.trace.table import Array
+from mpiprof.trace.arrays import covered, group_count, group_ids, group_max, group_sum
+from mpiprof.trace.events import GpuKind
+from mpiprof.trace.merged import Block, Trace
+from mpiprof.trace.table import Array, Table, column
 
 _MOST_ROWS = 200
 _STATE_NAMES = {
@@ -27,57 +28,10 @@ _STATE_NAMES = {
 }
 
 
-@dataclass(frozen=True)
-class CallTimes:
-    """Nanoseconds for each call; zero outside the window."""
-
-    selected: Array
-    wait: Array
-    transfer: Array
-    unmatched: Array
-    overlapped: Array  # while a kernel of the same rank ran
-    beside_mpi: Array  # of a NCCL kernel: while the rank's host was in MPI
-    wait_beside_mpi: Array  # of its wait: while the host waited too
-
-    @classmethod
-    def of(cls, trace: Trace, waits: Waits, window: Window, selected: Array) -> "CallTimes":
-        calls, ops = trace.events.calls, trace.events.gpu_ops
-        rest = (calls.duration - waits.wait) * selected
-        kernels = union(*window.tape.intervals(ops[ops.kind == GpuKind.KERNEL]))
-        overlapped = covered(*kernels, *window.tape.intervals(calls)) * selected
-        nccl, mpi = selected & (calls.gpu_op >= 0), selected & (calls.gpu_op < 0)
-        beside = np.zeros((2, len(calls)), np.int64)
-        if nccl.any():
-            start, end = window.tape.intervals(calls)
-            for row, until in zip(beside, (end, start + waits.wait), strict=True):
-                row[nccl] = covered(*union(start[mpi], until[mpi]), start[nccl], until[nccl])
-        return cls(
-            selected, waits.wait * selected, rest * ~waits.unmatched, rest * waits.unmatched, overlapped, *beside
-        )
-
-    @property
-    def total(self) -> Array:
-        return self.wait + self.transfer + self.unmatched
-
-
 def operation_rows(trace: Trace, times: CallTimes) -> Rows:
-    calls, transfers, names = trace.events.calls, trace.events.transfers, trace.events.names
-    count = len(names)
-    wait, transfer, unmatched, overlapped = (
-        group_sum(calls.name, values, count) / 1e9
-        for values in (times.wait, times.transfer, times.unmatched, times.overlapped)
-    )
-    number = np.bincount(calls.name[times.selected], minlength=count)
-
-    # What a rank sends or contributes. A posted receive's size is only its buffer's.
-    sized = transfers[(transfers.role != Role.PROBE) & (transfers.size >= 0) & times.selected[transfers.posted]]
-    sized = sized[(sized.role != Role.RECEIVE) | names.map(lambda name: name == "MPI_Recv")[sized.operation]]
-    posted_in = calls.name[sized.posted]
-    moved, parts = group_sum(posted_in, sized.size, count), np.bincount(posted_in, minlength=count)
-    inexact = np.bincount(posted_in[sized.maybe_larger], minlength=count) > 0
-    on_bus = group_sum(sized.done + 1, _bus_bytes(trace, sized.operation, sized.comm, sized.size), len(calls) + 1)[1:]
-    timed = (on_bus > 0) & (times.transfer > 0)
-    bus_bytes, bus_ns = (group_sum(calls.name[timed], values[timed], count) for values in (on_bus, times.transfer))
+    sums, names = times.by_name, trace.events.names
+    wait, transfer, unmatched, overlapped = (sums[key] / 1e9 for key in ("wait", "transfer", "unmatched", "overlapped"))
+    number, moved, parts, bus_ns = sums["calls"], sums["bytes"], sums["parts"], sums["bus_time"]
     has_gpu = len(trace.events.gpu_ops) > 0
     total = wait + transfer + unmatched
     return [
@@ -92,50 +46,30 @@ def operation_rows(trace: Trace, times: CallTimes) -> Rows:
             "overlapped_s": float(overlapped[name]) if has_gpu else None,
             "bytes": int(moved[name]) if parts[name] else None,
             "mean_bytes": float(moved[name] / parts[name]) if parts[name] else None,
-            "size_is_lower_bound": bool(inexact[name]),
-            "bus_gb_per_s": float(bus_bytes[name] / bus_ns[name]) if bus_ns[name] else None,
+            "size_is_lower_bound": bool(sums["inexact"][name]),
+            "bus_gb_per_s": float(sums["bus_bytes"][name] / bus_ns[name]) if bus_ns[name] else None,
         }
         for name in np.argsort(-total, kind="stable").tolist()
         if number[name]
     ]
 
 
-def _bus_bytes(trace: Trace, operation: Array, comm: Array, size: Array) -> Array:
-    ranks = pick(trace.comm_sizes, comm, 1)
-    kind = group_ids(operation, ranks)
-    factors = []
-    for row in group_max(kind, np.arange(len(kind)), group_count(kind)):
-        name = trace.events.names[operation[row]]
-        # These give the size of one rank's block, but the formula wants the whole buffer.
-        per_rank = operations.stem(name).startswith("allgather") or name in (
-            "ncclReduceScatter",
-            "ncclAlltoAll",
-        )
-        factors.append(operations.bus_factor(name, ranks[row]) * (ranks[row] if per_rank else 1))
-    return size * pick(np.array(factors, float), kind)
-
-
-def wait_state_rows(waits: Waits, times: CallTimes) -> Rows:
-    waited = times.wait > 0
-    seconds = group_sum(waits.state[waited], times.wait[waited], len(State)) / 1e9
-    calls = np.bincount(waits.state[waited], minlength=len(State))
+def wait_state_rows(times: CallTimes) -> Rows:
+    seconds, calls = times.by_state["wait"] / 1e9, times.by_state["calls"]
     ordered = sorted(State, key=lambda state: -seconds[state])
     return [{"name": _STATE_NAMES[s], "calls": int(calls[s]), "wait_s": float(seconds[s])} for s in ordered if calls[s]]
 
 
 def per_rank_rows(trace: Trace, times: CallTimes, useful: Array, gpu_times: dict[str, Array]) -> Rows:
-    calls = trace.events.calls
-    nccl = calls.gpu_op >= 0
-    columns: dict[str, Array] = {}
-    for label, rows in (("mpi", ~nccl), ("nccl", nccl)):
-        traced = np.bincount(calls.rank[rows], minlength=trace.size) > 0
-        for key, values in (("_s", times.total), ("_wait_s", times.wait), ("_unmatched_s", times.unmatched)):
-            columns[label + key] = np.where(traced, group_sum(calls.rank, values * rows, trace.size), np.nan)
+    sums, columns = times.by_rank, {}
+    for label in ("mpi", "nccl"):
+        calls, total, wait, transfer = (sums[f"{label}_{key}"] for key in ("calls", "total", "wait", "transfer"))
+        for key, values in (("_s", total), ("_wait_s", wait), ("_unmatched_s", total - wait - transfer)):
+            columns[label + key] = np.where(calls > 0, values, np.nan)
     # MPI and NCCL together, with what they spend at the same time counted once.
-    communicates = np.bincount(calls.rank, minlength=trace.size) > 0
-    together = {"communication_s": times.total - times.beside_mpi, "wait_s": times.wait - times.wait_beside_mpi}
-    for key, values in together.items():
-        columns[key] = np.where(communicates, group_sum(calls.rank, values, trace.size), np.nan)
+    for title, key in (("communication_s", "total"), ("wait_s", "wait")):
+        together = sums[f"mpi_{key}"] + sums[f"nccl_{key}"] - sums[f"nccl_{key}_beside_mpi"]
+        columns[title] = np.where(sums["mpi_calls"] + sums["nccl_calls"] > 0, together, np.nan)
     columns |= {"kernel_s": gpu_times["kernel"], "useful_s": useful}
     return [
         {"rank": rank.number, "host": rank.host}
@@ -144,24 +78,45 @@ def per_rank_rows(trace: Trace, times: CallTimes, useful: Array, gpu_times: dict
     ]
 
 
+@dataclass(frozen=True)
+class _Spent(Table):
+    """By a rank in a name."""
+
+    name: Array = column(np.int64)
+    rank: Array = column(np.int64)
+    time: Array = column(np.float64)
+    calls: Array = column(np.int64)
+
+    @classmethod
+    def summed(cls, name: Array, rank: Array, duration: Array) -> "_Spent":
+        cell = group_ids(name, rank)
+        example = group_max(cell, np.arange(len(cell)), group_count(cell))
+        time, calls = (group_sum(cell, values, len(example)) for values in (np.maximum(duration, 0), duration > 0))
+        return cls.of(name=name[example], rank=rank[example], time=time, calls=calls)[calls > 0]
+
+
 def region_rows(trace: Trace, timeline: Timeline, window: Window) -> Rows:
-    ranges = trace.events.ranges
-    inside = covered(window.starts, window.ends, *window.tape.intervals(ranges))
-    return _over_ranks(trace, timeline.range_names, ranges.rank, inside, np.ones(trace.size, bool))
+    def spent(block: Block) -> _Spent:
+        ranges, own = trace.events.ranges[block.ranges], window.of_block(block)
+        inside = covered(own.starts, own.ends, *window.tape.intervals(ranges))
+        return _Spent.summed(timeline.range_names[block.ranges], ranges.rank, inside)
+
+    return _over_ranks(trace, _Spent.concat(list(trace.each_block(spent))), np.ones(trace.size, bool))
 
 
 def kernel_rows(trace: Trace, window: Window) -> Rows:
-    ops = trace.events.gpu_ops
-    counted = (ops.kind == GpuKind.KERNEL) & window.holds(ops.rank, ops.launch)
-    return _over_ranks(
-        trace, ops.name, ops.rank, ops.duration * counted, np.bincount(ops.rank, minlength=trace.size) > 0
-    )
+    def spent(block: Block) -> _Spent:
+        ops = trace.events.gpu_ops[block.gpu_ops]
+        counted = (ops.kind == GpuKind.KERNEL) & window.holds(ops.rank, ops.launch)
+        return _Spent.summed(ops.name, ops.rank, ops.duration * counted)
+
+    return _over_ranks(trace, _Spent.concat(list(trace.each_block(spent))), np.diff(trace.first_rows["gpu_ops"]) > 0)
 
 
-def _over_ranks(trace: Trace, name: Array, rank: Array, duration: Array, has_data: Array) -> Rows:
+def _over_ranks(trace: Trace, spent: _Spent, has_data: Array) -> Rows:
     """For each name, the least, mean and most time that a rank spends in it."""
-    name, rank, duration = name[duration > 0], rank[duration > 0], duration[duration > 0]
-    totals, numbers = group_sum(name, duration, 0), np.bincount(name)
+    name, rank, duration = spent.name, spent.rank, spent.time
+    totals, numbers = group_sum(name, duration, 0), group_sum(name, spent.calls, 0)
     top = np.argsort(-totals, kind="stable")[: min(_MOST_ROWS, np.count_nonzero(totals))]
     place = np.full(len(totals), len(top))
     place[top] = np.arange(len(top))
@@ -181,17 +136,17 @@ def _over_ranks(trace: Trace, name: Array, rank: Array, duration: Array, has_dat
     ]
 
 
-def critical_path_rows(trace: Trace, timeline: Timeline, on_path: Array, shown: Array) -> Rows:
-    segments, kinds = timeline.segments, timeline.activities.kind
-    rows = np.flatnonzero((on_path > 0) & segments.selected)
+def critical_path_rows(trace: Trace, timeline: Timeline, path: Path) -> Rows:
+    path, kinds = path[(path.time > 0) & timeline.segments.selected.take(path.segment)], timeline.activities.kind
+    rank = timeline.bounds.take(path.segment) // timeline.tape.span
     # Gaps between different calls have one label, so they are one row.
-    activity = np.where(kinds[shown[rows]] == Kind.GAP, np.argmax(kinds == Kind.GAP), shown[rows])
-    cell = group_ids(segments.rank[rows], activity)
-    seconds = group_sum(cell, on_path[rows], 0) / 1e9
+    activity = np.where(kinds.take(path.activity) == Kind.GAP, np.argmax(kinds == Kind.GAP), path.activity)
+    cell = group_ids(rank, activity)
+    seconds = group_sum(cell, path.time, 0) / 1e9
     example = group_max(cell, np.arange(len(cell)), len(seconds))
     return [
         {
-            "rank": trace.ranks[segments.rank[rows[example[index]]]].number,
+            "rank": trace.ranks[rank[example[index]]].number,
             "region": activity_label(trace, timeline, activity[example[index]]),
             "time_s": float(seconds[index]),
         }

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpiprof.analysis.workload import Workload, median_of_others
-from mpiprof.trace.arrays import group_max, group_sum
+from mpiprof.trace.arrays import group_max
 from mpiprof.trace.table import Array
 
 _TOTAL_SIGMAS = 4.0
@@ -27,7 +27,7 @@ class Suspect:
 
     @property
     def own(self) -> Array:
-        return self.group[self.workload.occurrences.rank] & self.counted
+        return self.group.take(self.workload.occurrences.rank) & self.counted
 
     @property
     def on_gpu(self) -> bool:
@@ -36,12 +36,10 @@ class Suspect:
 
 def find_suspects(workload: Workload, early: Array, innocent: Array) -> list[Suspect]:
     """`early` marks the occurrences near the run's start; `innocent` the ranks that may be waiting unseen."""
-    rank, cost, part = workload.occurrences.rank, workload.occurrences.cost, workload.occurrences.part
     excess, noise = workload.excess(), workload.noise()
-    far_out = excess > np.maximum(_START_UP_FACTOR * excess[~early].max(initial=0), _OUTLIER_SIGMAS * noise[0])
-    one_off = early & far_out & (cost > 0)
-    turn = part * (len(rank) + 1) + workload.occurrences.ordinal
-    start_up = early & np.isin(turn, turn[one_off])
+    far_out = excess > np.maximum(_START_UP_FACTOR * excess.max(initial=0, where=~early), _OUTLIER_SIGMAS * noise[0])
+    del excess
+    start_up = early & workload.in_same_turn(early & far_out & (workload.occurrences.cost > 0))
     suspects = list(_Search(workload, ~start_up, innocent, noise).suspects())
     if start_up.any():
         search = _Search(workload, start_up, innocent, noise)
@@ -65,9 +63,10 @@ class _Search:
         outlier_cost = workload.by_rank(occurrences.cost * outlier)
         slow = self.above > _TOTAL_SIGMAS * self.total_sigma
         # Rare: a minority of the rank's occurrences, of the kernel or host work in question, hold most of its excess.
-        in_question = occurrences.part == group_sum(occurrences.part, excess * outlier, 1).argmax()
+        in_question = workload.in_largest_part(excess * outlier)
         usual = np.maximum(occurrences.duration - excess, 0) * (self.counted & in_question)
         often = workload.by_rank(usual * outlier) > 0.6 * workload.by_rank(usual)
+        del usual
         rare = (workload.by_rank(excess * outlier) > 0.7 * self.above) & ~often
         taken = np.zeros(workload.ranks, bool)
         for group in self.groups(self.cost, slow & ~rare):
@@ -109,12 +108,13 @@ class _Search:
 
     def _by_rhythm(self, group: Array, cost: float, pattern: str) -> Suspect:
         occurrences = self.workload.occurrences
-        own = group[occurrences.rank] & self.counted
+        own = group.take(occurrences.rank) & self.counted
         worst = group_max(occurrences.rank[own], occurrences.cost[own], self.workload.ranks, 0).sum()
         return self.suspect(group, "once" if worst > 0.8 * cost else pattern, cost)
 
     def suspect(self, group: Array, pattern: str, cost: float) -> Suspect:
-        excess = self.workload.excess(group, self.counted) * group[self.workload.occurrences.rank]
+        excess = self.workload.excess(group, self.counted)
+        excess *= group.take(self.workload.occurrences.rank)
         # Ranks may run different kernels for the same job. Then only the difference of the totals is excess.
         limit = (self.totals[group] - np.median(self.totals[~group])).sum()
         if pattern != "start-up" and excess.sum() > max(1.2 * limit, 0):

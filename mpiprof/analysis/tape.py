@@ -6,7 +6,7 @@ import numpy as np
 
 from mpiprof.errors import MpiprofError
 from mpiprof.trace.events import Spans
-from mpiprof.trace.merged import Trace
+from mpiprof.trace.merged import Block, Trace
 from mpiprof.trace.table import Array
 
 
@@ -16,13 +16,18 @@ class Tape:
 
     @classmethod
     def of(cls, trace: Trace) -> "Tape":
-        span = max(int(table.end.max(initial=0)) for table in trace.events.span_tables().values()) + 2
+        others = [table for name, table in trace.events.span_tables().items() if name not in ("calls", "ranges")]
+        span = max(int(ends.max(initial=0)) for ends in (trace.extents[1], *(table.end for table in others))) + 2
         if span * trace.size >= 1 << 62:
             raise MpiprofError("The reports' times lie years apart, so they cannot be from one run.")
         return cls(span)
 
     def at(self, rank: Array, time: Array | int) -> Array:
-        return rank.astype(np.int64) * self.span + time
+        return np.multiply(rank, self.span, dtype=np.int64) + time
+
+    def edges(self, block: Block) -> Array:
+        return np.array([block.ranks.start, block.ranks.stop]) * self.span
 
     def intervals(self, spans: Spans) -> tuple[Array, Array]:
-        return self.at(spans.rank, spans.start), self.at(spans.rank, spans.end)
+        lane = np.multiply(spans.rank, self.span, dtype=np.int64)
+        return lane + spans.start, lane + spans.end

@@ -118,7 +118,7 @@ class TimeSlicing:
         share = np.ones(len(workload.pieces))
         on_gpu = workload.pieces >= first_op
         share[on_gpu] = self._gpu_share()[self._timeline.gpu_ops[workload.pieces[on_gpu] - first_op]]
-        duration = self._timeline.pieces.duration[workload.pieces]
+        duration = self._timeline.pieces(workload.pieces).duration
         fair = group_sum(workload.of_piece, duration * share, 0) * suspect.counted
         lost = (workload.occurrences.duration - fair)[suspect.own & (suspect.excess > 0)].sum()
         totals = workload.by_rank(fair)

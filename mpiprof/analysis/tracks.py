@@ -4,9 +4,9 @@ import heapq
 
 import numpy as np
 
-from mpiprof.analysis.compiled import for_rows
 from mpiprof.analysis.study import Study
 from mpiprof.trace.arrays import group_count, group_ids, group_max, pick
+from mpiprof.trace.compiled import for_rows
 from mpiprof.trace.events import GpuKind, Spans
 from mpiprof.trace.table import Array
 from mpiprof.trace.tracks import Category, Slices, Track, Tracks

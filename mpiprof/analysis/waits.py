@@ -6,10 +6,11 @@ from enum import IntEnum
 import numpy as np
 
 from mpiprof.analysis.matching import Matches
-from mpiprof.trace import operations
-from mpiprof.trace.arrays import group_argmax, group_count, latest_before, pick
+from mpiprof.analysis.meetings import Meetings, find_meetings
+from mpiprof.trace import operations, scratch
+from mpiprof.trace.arrays import group_argmax, take
 from mpiprof.trace.events import Role
-from mpiprof.trace.merged import Trace
+from mpiprof.trace.merged import Block, Trace
 from mpiprof.trace.operations import Pattern
 from mpiprof.trace.table import Array, Table, column
 
@@ -32,9 +33,17 @@ class State(IntEnum):
 class Arrivals(Table):
     """`call` could not return before `partner`, another rank's call, was entered."""
 
-    call: Array = column(np.int64)
-    partner: Array = column(np.int64)
+    call: Array = column(np.int32)
+    partner: Array = column(np.int32)
     state: Array = column(np.int8)
+
+
+@dataclass(frozen=True)
+class _CallWaits(Table):
+    wait: Array = column(np.int64)
+    partner: Array = column(np.int32)
+    state: Array = column(np.int8)
+    unmatched: Array = column(np.bool_)
 
 
 @dataclass(frozen=True)
@@ -45,117 +54,121 @@ class Waits:
     partner: Array  # the call that it waited for
     state: Array
     unmatched: Array  # True: what follows the wait cannot be called transfer
-    arrivals: Arrivals
+    arrivals: Arrivals  # block after block
     meets_all: Array  # for each transfer: it ended only after every member had entered
     violations: int
     worst_violation: int
     mismatches: int
 
+    def arrivals_at(self, block: Block) -> Arrivals:
+        edges = np.array([block.calls.start, block.calls.stop], np.int32)
+        return self.arrivals[slice(*np.searchsorted(self.arrivals.call, edges))]
+
 
 def end_finalize_at_last_entry(trace: Trace) -> Trace:
     """The job lasts until its last rank finalizes, whether or not this library makes the others block."""
     calls = trace.events.calls
-    final = trace.events.names.map(operations.is_finalize)[calls.name]
-    if len(np.unique(calls.rank[final])) < trace.size:
+    if not trace.ranks_with(trace.finalizes).all():
         return trace
-    end = np.where(final, calls.start[final].max(), calls.end)
+    end = scratch.joined(trace.each_block(lambda block: calls.end[block.calls]), np.int64)
+    end[trace.finalizes] = calls.start[trace.finalizes].max()
     return replace(trace, events=replace(trace.events, calls=calls.but(end=end)))
 
 
 def find_waits(trace: Trace, matches: Matches) -> Waits:
-    calls, transfers, names = trace.events.calls, trace.events.transfers, trace.events.names
-    messages, early_message = _messages(trace, matches)
-    collectives, early_collective, whole, meets_all = _collectives(trace, matches)
-    too_early = np.maximum(early_message, early_collective)
-    final = np.flatnonzero(names.map(operations.is_finalize)[calls.name])
-    last = final[np.argmax(calls.start[final])] if len(final) else -1
-    arrivals = Arrivals.concat(
-        [messages, collectives, Arrivals.of(call=final, partner=last, state=State.WAIT_AT_FINALIZE)]
-    )
-    arrivals = arrivals[calls.rank[arrivals.call] != calls.rank[arrivals.partner]]
-
-    latest = group_argmax(arrivals.call, calls.start[arrivals.partner], len(calls))
-    partner = pick(arrivals.partner, latest)
-    wait = np.clip(pick(calls.start, partner, 0) - calls.start, 0, calls.duration)
-
-    completes = transfers.done >= 0
-    matched = ((matches.partner >= 0) | whole) & (too_early <= _MISMATCH_NS)
-    unmatched = ~names.map(operations.is_local)[calls.name] & (calls.duration > _NO_TIME_TO_WAIT_NS)
-    unmatched[transfers.done[completes]] = False
-    unmatched[transfers.done[completes & ~matched]] = True
-    unmatched[final] = len(final) < trace.expected
+    finder = _Finder(trace, matches, find_meetings(trace, matches))
+    by_call, arrivals = scratch.GrowingTable(_CallWaits), scratch.GrowingTable(Arrivals)
+    violations = worst = mismatches = 0
+    for waits, arrived, too_early in trace.each_block(finder.of_block):
+        by_call.append(waits)
+        arrivals.append(arrived)
+        violations += int((too_early > _CLOCK_GRAIN_NS).sum())
+        mismatches += int((too_early > _MISMATCH_NS).sum())
+        worst = max(worst, int(too_early.max(initial=0)))
     return Waits(
-        wait=wait,
-        partner=np.where(wait > 0, partner, -1),
-        state=np.where(wait > 0, pick(arrivals.state, latest), -1),
-        unmatched=unmatched,
-        arrivals=arrivals,
-        meets_all=meets_all,
-        violations=int((too_early > _CLOCK_GRAIN_NS).sum()),
-        worst_violation=int(too_early.max(initial=0)),
-        mismatches=int((too_early > _MISMATCH_NS).sum()),
+        **vars(by_call.finish()),
+        arrivals=arrivals.finish(),
+        meets_all=finder.meetings.meets_all,
+        violations=violations,
+        worst_violation=worst,
+        mismatches=mismatches,
     )
 
 
-def _messages(trace: Trace, matches: Matches) -> tuple[Arrivals, Array]:
-    """The arrivals, and for each transfer how long before its send it ended, which only an error allows."""
-    calls, transfers = trace.events.calls, trace.events.transfers
-    rows = np.flatnonzero((matches.partner >= 0) & (transfers.done >= 0))
-    call, other = transfers.done[rows], transfers.posted[matches.partner[rows]]
-    sends, early = transfers.role[rows] == Role.SEND, calls.start[other] - calls.end[call]
-    too_early = np.zeros(len(transfers), np.int64)
-    too_early[rows[~sends]] = early[~sends]
-    # A send needs its receiver only if it is seen to block until then: small ones are buffered.
-    binding = np.where(sends, (early <= 0) & (calls.start[other] > calls.start[call]), early <= _MISMATCH_NS)
-    state = np.where(sends, State.LATE_RECEIVER, State.LATE_SENDER)
-    return Arrivals.of(call=call, partner=other, state=state)[binding], too_early
+class _Finder:
+    def __init__(self, trace: Trace, matches: Matches, meetings: Meetings) -> None:
+        self.trace, self.matches, self.meetings = trace, matches, meetings
+        self.calls, self.transfers, names = trace.events.calls, trace.events.transfers, trace.events.names
+        self.needs_partner = ~names.map(operations.is_local)
+        self.is_barrier = names.map(lambda name: operations.stem(name) == "barrier")
+        final = trace.finalizes
+        self.last_to_finalize = final[np.argmax(self.calls.start[final])] if len(final) else -1
 
+    def of_block(self, block: Block) -> tuple[_CallWaits, Arrivals, Array]:
+        """Also by how much transfers ended before their partners began, which only an error allows."""
+        calls, first = self.calls[block.calls], block.calls.start
+        matched = (self.matches.partner[block.transfers] >= 0) | self.meetings.whole[block.transfers]
+        messages, message_rows, early_message = self._messages(block)
+        collectives, collective_rows, early_collective = self._collectives(block)
+        matched[message_rows[early_message > _MISMATCH_NS]] = False
+        matched[collective_rows[early_collective > _MISMATCH_NS]] = False
+        final = self.trace.finalizes
+        final = final[slice(*np.searchsorted(final, [first, block.calls.stop]))]
+        at_the_end = Arrivals.of(call=final, partner=self.last_to_finalize, state=State.WAIT_AT_FINALIZE)
+        arrivals = Arrivals.concat([messages, *collectives, at_the_end])
+        arrivals = arrivals[take(self.calls.rank, arrivals.call) != take(self.calls.rank, arrivals.partner)]
 
-def _collectives(trace: Trace, matches: Matches) -> tuple[Arrivals, Array, Array, Array]:
-    """The arrivals, and for each transfer: how early it ended, if all members were found, and if it met them all."""
-    calls, transfers, names = trace.events.calls, trace.events.transfers, trace.events.names
-    rows = np.flatnonzero(matches.instance >= 0)
-    parts, instance = transfers[rows], matches.instance[rows]
-    count, ended = group_count(instance), parts.done >= 0
-    pattern = np.where(parts.size == 0, Pattern.LOOSE, names.map(operations.pattern, np.int8)[parts.operation])
-    left, is_root = pick(calls.end, parts.done), parts.peer == calls.rank[parts.posted]
-    last = parts.posted[group_argmax(instance, calls.start[parts.posted], count)[instance]]
-    root = np.full(count, -1)
-    root[instance[is_root]] = parts.posted[is_root]
-    root = root[instance]
+        entered = self.calls.start.take(arrivals.partner)
+        latest = group_argmax(np.subtract(arrivals.call, first, dtype=np.intp), entered, len(calls))
+        held = np.flatnonzero(latest >= 0)
+        latest, duration = latest.take(held), calls.duration
+        waited = np.minimum(entered.take(latest) - calls.start.take(held), duration.take(held))
+        held, latest = held[waited > 0], latest[waited > 0]
+        waits = _CallWaits(
+            wait=np.zeros(len(calls), np.int64),
+            partner=np.full(len(calls), -1, np.int32),
+            state=np.full(len(calls), -1, np.int8),
+            unmatched=self.needs_partner.take(calls.name) & (duration > _NO_TIME_TO_WAIT_NS),
+        )
+        waits.wait[held] = waited[waited > 0]
+        waits.partner[held], waits.state[held] = arrivals.partner.take(latest), arrivals.state.take(latest)
 
-    needs_all = (pattern == Pattern.ALL) | ((pattern == Pattern.TO_ROOT) & is_root)
-    needed = np.where(needs_all, last, np.where(pattern == Pattern.FROM_ROOT, root, -1))
-    early = np.where(ended & (needed >= 0), calls.start[needed] - left, 0)
-    # MPI often progresses only inside calls, so a member also arrives when it enters its completing call.
-    # And a rank can be held up by any member through the library's tree. So: the last entry before our exit.
-    later = ended & (parts.done != parts.posted)
-    entries, of_entry = (
-        np.concatenate([parts.posted, parts.done[later]]),
-        np.concatenate([instance, instance[later]]),
-    )
-    seen = entries[group_argmax(of_entry, calls.start[entries], count)[instance]]
-    ahead = np.flatnonzero(ended & (calls.start[seen] > left))
-    if len(ahead):
-        seen[ahead] = pick(entries, latest_before(of_entry, calls.start[entries], instance[ahead], left[ahead]))
+        done = np.subtract(self.transfers.done[block.transfers], first, dtype=np.intp)
+        waits.unmatched[done[done >= 0]] = False
+        waits.unmatched[done[(done >= 0) & ~matched]] = True
+        waits.unmatched[final - first] = len(self.trace.finalizes) < self.trace.expected
+        return waits, arrivals, np.concatenate([early[early > 0] for early in (early_message, early_collective)])
 
-    def arrivals(partner: Array, wanted: Array) -> Arrivals:
-        barrier = names.map(lambda name: operations.stem(name) == "barrier")[parts.operation]
-        from_root = calls.rank[partner] == parts.peer
-        state = np.select(
-            [barrier, pattern <= Pattern.ALL, (pattern == Pattern.FROM_ROOT) & (from_root | (parts.peer < 0)),
-             (pattern == Pattern.TO_ROOT) & (is_root | (parts.peer < 0))],
-            [State.WAIT_AT_BARRIER, State.WAIT_AT_N_TO_N, State.LATE_BROADCAST, State.EARLY_REDUCE],
-            State.LATE_RECEIVER,
-        )  # fmt: skip
-        return Arrivals.of(call=parts.done, partner=partner, state=state)[
-            wanted & ended & (partner >= 0) & (early <= _MISMATCH_NS)
-        ]
+    def _messages(self, block: Block) -> tuple[Arrivals, Array, Array]:
+        """The arrivals, some rows of the block's transfers, and how long before its send each ended."""
+        calls, own, partner = self.calls, self.transfers[block.transfers], self.matches.partner[block.transfers]
+        rows = np.flatnonzero((partner >= 0) & (own.done >= 0))
+        call, other = own.done.take(rows), self.transfers.posted.take(partner.take(rows))
+        sends, entered = take(own.role, rows) == Role.SEND, calls.start.take(other)
+        early = entered - calls.end.take(call)
+        # A send needs its receiver only if it is seen to block until then: small ones are buffered.
+        binding = (sends & (early <= 0) & (entered > calls.start.take(call))) | (~sends & (early <= _MISMATCH_NS))
+        state = np.where(sends, np.int8(State.LATE_RECEIVER), np.int8(State.LATE_SENDER))
+        return Arrivals(call, other, state)[binding], rows, early * ~sends
 
-    observed = arrivals(seen, calls.start[seen] > calls.start[parts.done])
-    certain = arrivals(needed, (needed != seen) | (calls.start[seen] <= calls.start[parts.done]))
-    too_early, whole, meets_all = np.zeros(len(transfers), np.int64), *np.zeros((2, len(transfers)), bool)
-    too_early[rows] = early
-    whole[rows] = np.bincount(instance)[instance] == trace.comm_sizes[parts.comm]
-    meets_all[rows] = ended & (calls.start[last] <= left) & (needs_all | (pattern == Pattern.LOOSE))
-    return Arrivals.concat([observed, certain]), too_early, whole, meets_all
+    def _collectives(self, block: Block) -> tuple[list[Arrivals], Array, Array]:
+        calls, own = self.calls, self.transfers[block.transfers]
+        rows = np.flatnonzero((self.matches.instance[block.transfers] >= 0) & (own.done >= 0))
+        parts, (seen, needed) = own[rows], self.meetings.partners(rows + block.transfers.start)
+        pattern, is_root = self.meetings.pattern_of(parts), parts.peer == take(calls.rank, parts.posted)
+        early = np.where(needed >= 0, calls.start.take(needed) - calls.end.take(parts.done), 0)
+
+        def arrivals(partner: Array, wanted: Array) -> Arrivals:
+            from_root = take(calls.rank, partner) == parts.peer
+            state = np.select(
+                [self.is_barrier[parts.operation], pattern <= Pattern.ALL,
+                 (pattern == Pattern.FROM_ROOT) & (from_root | (parts.peer < 0)),
+                 (pattern == Pattern.TO_ROOT) & (is_root | (parts.peer < 0))],
+                [State.WAIT_AT_BARRIER, State.WAIT_AT_N_TO_N, State.LATE_BROADCAST, State.EARLY_REDUCE],
+                State.LATE_RECEIVER,
+            )  # fmt: skip
+            found = Arrivals.of(call=parts.done, partner=partner, state=state)
+            return found[wanted & (partner >= 0) & (early <= _MISMATCH_NS)]
+
+        kept_waiting = calls.start.take(seen) > calls.start.take(parts.done)
+        return [arrivals(seen, kept_waiting), arrivals(needed, (needed != seen) | ~kept_waiting)], rows, early

@@ -1,14 +1,14 @@
 """The part of the run that the figures are about."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mpiprof.analysis.tape import Tape
 from mpiprof.errors import MpiprofError, did_you_mean
-from mpiprof.trace import operations
-from mpiprof.trace.arrays import containing, group_max, group_min, pick, union
-from mpiprof.trace.merged import Trace
+from mpiprof.trace import scratch
+from mpiprof.trace.arrays import containing, pick, union
+from mpiprof.trace.merged import Block, Trace
 from mpiprof.trace.table import Array
 
 
@@ -20,6 +20,10 @@ class Window:
     starts: Array
     ends: Array
     whole_run: bool
+
+    def of_block(self, block: Block) -> "Window":
+        own = slice(*np.searchsorted(self.starts, self.tape.edges(block)))
+        return replace(self, starts=self.starts[own], ends=self.ends[own])
 
     def holds(self, rank: Array, time: Array) -> Array:
         return containing(self.starts, self.ends, self.tape.at(rank, time)) >= 0
@@ -37,33 +41,36 @@ class Window:
 def choose_window(trace: Trace, tape: Tape, region: str | None) -> Window:
     events, ranks = trace.events, np.arange(trace.size)
     if region is not None:
-        chosen = events.ranges[events.names.map(lambda name: name == region)[events.ranges.name]]
-        if len(chosen) == 0:
+        is_chosen = events.names.map(lambda name: name == region)
+
+        def inside(block: Block) -> tuple[Array, Array]:
+            own = events.ranges[block.ranges]
+            return union(*tape.intervals(own[is_chosen.take(own.name)]))
+
+        starts, ends = map(np.concatenate, zip(*trace.each_block(inside), strict=True))
+        if len(starts) == 0:
             known = sorted({events.names[name] for name in np.unique(events.ranges.name)})
             listed = f"The ranges are: {', '.join(known[:20])}." if known else "The run has no NVTX ranges."
             raise MpiprofError(f"There is no NVTX range '{region}'.{did_you_mean(region, known)} {listed}")
-        return Window(tape, *union(*tape.intervals(chosen)), whole_run=False)
-    first, last = rank_extents(trace)
-    calls = events.calls
-    init = calls[events.names.map(operations.is_init)[calls.name]]
-    final = calls[events.names.map(operations.is_finalize)[calls.name]]
+        return Window(tape, starts, ends, whole_run=False)
+    first, last = (times.copy() for times in trace.extents)
+    init, final = events.calls[trace.inits], events.calls[trace.finalizes]
     first[init.rank], last[final.rank] = init.end, final.start
     seen = last >= first
     return Window(tape, tape.at(ranks, first)[seen], tape.at(ranks, last)[seen], whole_run=True)
 
 
-def rank_extents(trace: Trace) -> tuple[Array, Array]:
-    """The times of each rank's first and last events."""
-    tables = (trace.events.calls, trace.events.ranges, trace.events.gpu_ops)
-    rank = np.concatenate([table.rank for table in tables])
-    starts = np.concatenate([tables[0].start, tables[1].start, trace.events.gpu_ops.launch])
-    first = group_min(rank, starts, trace.size, starts.max(initial=1))
-    return first, group_max(rank, np.concatenate([table.end for table in tables]), trace.size, 0)
-
-
 def selected_calls(trace: Trace, window: Window) -> Array:
     """What begins inside the window, and the NCCL kernels launched there."""
-    calls, names = trace.events.calls, trace.events.names
-    began = np.where(calls.gpu_op >= 0, pick(trace.events.gpu_ops.launch, calls.gpu_op), calls.start)
-    finalizes = names.map(operations.is_finalize)[calls.name] & window.whole_run
-    return (window.holds(calls.rank, began) | finalizes) & ~names.map(operations.is_init)[calls.name]
+
+    def inside(block: Block) -> Array:
+        calls = trace.events.calls[block.calls]
+        began = calls.start
+        if block.gpu_ops.stop > block.gpu_ops.start:
+            began = np.where(calls.gpu_op >= 0, pick(trace.events.gpu_ops.launch, calls.gpu_op), began)
+        return window.of_block(block).holds(calls.rank, began)
+
+    selected = scratch.joined(trace.each_block(inside), bool)
+    selected[trace.finalizes] |= window.whole_run
+    selected[trace.inits] = False
+    return selected

@@ -63,7 +63,7 @@ def _process(path: Path, rows: Array) -> Process:
     return Process(
         file=path.name,
         host=facts["host"],
-        events=Events(names, calls, transfers, ranges).retimed(lambda _, times: times + epoch),
+        events=Events(names, calls, transfers, ranges).with_times(lambda _, times: times + epoch),
         comms=tuple(Membership(item["comm"], item["rank"], item["size"]) for item in comms.values()),
         rank=facts["rank"],
         world_size=facts["size"],

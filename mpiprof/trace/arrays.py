@@ -1,18 +1,71 @@
 """Sorting and searching, by which the readers and the analysis avoid loops over rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from mpiprof.trace.table import Array
+from mpiprof.trace.compiled import for_rows, is_long
+from mpiprof.trace.table import Array, is_constant
+
+_FEW_KEYS = 256  # a binary search of these stays in the cache
 
 
 def pick(values: Array, index: Array, default: Any = -1) -> Array:
     """values[index], with the default where the index is negative."""
     if len(values) == 0:
         return np.full(len(index), default, values.dtype)
-    return np.where(index >= 0, values[index], default)
+    picked = take(values, index)
+    if index.min(initial=0) < 0:
+        picked = np.where(index >= 0, picked, default)
+    return picked
+
+
+def take(values: Array, index: Array) -> Array:
+    """values[index], which is slower for 32-bit indices."""
+    return np.full(index.shape, values[0]) if is_constant(values) else values.take(index)
+
+
+def is_sorted(values: Array) -> bool:
+    return bool((values[1:] >= values[:-1]).all())
+
+
+def stable_order(values: Array) -> Array:
+    """NumPy sorts 16-bit numbers by radix."""
+    if is_sorted(values):
+        return np.arange(len(values))
+    low = int(values.min())
+    if int(values.max()) - low < 1 << 16:
+        values = (values - low).astype(np.uint16)
+    return np.argsort(values, kind="stable")
+
+
+def count_up_to(keys: Array, wanted: Array) -> Array:
+    """How many of the sorted integers are not above each wanted one. Quickest if those are nearly sorted too."""
+    if len(keys) < _FEW_KEYS or not is_long(len(wanted)):
+        return np.searchsorted(keys, wanted, side="right")
+    return for_rows(_gallop, len(wanted))(*(np.require(values, np.int64, "CW") for values in (keys, wanted)))
+
+
+def _gallop(keys: Array, wanted: Array) -> Array:
+    counts, high = np.empty(len(wanted), np.int64), 0
+    for row in range(len(wanted)):
+        value, low, step = wanted[row], high, 1
+        while high < len(keys) and keys[high] <= value:
+            low, high, step = high + 1, min(high + step, len(keys)), 2 * step
+        while low > 0 and keys[low - 1] > value:
+            low, high, step = max(low - step, 0), low - 1, 2 * step
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if keys[middle] <= value else (low, middle)
+        counts[row] = high
+    return counts
+
+
+def distinct(values: Array) -> Array:
+    """Like np.unique, and quick for a few sorted runs."""
+    ordered = np.sort(values, kind="stable")
+    return ordered[run_starts(ordered)]
 
 
 def find(keys: Array, wanted: Array) -> Array:
@@ -28,23 +81,54 @@ def group_ids(*columns: Array) -> Array:
     """Numbers from 0 that are equal where all columns are, and ordered as the columns are."""
     if len(columns[0]) == 0:
         return np.zeros(0, np.int64)
+    return _dense(*_packed(columns))
+
+
+def labels(values: Array) -> Array:
+    """Like group_ids, but in no order, and so without sorting."""
+    import pyarrow as pa
+
+    return pa.array(values).dictionary_encode().indices.to_numpy(zero_copy_only=False, writable=True)
+
+
+def _packed(columns: Sequence[Array]) -> tuple[Array, int]:
+    """The columns as one that is ordered as they are, and a number above all of it."""
     packed, room = np.zeros(len(columns[0]), np.int64), 1
     for values in columns:
-        low = int(values.min())
-        width = int(values.max()) - low + 1
+        low, high = (0, 0) if is_constant(values) else (int(values.min()), int(values.max()))
+        width = high - low + 1
+        if width == 1:
+            continue
         if width * room >= 1 << 62:
-            packed, values, low = _dense(packed, room), np.unique(values, return_inverse=True)[1], 0
-            room, width = int(packed.max()) + 1, int(values.max()) + 1
-        packed, room = packed * width + (values.astype(np.int64) - low), room * width
-    return _dense(packed, room)
+            packed = _dense(packed, room)
+            room = group_count(packed)
+        if width * room >= 1 << 62:
+            values, low = _dense(values, 1 << 62), 0
+            width = group_count(values)
+        if room > 1:
+            packed *= width
+        packed += values
+        if low:
+            packed -= low
+        room *= width
+    return packed, room
 
 
 def _dense(values: Array, room: int) -> Array:
-    if room > 4 * len(values):
-        return np.unique(values, return_inverse=True)[1]
-    used = np.zeros(room, bool)
-    used[values] = True
-    return (np.cumsum(used) - 1)[values]
+    if room <= 4 * len(values):
+        used = np.zeros(room, bool)
+        used[values] = True
+        return values if used.all() else (np.cumsum(used) - 1).take(values)
+    if is_sorted(values):
+        return np.cumsum(run_starts(values)) - 1
+    sample = np.unique(values[:: len(values) // (8 * _FEW_KEYS) + 1])
+    if len(sample) < _FEW_KEYS:  # such as handles
+        numbers = np.minimum(np.searchsorted(sample, values), len(sample) - 1)
+        missed = values[sample.take(numbers) != values]
+        return np.searchsorted(np.union1d(sample, missed), values) if len(missed) else numbers
+    order, numbers = np.argsort(values, kind="stable"), np.empty(len(values), np.int64)
+    numbers[order] = np.cumsum(run_starts(values.take(order))) - 1
+    return numbers
 
 
 def group_count(groups: Array) -> int:
@@ -60,18 +144,29 @@ def run_starts(*columns: Array) -> Array:
     return starts
 
 
-def ordinals(groups: Array, weights: Array | None = None) -> Array:
-    """For each row, how many earlier rows are in its group, or the sum of their weights."""
-    order = np.argsort(groups, kind="stable")
-    counted = np.ones(len(groups), np.int64) if weights is None else weights[order].astype(np.int64)
+def ordinals(groups: Array, counts: Array | None = None) -> Array:
+    """For each row, how many earlier rows are in its group. Groups are numbered from 0; only some rows may count."""
+    counts = np.ones(len(groups), bool) if counts is None else counts
+    if is_long(len(groups)):
+        return for_rows(_count_off, len(groups))(np.require(groups, np.int64, "CW"), counts, group_count(groups))
+    order = stable_order(groups)
+    counted = counts[order].astype(np.int64)
     before = np.cumsum(counted) - counted
     result = np.empty(len(groups), np.int64)
     result[order] = before - np.maximum.accumulate(np.where(run_starts(groups[order]), before, 0))
     return result
 
 
+def _count_off(groups: Array, counts: Array, count: int) -> Array:
+    result, seen = np.empty(len(groups), np.int64), np.zeros(count, np.int64)
+    for row in range(len(groups)):
+        result[row] = seen[groups[row]]
+        seen[groups[row]] += counts[row]
+    return result
+
+
 def group_sum(groups: Array, values: Array, count: int) -> Array:
-    return np.bincount(groups, values, count).astype(float)
+    return np.bincount(groups, values, count).astype(float, copy=False)
 
 
 def group_max(groups: Array, values: Array, count: int, empty: float = -1) -> Array:
@@ -90,7 +185,7 @@ def group_argmax(groups: Array, values: Array, count: int) -> Array:
     """The row that holds each group's largest value, or -1 for an empty group."""
     if len(values) == 0:
         return np.full(count, -1)
-    rows = np.flatnonzero(values == group_max(groups, values, count, values.min())[groups])
+    rows = np.flatnonzero(values == group_max(groups, values, count, values.min()).take(groups))
     return group_max(groups[rows], rows, count)
 
 
@@ -102,10 +197,12 @@ def group_median(groups: Array, values: Array, count: int) -> Array:
 
 def latest_before(keys: Array, times: Array, wanted_keys: Array, wanted_times: Array) -> Array:
     """For each wanted (key, time), the row with that key and the latest time not after it, or -1."""
-    both = group_ids(np.concatenate([keys, wanted_keys]), np.concatenate([times, wanted_times]))
-    order = np.argsort(both[: len(keys)], kind="stable")
-    row = pick(order, np.searchsorted(both[order], both[len(keys) :], side="right") - 1)
-    return np.where((row >= 0) & (pick(keys, row) == wanted_keys), row, -1)
+    if len(keys) == 0 or len(wanted_keys) == 0:
+        return np.full(len(wanted_keys), -1)
+    both = _packed([np.concatenate([keys, wanted_keys]), np.concatenate([times, wanted_times])])[0]
+    order = stable_order(both[: len(keys)])
+    row = pick(order, count_up_to(both.take(order), both[len(keys) :]) - 1)
+    return np.where(take(keys, row) == wanted_keys, row, -1)
 
 
 def expand(counts: Array) -> tuple[Array, Array]:
@@ -116,7 +213,7 @@ def expand(counts: Array) -> tuple[Array, Array]:
 
 def union(starts: Array, ends: Array) -> tuple[Array, Array]:
     """The same time as sorted intervals that do not touch."""
-    order = np.argsort(starts, kind="stable")
+    order = stable_order(starts)
     starts, reach = starts[order], np.maximum.accumulate(ends[order])
     first = np.ones(len(starts), bool)
     first[1:] = starts[1:] > reach[:-1]
@@ -125,17 +222,21 @@ def union(starts: Array, ends: Array) -> tuple[Array, Array]:
 
 def containing(starts: Array, ends: Array, times: Array) -> Array:
     """For each time, which of the sorted, disjoint intervals holds it, or -1."""
-    at = np.searchsorted(starts, times, side="right") - 1
-    return np.where((at >= 0) & (times < pick(ends, at)), at, -1)
+    if len(starts) == 0:
+        return np.full(len(times), -1)
+    at = count_up_to(starts, times) - 1
+    return np.where(times < ends.take(at), at, -1)
 
 
 def covered(starts: Array, ends: Array, lows: Array, highs: Array) -> Array:
     """How much of each span from low to high the sorted, disjoint intervals cover."""
+    if len(starts) == 0:
+        return np.zeros(len(lows), np.int64)
     before = np.cumsum(ends - starts) - (ends - starts)
 
     def up_to(times: Array) -> Array:
-        at = np.searchsorted(starts, times, side="right") - 1
-        return pick(before, at, 0) + np.where(at >= 0, np.minimum(times, pick(ends, at)) - pick(starts, at), 0)
+        at = count_up_to(starts, times) - 1
+        return np.where(at >= 0, (before - starts).take(at) + np.minimum(times, ends.take(at)), 0)
 
     return up_to(highs) - up_to(lows)
 
@@ -143,6 +244,13 @@ def covered(starts: Array, ends: Array, lows: Array, highs: Array) -> Array:
 def for_each_value(values: Array, function: Callable[[int], Any], dtype: type = np.int32) -> Array:
     """function(value) for every row, called once for each distinct value."""
     groups = group_ids(values)
-    distinct = np.zeros(group_count(groups), values.dtype)
-    distinct[groups] = values
-    return np.array([function(value) for value in distinct.tolist()], dtype)[groups]
+    seen = np.zeros(group_count(groups), values.dtype)
+    seen[groups] = values
+    return np.array([function(value) for value in seen.tolist()], dtype).take(groups)
+
+
+def shifted(rows: Array, by: int) -> Array:
+    """Row numbers in a table that begins elsewhere. -1 stays."""
+    if by == 0 or (is_constant(rows) and rows[0] < 0):
+        return rows
+    return np.where(rows < 0, rows, rows + by)

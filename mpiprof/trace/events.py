@@ -13,6 +13,7 @@ import numpy as np
 from mpiprof.trace.table import Array, Table, column
 
 WORLD = "world"
+_TIMES = ("start", "end", "launch")
 
 
 class Role(IntEnum):
@@ -149,17 +150,27 @@ class Events:
     os_calls: Spans = field(default_factory=Spans.of)
     samples: Spans = field(default_factory=Spans.of)  # CPU samples: a function, for one sampling period
 
+    def tables(self) -> dict[str, Table]:
+        return {name: table for name, table in vars(self).items() if isinstance(table, Table)}
+
     def span_tables(self) -> dict[str, Spans]:
         return {name: table for name, table in vars(self).items() if isinstance(table, Spans)}
 
-    def retimed(self, convert: Callable[[Array, Array], Array]) -> Self:
-        """With every time replaced by convert(rank, time)."""
+    def count(self) -> int:
+        return max(sum(map(len, self.span_tables().values())), len(self.transfers))
+
+    def with_times(self, convert: Callable[[Spans, Array], Array]) -> Self:
+        """With every column of times replaced by convert(table, column)."""
         tables: dict[str, Any] = {
-            name: table.but(start=convert(table.rank, table.start), end=convert(table.rank, table.end))
+            name: table.but(**{key: convert(table, times) for key, times in vars(table).items() if key in _TIMES})
             for name, table in self.span_tables().items()
+            if len(table)
         }
-        tables["gpu_ops"] = tables["gpu_ops"].but(launch=convert(self.gpu_ops.rank, self.gpu_ops.launch))
         return replace(self, **tables)
+
+    def earliest(self) -> int | None:
+        starts = [*(table.start for table in self.span_tables().values()), self.gpu_ops.launch]
+        return min((int(times.min()) for times in starts if len(times)), default=None)
 
     def extent(self) -> tuple[int, int] | None:
         tables = [table for table in (self.calls, self.ranges, self.gpu_ops) if len(table)]

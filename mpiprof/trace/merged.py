@@ -1,16 +1,18 @@
-"""The events of all ranks in one set of tables."""
+"""The events of all ranks in one set of tables, and the blocks of ranks in which they are worked on."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from typing import Any
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from mpiprof.trace.arrays import find, pick
-from mpiprof.trace.events import WORLD, Calls, Events, Names, Process, Transfers
+from mpiprof.trace import parallel, scratch
+from mpiprof.trace.events import Events, Spans
 from mpiprof.trace.table import Array
-from mpiprof.trace.wording import ranks_phrase
+
+Value = TypeVar("Value")
 
 ANY = -1
 ABSENT = -2  # a rank whose report is missing
@@ -25,14 +27,32 @@ class Rank:
 
 
 @dataclass(frozen=True)
+class Block:
+    """Some neighbouring ranks, and their rows in each table."""
+
+    ranks: slice
+    calls: slice
+    transfers: slice
+    ranges: slice
+    gpu_ops: slice
+    cuda_waits: slice
+
+
+@dataclass(frozen=True)
 class Trace:
-    """Here `rank` and `peer` columns are indices into `ranks`, and calls are sorted by rank and start."""
+    """Here `rank` and `peer` columns are indices into `ranks`, and times begin at 2.
+
+    All tables are sorted by rank; calls then by start, and transfers by the call that posts them.
+    """
 
     ranks: tuple[Rank, ...]
     expected: int
     events: Events
+    first_rows: dict[str, Array]  # for each table: where each rank's rows begin, and the last one's end
+    inits: Array  # the calls of MPI_Init
+    finalizes: Array
     comm_sizes: Array
-    member_keys: Array  # comm * len(ranks) + rank, for each member that was found
+    member_keys: Array  # sorted: comm * len(ranks) + rank, for each member that was found
     warnings: tuple[str, ...]
 
     @property
@@ -43,7 +63,8 @@ class Trace:
         return sorted(self.ranks[index].number for index in indices)
 
     def is_member(self, comm: Array, rank: Array) -> Array:
-        return find(self.member_keys, comm.astype(np.int64) * self.size + rank) >= 0
+        keys = comm.astype(np.int64) * self.size + rank
+        return np.searchsorted(self.member_keys, keys, "right") > np.searchsorted(self.member_keys, keys)
 
     def hosts(self) -> tuple[list[str], Array]:
         """The hosts, that of the lowest rank first, and each rank's index among them."""
@@ -51,77 +72,43 @@ class Trace:
         of_rank = [index.setdefault(rank.host, len(index)) for rank in self.ranks]
         return list(index), np.array(of_rank)
 
+    def ranks_with(self, calls: Array) -> Array:
+        return np.bincount(self.events.calls.rank[calls], minlength=self.size) > 0
 
-def merge_processes(processes: Sequence[Process], expected: int) -> Trace:
-    """Join processes whose ranks are known and distinct."""
-    processes = sorted(processes, key=lambda process: process.rank or 0)
-    comms = _Communicators(processes, expected)
-    names = Names()
-    tables: dict[str, list[Any]] = defaultdict(list)
-    first_call = first_op = 0
-    for index, process in enumerate(processes):
-        events = process.events
-        renamed = np.array([*map(names.add, events.names), -1])
-        for kind, table in events.span_tables().items():
-            tables[kind].append(table.but(rank=index, name=renamed[table.name]))
-        tables["gpu_ops"][-1] = tables["gpu_ops"][-1].but(device=renamed[events.gpu_ops.device])
-        calls: Calls = tables["calls"][-1]
-        order = np.argsort(calls.start, kind="stable")
-        tables["calls"][-1] = calls.but(gpu_op=np.where(calls.gpu_op < 0, -1, calls.gpu_op + first_op))[order]
-        moved = np.empty(len(order), np.int64)
-        moved[order] = np.arange(len(order)) + first_call
-        transfers = events.transfers
-        transfers = transfers.but(
-            posted=moved[transfers.posted],
-            done=pick(moved, transfers.done),
-            operation=renamed[transfers.operation],
-            comm=pick(comms.numbers[index], transfers.comm),
-        )
-        tables["transfers"].append(transfers[np.argsort(transfers.posted, kind="stable")])
-        first_call, first_op = first_call + len(calls), first_op + len(events.gpu_ops)
-    joined: dict[str, Any] = {kind: type(parts[0]).concat(parts) for kind, parts in tables.items()}
-    joined["transfers"] = comms.with_world_peers(joined["transfers"])
-    return Trace(
-        ranks=tuple(Rank(p.rank or 0, p.host, p.cores, p.cut_short) for p in processes),
-        expected=expected,
-        events=Events(names, **joined),
-        comm_sizes=comms.sizes,
-        member_keys=comms.member_keys,
-        warnings=_notes(processes),
-    )
+    def reduced(self, table: str, column: str, function: np.ufunc, empty: int) -> Array:
+        """A column's least or largest value for each rank."""
+        first, result = self.first_rows[table], np.full(self.size, empty)
+        filled = np.flatnonzero(np.diff(first))
+        result[filled] = function.reduceat(getattr(getattr(self.events, table), column), first[filled])
+        scratch.release()
+        return result
 
+    @cached_property
+    def extents(self) -> tuple[Array, Array]:
+        """The times of each rank's first and last events. The first is the later if it has none."""
+        never, starts = np.iinfo(np.int64).max, (("calls", "start"), ("ranges", "start"), ("gpu_ops", "launch"))
+        first = np.min([self.reduced(table, column, np.minimum, never) for table, column in starts], axis=0)
+        last = np.max([self.reduced(table, "end", np.maximum, 0) for table, _ in starts], axis=0)
+        return np.where(first == never, 1, first), last
 
-class _Communicators:
-    """No report lists a communicator's members, so they are put together from each rank's own number."""
+    @cached_property
+    def blocks(self) -> list[Block]:
+        before = sum((self.first_rows[table] for table in ("calls", "ranges", "gpu_ops")), np.zeros(1, np.int64))
+        edges = [0, *(np.flatnonzero(np.diff(before[:-1] // parallel.BLOCK_ROWS)) + 1).tolist(), self.size]
+        tables = [self.first_rows[table] for table in ("calls", "transfers", "ranges", "gpu_ops", "cuda_waits")]
+        return [
+            Block(slice(low, high), *(slice(int(first[low]), int(first[high])) for first in tables))
+            for low, high in itertools.pairwise(edges)
+        ]
 
-    def __init__(self, processes: Sequence[Process], expected: int) -> None:
-        numbers: dict[Hashable, int] = {}
-        members: dict[tuple[int, int], int] = {}
-        sizes: dict[int, int] = {}
-        self.numbers = []
-        for index, process in enumerate(processes):
-            own = [numbers.setdefault(comm.key, len(numbers)) for comm in process.comms]
-            self.numbers.append(np.array(own, np.int32))
-            for number, comm in zip(own, process.comms, strict=True):
-                # Where a report does not say, the communicator is taken to be numbered like the world.
-                members[number, index] = (process.rank or 0) if comm.local_rank is None else comm.local_rank
-                sizes[number] = comm.size or (expected if comm.key == WORLD else sizes.get(number, 0))
-        owner, self._rank = np.array(list(members), np.int64).reshape(-1, 2).T
-        self._local_keys = owner << 32 | np.array(list(members.values()), np.int64)
-        self.member_keys = owner * len(processes) + self._rank
-        # One of unknown size is complete only if no rank is missing.
-        seen = np.bincount(owner, minlength=len(numbers)) + (expected > len(processes))
-        self.sizes = np.array([sizes[number] or seen[number] for number in range(len(numbers))], np.int64)
+    def each_block(self, function: Callable[[Block], Value]) -> Iterator[Value]:
+        return parallel.in_threads(function, self.blocks)
 
-    def with_world_peers(self, transfers: Transfers) -> Transfers:
-        keys = transfers.comm.astype(np.int64) << 32 | np.maximum(transfers.peer, 0)
-        peer = pick(self._rank, find(self._local_keys, keys), ABSENT)
-        return transfers.but(peer=np.where(transfers.peer < 0, ANY, peer))
+    def retimed(self, convert: Callable[[Array, Array], Array]) -> Self:
+        """With every time replaced by convert(rank, time)."""
 
+        def converted(table: Spans, times: Array) -> Array:
+            parts = parallel.stretches(len(table))
+            return scratch.joined(parallel.in_threads(lambda at: convert(table.rank[at], times[at]), parts), np.int64)
 
-def _notes(processes: Sequence[Process]) -> tuple[str, ...]:
-    ranks: dict[str, list[int]] = defaultdict(list)
-    for process in processes:
-        for note in process.notes:
-            ranks[note].append(process.rank or 0)
-    return tuple(f"{ranks_phrase(numbers).capitalize()}: {note}" for note, numbers in ranks.items())
+        return replace(self, events=self.events.with_times(converted))

@@ -1,7 +1,7 @@
 """A table as a dataclass of NumPy columns."""
 
 from collections.abc import Sequence
-from dataclasses import Field, dataclass, field, fields, replace
+from dataclasses import Field, dataclass, field, fields
 from typing import Any, Self
 
 import numpy as np
@@ -14,17 +14,47 @@ def column(dtype: type, default: float = -1) -> Any:
     return field(metadata={"dtype": dtype, "default": default})
 
 
+def constant(value: Any, rows: int, dtype: npt.DTypeLike) -> Array:
+    """A read-only column that takes no memory."""
+    return np.ndarray(rows, dtype, np.array(value).astype(dtype).tobytes(), strides=(0,))
+
+
+def is_constant(values: Array) -> bool:
+    return values.strides == (0,) and len(values) > 0
+
+
+def _typed(value: Any, rows: int, dtype: npt.DTypeLike) -> Array:
+    if not np.ndim(value):
+        return constant(value, rows, dtype)
+    values = np.asarray(value)
+    return constant(values[0], len(values), dtype) if is_constant(values) else values.astype(dtype, copy=False)
+
+
+def take_rows(columns: dict[str, Array], rows: Array | slice) -> dict[str, Array]:
+    if isinstance(rows, slice):
+        return {name: values[rows] for name, values in columns.items()}
+    if rows.dtype == bool:
+        rows = np.flatnonzero(rows)
+        if len(rows) == 0 or rows[-1] - rows[0] + 1 == len(rows):
+            return take_rows(columns, slice(rows[0], rows[-1] + 1) if len(rows) else slice(0))
+    rows = rows.astype(np.intp, copy=False)
+    return {
+        name: np.broadcast_to(values[:1], len(rows)) if is_constant(values) else values.take(rows)
+        for name, values in columns.items()
+    }
+
+
 @dataclass(frozen=True)
 class Table:
+    """Tables share columns, so nothing may write into one."""
+
     @classmethod
     def of(cls, **columns: Any) -> Self:
         """A table from arrays and scalars. Columns left out get their default; with none it is empty."""
         rows = max((len(value) for value in columns.values() if np.ndim(value)), default=0)
 
         def filled(item: Field[Any]) -> Array:
-            value = columns.pop(item.name, item.metadata["default"])
-            dtype = item.metadata["dtype"]
-            return np.asarray(value, dtype) if np.ndim(value) else np.full(rows, value, dtype)
+            return _typed(columns.pop(item.name, item.metadata["default"]), rows, item.metadata["dtype"])
 
         table = cls(**{item.name: filled(item) for item in fields(cls)})
         if columns:
@@ -33,19 +63,18 @@ class Table:
 
     @classmethod
     def concat(cls, tables: Sequence[Self]) -> Self:
-        if not tables:
-            return cls.of()
+        tables = [table for table in tables if len(table)]
+        if len(tables) < 2:
+            return tables[0] if tables else cls.of()
         return cls(**{f.name: np.concatenate([getattr(table, f.name) for table in tables]) for f in fields(cls)})
 
     def __len__(self) -> int:
-        return len(getattr(self, fields(self)[0].name))
+        return len(next(iter(vars(self).values())))
 
     def __getitem__(self, rows: Array | slice) -> Self:
-        return type(self)(**{item.name: getattr(self, item.name)[rows] for item in fields(self)})
+        return type(self)(**take_rows(vars(self), rows))
 
     def but(self, **columns: Any) -> Self:
         """The same table with some columns replaced, by arrays or scalars."""
-        typed = {
-            name: np.broadcast_to(value, len(self)).astype(getattr(self, name).dtype) for name, value in columns.items()
-        }
-        return replace(self, **typed)
+        typed = {name: _typed(value, len(self), getattr(self, name).dtype) for name, value in columns.items()}
+        return type(self)(**vars(self) | typed)

@@ -7,7 +7,7 @@ from mpiprof.analysis.pipeline import analyse
 from mpiprof.analysis.result import Result
 from mpiprof.errors import MpiprofError
 from mpiprof.trace.events import Process
-from mpiprof.trace.merged import merge_processes
+from mpiprof.trace.joining import merge_processes
 
 _MOST_NAMED = 5
 

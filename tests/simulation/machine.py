@@ -209,7 +209,7 @@ def _process(rank, host, clocks, numbering):
     return Process(
         file=f"simulated.{rank.number}",
         host=f"node{host}",
-        events=events.retimed(lambda _, time: time + (time * drift).astype(int) + offset + EPOCH),
+        events=events.with_times(lambda _, time: time + (time * drift).astype(int) + offset + EPOCH),
         comms=tuple(
             Membership(WORLD if key == (False, rank.world) else key, key[1].index(rank.number), len(key[1]))
             for key in comms

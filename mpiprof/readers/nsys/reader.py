@@ -90,7 +90,7 @@ class _Report:
         return Process(
             file=file,
             host=session.host,
-            events=events.retimed(lambda _, times: times + session.epoch),
+            events=events.with_times(lambda _, times: times + session.epoch),
             comms=(*comms.memberships, *nccl.comms),
             rank=rank,
             world_size=size,
