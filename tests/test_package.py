@@ -7,7 +7,7 @@ from tests.conftest import ROOT, top_cause
 ALLOWED = {
     "run": [],
     "inrank": [],
-    "trace": [],
+    "trace": ["run"],
     "config": [],
     "launch": ["config", "run", "inrank"],
     "debug": ["launch", "config", "run", "trace"],

@@ -32,6 +32,9 @@ class _Commands(click.Group):
         except MpiprofError as error:
             warn(str(error), "Error")
             context.exit(2)
+        except MemoryError:
+            warn("Out of memory. For a merge, lower --jobs, or run it on a compute node.", "Error")
+            context.exit(2)
 
 
 @click.group(cls=_Commands, name="mpiprof", context_settings={"help_option_names": ["-h", "--help"]})

@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,11 @@ import pyarrow as pa
 
 from mpiprof.readers import UnreadableReport
 from mpiprof.trace.events import Events, Membership, Names, Process
-from mpiprof.trace.table import Array, Table
+from mpiprof.trace.table import Array, Table, is_constant
 
 FORMAT = 1
 _MAGIC = b"mpiprof events "
+_ROW_BYTES = 32
 _NAME_COLUMNS = ("name", "operation", "device")
 _RISING = ("start", "posted", "done")
 _FROM_START = ("end", "launch")
@@ -31,22 +32,23 @@ _FACTS = (
 )
 
 
-def encode(process: Process) -> bytes:
-    events = _with_used_names(process.events)
+def encode(process: Process, all_names: bool = False) -> bytes:
+    events = process.events if all_names else _with_used_names(process.events)
     layout, parts = {}, []
-    for name, table in _tables(events).items():
-        columns = {item.name: getattr(table, item.name) for item in fields(table)}
-        layout[name] = {"rows": len(table), "columns": {key: _dtype(values).str for key, values in columns.items()}}
+    for name, table in events.tables().items():
+        columns, types = vars(table), {}
         for key, values in columns.items():
-            small = (
-                np.diff(values, prepend=0)
+            small = _narrowed(
+                np.diff(values, prepend=values.dtype.type(0))
                 if key in _RISING
                 else values - columns["start"]
                 if key in _FROM_START
                 else values
             )
+            types[key] = small.dtype.str
             # All first bytes, then all second ones: the high bytes are nearly all the same.
-            parts.append(small.astype(_dtype(values)).view(np.uint8).reshape(-1, values.itemsize).T.tobytes())
+            parts.append(small.view(np.uint8).reshape(-1, small.itemsize).T.tobytes())
+        layout[name] = {"rows": len(table), "columns": types}
     body = pa.compress(b"".join(parts), "zstd", asbytes=True)
     header = {key: getattr(process, key) for key in _FACTS} | {
         "comms": [[comm.key, comm.local_rank, comm.size] for comm in process.comms],
@@ -58,7 +60,7 @@ def encode(process: Process) -> bytes:
 
 
 def decode(content: bytes, most_bytes: int) -> tuple[Process, int]:
-    """Also the size of its tables in memory, which is checked before they are made."""
+    """Also about the size of its tables in memory, which is checked before they are made."""
     first, _, rest = content.partition(b"\n")
     if not first.startswith(_MAGIC):
         raise UnreadableReport("it is not a file of events")
@@ -70,11 +72,12 @@ def decode(content: bytes, most_bytes: int) -> tuple[Process, int]:
         if zlib.crc32(body) != header["crc32"]:
             raise ValueError("wrong checksum")
         tables = header["tables"].values()
-        size = sum(table["rows"] * np.dtype(dtype).itemsize for table in tables for dtype in table["columns"].values())
-        if not 0 <= size <= most_bytes:
+        stored = sum(table["rows"] * np.dtype(kind).itemsize for table in tables for kind in table["columns"].values())
+        size = max(stored, _ROW_BYTES * sum(table["rows"] for table in tables))
+        if stored < 0 or size > most_bytes:
             raise UnreadableReport("its events are more than mpiprof reads")
         process = Process(
-            events=_events(header, np.frombuffer(pa.decompress(body, size, "zstd"), np.uint8)),
+            events=_events(header, np.frombuffer(pa.decompress(body, stored, "zstd"), np.uint8)),
             comms=tuple(Membership(*_frozen(comm)) for comm in header["comms"]),
             **{key: _frozen(header[key]) for key in _FACTS},
         )
@@ -84,16 +87,16 @@ def decode(content: bytes, most_bytes: int) -> tuple[Process, int]:
     return process, size
 
 
-def _dtype(values: Array) -> np.dtype[Any]:
-    return values.dtype.newbyteorder("<")
+def _narrowed(values: Array) -> Array:
+    dtype = values.dtype
+    if dtype.kind == "i" and len(values):
+        seen = values[:1] if is_constant(values) else values
+        dtype = np.min_scalar_type(min(int(seen.min()), -int(seen.max()) - 1, -1))
+    return np.ascontiguousarray(values, dtype.newbyteorder("<"))
 
 
 def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, list) else value
-
-
-def _tables(events: Events) -> dict[str, Table]:
-    return {name: table for name, table in vars(events).items() if isinstance(table, Table)}
 
 
 def _name_columns(table: Table) -> dict[str, Array]:
@@ -103,29 +106,31 @@ def _name_columns(table: Table) -> dict[str, Array]:
 def _with_used_names(events: Events) -> Events:
     """A report's other strings, such as those of other processes, stay behind."""
     used = np.zeros(len(events.names) + 1, bool)
-    for table in _tables(events).values():
+    for table in events.tables().values():
         for values in _name_columns(table).values():
             used[values] = True
     names = Names()
     renamed = np.array([names.add(text) if used[number] else -1 for number, text in enumerate(events.names)] + [-1])
     tables: dict[str, Any] = {
         name: table.but(**{key: renamed[values] for key, values in _name_columns(table).items()})
-        for name, table in _tables(events).items()
+        for name, table in events.tables().items()
     }
     return replace(events, names=names, **tables)
 
 
 def _events(header: dict[str, Any], data: Array) -> Events:
     """Tables and columns that the file lacks get their defaults, and those that this release lacks are passed over."""
-    known, tables, place = _tables(Events()), {}, 0
+    known, tables, place = Events().tables(), {}, 0
     for name, layout in header["tables"].items():
         columns: dict[str, Array] = {}
         for key, dtype in ((key, np.dtype(text)) for key, text in layout["columns"].items()):
             end = place + layout["rows"] * dtype.itemsize
             values = np.ascontiguousarray(data[place:end].reshape(dtype.itemsize, -1).T).view(dtype).ravel()
-            columns[key] = (
-                values.cumsum() if key in _RISING else values + columns["start"] if key in _FROM_START else values
-            )
+            if key in _RISING or key in _FROM_START:
+                values = values.cumsum(dtype=np.int64) if key in _RISING else values + columns["start"]
+            elif len(values) and values.min() == values.max():
+                values = np.broadcast_to(values[0], len(values))
+            columns[key] = values
             place = end
         if name in known:
             tables[name] = known[name].of(**{key: columns[key] for key in columns if hasattr(known[name], key)})
@@ -138,7 +143,7 @@ def _events(header: dict[str, Any], data: Array) -> Events:
 def _check(process: Process) -> None:
     events = process.events
     references = [
-        (values, -1, len(events.names)) for t in _tables(events).values() for values in _name_columns(t).values()
+        (values, -1, len(events.names)) for t in events.tables().values() for values in _name_columns(t).values()
     ]
     references += [
         (events.transfers.posted, 0, len(events.calls)),

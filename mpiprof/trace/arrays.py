@@ -205,6 +205,13 @@ def latest_before(keys: Array, times: Array, wanted_keys: Array, wanted_times: A
     return np.where(take(keys, row) == wanted_keys, row, -1)
 
 
+def first_from(keys: Array, times: Array, wanted_keys: Array, wanted_times: Array) -> Array:
+    """Like latest_before, but the earliest time that is not before it. The rows are sorted by key and time."""
+    both = _packed([np.concatenate([keys, wanted_keys]), np.concatenate([times, wanted_times])])[0]
+    row = count_up_to(both[: len(keys)], both[len(keys) :] - 1)
+    return np.where((row < len(keys)) & (keys.take(row, mode="clip") == wanted_keys), row, -1)
+
+
 def expand(counts: Array) -> tuple[Array, Array]:
     """Each row repeated by its count: the row, and which of its repeats this is."""
     rows = np.repeat(np.arange(len(counts)), counts)
@@ -241,12 +248,21 @@ def covered(starts: Array, ends: Array, lows: Array, highs: Array) -> Array:
     return up_to(highs) - up_to(lows)
 
 
-def for_each_value(values: Array, function: Callable[[int], Any], dtype: type = np.int32) -> Array:
-    """function(value) for every row, called once for each distinct value."""
+def once_for_each(values: Array, function: Callable[[Array], Array]) -> Array:
+    """function(values), which is given only the distinct values, in order."""
+    if len(values) == 0:
+        return function(values)
+    if is_constant(values):
+        return np.broadcast_to(function(values[:1].copy()), len(values))
     groups = group_ids(values)
     seen = np.zeros(group_count(groups), values.dtype)
     seen[groups] = values
-    return np.array([function(value) for value in seen.tolist()], dtype).take(groups)
+    return function(seen).take(groups)
+
+
+def for_each_value(values: Array, function: Callable[[int], Any], dtype: type = np.int32) -> Array:
+    """function(value) for every row, called once for each distinct value."""
+    return np.require(once_for_each(values, lambda seen: np.array([*map(function, seen.tolist())], dtype)), None, "W")
 
 
 def shifted(rows: Array, by: int) -> Array:

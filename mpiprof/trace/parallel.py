@@ -1,13 +1,16 @@
 """Work on blocks of rows in threads. NumPy, Arrow and the compiled loops let go of the GIL."""
 
+import contextlib
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from mpiprof.errors import MpiprofError
+from mpiprof.run.cores import fair_cores
 from mpiprof.trace import scratch
 
 Item = TypeVar("Item")
@@ -18,20 +21,39 @@ BLOCK_ROWS = 250_000  # so that a block's temporary arrays stay in the processor
 
 @dataclass(frozen=True)
 class Workers:
-    threads: int = 1
+    threads: int
     # Other processes, such as MPI ranks, and how many.
     remote: Executor | None = None
     remote_count: int = 0
 
 
-workers: ContextVar[Workers | None] = ContextVar("workers", default=None)
+_chosen: ContextVar[Workers | None] = ContextVar("workers", default=None)
+
+
+def current() -> Workers:
+    return _chosen.get() or Workers(fair_cores())
+
+
+@contextlib.contextmanager
+def using(workers: Workers) -> Iterator[None]:
+    token = _chosen.set(workers)
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
+
+def on_cores(jobs: int | None) -> contextlib.AbstractContextManager[None]:
+    if jobs is not None and jobs < 1:
+        raise MpiprofError(f"jobs is {jobs}, but must be 1 or more.")
+    return using(replace(current(), threads=jobs) if jobs else current())
 
 
 def in_threads(function: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[Value]:
     """Like map. Few results are ahead of the one that is asked for, which bounds the memory."""
-    threads, items = (workers.get() or Workers()).threads, iter(items)
+    items = iter(items)
     first = list(itertools.islice(items, 2))
-    if threads == 1 or len(first) < 2:
+    if len(first) < 2 or (threads := current().threads) == 1:
         for item in itertools.chain(first, items):
             yield function(item)
             scratch.release()
@@ -42,10 +64,10 @@ def in_threads(function: Callable[[Item], Value], items: Iterable[Item]) -> Iter
 
 def on_any_worker(function: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[Value]:
     """In other processes, if there are any. So all that the function needs is in its item, and can be pickled."""
-    current = workers.get()
-    if current is None or current.remote is None:
+    workers = _chosen.get()
+    if workers is None or workers.remote is None:
         return in_threads(function, items)
-    return _in_order(current.remote, 2 * current.remote_count, function, items)
+    return _in_order(workers.remote, workers.remote_count + 2, function, items)
 
 
 def _in_order(pool: Executor, ahead: int, function: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[Value]:

@@ -10,13 +10,14 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import IO, Any, Generic, TypeVar
 
 import numpy as np
 import numpy.typing as npt
 
 from mpiprof.errors import MpiprofError
+from mpiprof.trace.events import Process
 from mpiprof.trace.table import Array, Table, constant, is_constant
 
 SomeTable = TypeVar("SomeTable", bound=Table)
@@ -35,7 +36,7 @@ def no_room(reason: str) -> MpiprofError:
 
 
 @contextlib.contextmanager
-def _writing() -> Iterator[None]:
+def writing() -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -92,7 +93,7 @@ class Column:
         self._pieces.append(values)
         self._rows += len(values)
         if not self._constant and (self._file or self._rows * self._dtype.itemsize >= SPILL_FROM_BYTES):
-            with _writing():
+            with writing():
                 self._file = self._file or _new_file()
                 for piece in self._pieces:
                     _write(self._file, piece.astype(self._dtype, copy=False), self._written * self._dtype.itemsize)
@@ -101,7 +102,7 @@ class Column:
 
     def finish(self) -> Array:
         if self._file:
-            with _writing(), self._file:
+            with writing(), self._file:
                 return np.frombuffer(_mapped(self._file, self._rows * self._dtype.itemsize), self._dtype)
         if self._pieces and self._constant:
             return constant(self._pieces[0][0], self._rows, self._dtype)
@@ -151,17 +152,22 @@ def filled(rows: int, value: Any, dtype: npt.DTypeLike) -> Array:
 
 
 class Shelf:
-    """Holds the arrays of many reports in few files, since each mapped file stays open."""
+    """Holds the events of many reports in few files, since each mapped file stays open."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
         self._file: IO[bytes] | None = None
         self._bytes = np.zeros(0, np.uint8)
         self._used = self._seen = 0
 
-    def put(self, arrays: Sequence[Array]) -> list[Array]:
+    def keep(self, process: Process) -> Process:
+        tables = {name: table for name, table in process.events.tables().items() if len(table)}
+        columns = iter(self._put([values for table in tables.values() for values in vars(table).values()]))
+        kept: dict[str, Any] = {name: type(t)(**{key: next(columns) for key in vars(t)}) for name, t in tables.items()}
+        return replace(process, events=replace(process.events, **kept))
+
+    def _put(self, arrays: Sequence[Array]) -> list[Array]:
         sizes = [0 if is_constant(values) else -(-values.nbytes // 8) * 8 for values in arrays]
-        with _writing(), self._lock:
+        with writing():
             self._seen += sum(sizes)
             if self._seen < SPILL_FROM_BYTES:
                 return list(arrays)

@@ -74,7 +74,16 @@ class Table:
     def __getitem__(self, rows: Array | slice) -> Self:
         return type(self)(**take_rows(vars(self), rows))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Constant columns stay so."""
+        columns = {name: values[0] if is_constant(values) else values for name, values in vars(self).items()}
+        return _restored, (type(self), len(self), columns)
+
     def but(self, **columns: Any) -> Self:
         """The same table with some columns replaced, by arrays or scalars."""
         typed = {name: _typed(value, len(self), getattr(self, name).dtype) for name, value in columns.items()}
         return type(self)(**vars(self) | typed)
+
+
+def _restored(kind: type[Table], rows: int, columns: dict[str, Any]) -> Table:
+    return kind(**{name: _typed(value, rows, value.dtype) for name, value in columns.items()})

@@ -1,22 +1,30 @@
 """Read reports in parallel, each from its cheapest form that works."""
 
-import os
+import contextlib
+import functools
+import logging
+import shutil
 import tempfile
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+import time
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from mpiprof.errors import MpiprofError
 from mpiprof.readers import UnreadableReport
 from mpiprof.readers.nsys import tool
 from mpiprof.readers.nsys.reader import read_export
 from mpiprof.readers.recording import read_recording
+from mpiprof.trace import parallel, scratch
 from mpiprof.trace.events import Process
-from mpiprof.workflows.discovery import Report
+from mpiprof.trace.joining import check_size
+from mpiprof.workflows.discovery import MOST_REPORTS, Report
+from mpiprof.workflows.event_cache import Cache, stamp
 from mpiprof.workflows.progress import counted
 
-_MOST_WORKERS = 8  # a login node's cores are everybody's
+MOST_BYTES = 500 * 10**9
 _STALE_S = 60
+_FULL_BELOW_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -25,15 +33,45 @@ class Loaded:
     processes: list[Process]
     file: str
     failure: str | None = None
+    not_cached: str | None = None  # why
 
 
-def load_reports(reports: Sequence[Report], nsys: str | None) -> list[Loaded]:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with ThreadPoolExecutor(min(cores, _MOST_WORKERS)) as pool:
-        return list(counted("Reading reports", pool.map(lambda report: _load(report, nsys), reports), len(reports)))
+def load_reports(reports: Sequence[Report], nsys: str | None, cache: Cache | None) -> list[Loaded]:
+    _check_limits(reports)
+    began, load = time.time(), functools.partial(_load, nsys=nsys, cache=cache)
+    loaded, events = [], 0
+    with contextlib.closing(scratch.Shelf()) as shelf:
+        for item in counted("Reading reports", parallel.on_any_worker(load, reports), len(reports)):
+            if item.failure and parallel.current().remote:  # that rank's node may lack the file, or nsys
+                item = load(item.report)
+            events += sum(process.events.count() for process in item.processes)
+            check_size(events)
+            loaded.append(replace(item, processes=[shelf.keep(process) for process in item.processes]))
+    if cache:
+        cache.tidy(used_since=began - _STALE_S)
+        if reason := next((item.not_cached for item in loaded if item.not_cached), None):
+            logging.getLogger("mpiprof").warning(
+                f"Cannot write the cache in {cache.folder}: {reason}. This merge is not harmed, but the next "
+                "will read the reports again."
+            )
+    return loaded
 
 
-def _load(report: Report, nsys: str | None) -> Loaded:
+def _check_limits(reports: Sequence[Report]) -> None:
+    if len(reports) > MOST_REPORTS:
+        raise MpiprofError(f"There are {len(reports):,} reports, and mpiprof merges at most {MOST_REPORTS:,}.")
+    total = 0
+    for report in reports:
+        with contextlib.suppress(OSError):  # reading it will say why
+            total += sum(size for _, size, _, _ in stamp(report.forms[0][1]))
+        if total > MOST_BYTES:
+            raise MpiprofError(
+                f"The reports are larger than {MOST_BYTES // 10**9} GB, which is more than mpiprof merges. "
+                "Trace fewer iterations, or name only some ranks' files."
+            )
+
+
+def _load(report: Report, nsys: str | None, cache: Cache | None) -> Loaded:
     forms = list(report.forms)
     original = next((item for item in forms if item[0] == "nsys-rep"), None)
     # A report that was written again after its export is another run.
@@ -43,7 +81,7 @@ def _load(report: Report, nsys: str | None) -> Loaded:
     failures = []
     for form, path in forms:
         try:
-            processes = _read(form, path, nsys)
+            processes, not_cached = _read_or_recall(form, path, nsys, cache)
         except UnreadableReport as error:
             failures.append((path.name, str(error)))
         except OSError as error:
@@ -54,12 +92,26 @@ def _load(report: Report, nsys: str | None) -> Loaded:
             if stale and form != "nsys-rep":
                 note = "the export is older than the .nsys-rep beside it, which could not be read."
                 processes = [replace(process, notes=(*process.notes, note)) for process in processes]
-            return Loaded(report, processes, path.name)
+            return Loaded(report, processes, path.name, not_cached=not_cached)
     return Loaded(report, [], *failures[0])
 
 
 def _modified(path: Path) -> float:
     return path.stat().st_mtime if path.exists() else 0
+
+
+def _read_or_recall(form: str, path: Path, nsys: str | None, cache: Cache | None) -> tuple[list[Process], str | None]:
+    # A recording is in our own form already, and its rank writes it in place, which no time stamp shows.
+    entry = cache.entry(path, nsys, is_export=form in ("parquet", "sqlite")) if cache and form != "recording" else None
+    if entry and (processes := entry.read()):
+        return processes, None
+    processes = _read(form, path, nsys)
+    try:
+        if entry:
+            entry.write(processes)
+    except OSError as error:
+        return processes, error.strerror or str(error)
+    return processes, None
 
 
 def _read(form: str, path: Path, nsys: str | None) -> list[Process]:
@@ -69,6 +121,25 @@ def _read(form: str, path: Path, nsys: str | None) -> list[Process]:
         return read_recording(path)
     if form in ("parquet", "sqlite"):
         return read_export(path, path.name)
-    with tempfile.TemporaryDirectory(prefix="mpiprof-") as scratch:
-        report = tool.import_stream(nsys, path, Path(scratch)) if form == "qdstrm" else path
-        return read_export(tool.export_report(nsys, report, Path(scratch)), path.name)
+    with _export_folder(room=path.stat().st_size) as folder:
+        report = tool.import_stream(nsys, path, folder) if form == "qdstrm" else path
+        return read_export(tool.export_report(nsys, report, folder), path.name)
+
+
+@contextlib.contextmanager
+def _export_folder(room: int) -> Iterator[Path]:
+    """On a full disk nsys fails, or leaves tables out, just as it does for a damaged report."""
+    with scratch.writing():
+        made = tempfile.TemporaryDirectory(prefix="mpiprof-")
+    with made as folder:
+        try:
+            yield Path(folder)
+        except (UnreadableReport, OSError):
+            _check_room(folder, max(room, _FULL_BELOW_BYTES))
+            raise
+        _check_room(folder, _FULL_BELOW_BYTES)
+
+
+def _check_room(folder: str, room: int) -> None:
+    if shutil.disk_usage(folder).free < room:
+        raise scratch.no_room("No space left on device")

@@ -12,10 +12,12 @@ from mpiprof.errors import MpiprofError
 from mpiprof.readers.nsys.tool import find_nsys
 from mpiprof.run.folder import RankStatus, RunFolder
 from mpiprof.run.manifest import DamagedManifest, Manifest, read_manifest
+from mpiprof.trace import parallel
 from mpiprof.trace.events import Process
 from mpiprof.trace.wording import ranks_phrase
 from mpiprof.workflows.discovery import Source, choose_run, find_sources
 from mpiprof.workflows.drill_record import add_timeline_shares
+from mpiprof.workflows.event_cache import Cache
 from mpiprof.workflows.gathered import Gathered
 from mpiprof.workflows.loading import load_reports
 from mpiprof.workflows.outcome import PROFILER_FAILED
@@ -40,33 +42,38 @@ class _Candidate:
     run: Run | None = None
 
 
-def merge(path: PathLike | Sequence[PathLike], *, region: str | None = None, run: str | None = None) -> Result:
+def merge(
+    path: PathLike | Sequence[PathLike], *, region: str | None = None, run: str | None = None,
+    jobs: int | None = None, cache: bool = True,
+) -> Result:  # fmt: skip
     """Merge the per-rank reports in a folder or a pack, or the files given, into one result.
 
     `region` keeps only what happens inside NVTX ranges of that name. `run` chooses among several runs
-    by name; the default is the newest. Raises MpiprofError if there is nothing to merge.
+    by name; the default is the newest. `jobs` is how many cores to use, and `cache` whether to read and
+    write the cache of events. Raises MpiprofError if there is nothing to merge.
     """
     paths = [Path(item) for item in ([path] if isinstance(path, str | os.PathLike) else path)]
-    return gather(paths, run).result(region, name_other_runs=run is None)
+    with parallel.on_cores(jobs):
+        return gather(paths, run, cache).result(region, name_other_runs=run is None)
 
 
-def gather(paths: Sequence[Path], run: str | None) -> Gathered:
+def gather(paths: Sequence[Path], run: str | None, cache: bool = True) -> Gathered:
     if not paths:
         raise MpiprofError("No folder or file was given.")
-    candidates = _candidates(find_sources(paths))
+    candidates = _candidates(find_sources(paths), cache)
     chosen = candidates[choose_run([item.name for item in candidates], run)]
-    gathered = read_pack(chosen.source.folder) if chosen.source.is_pack else _read(chosen)
+    gathered = read_pack(chosen.source.folder) if chosen.source.is_pack else _read(chosen, cache)
     return replace(gathered, other_runs=[other.name for other in candidates if other is not chosen])
 
 
-def _read(chosen: _Candidate) -> Gathered:
+def _read(chosen: _Candidate, cache: bool) -> Gathered:
     warnings, manifest, source, folder = [], None, chosen.source, chosen.source.run_folder
     if folder:
         try:
             manifest = read_manifest(folder.path)
         except DamagedManifest as error:
             warnings.append(str(error))
-    found = chosen.run or _read_run_folder(source, manifest)
+    found = chosen.run or _read_run_folder(source, manifest, cache)
     statuses = RunFolder(source.folder).rank_statuses()
     processes, expected, notes = (
         with_ranks(found, manifest.ranks if manifest else None) if found.members else ([], 0, [])
@@ -129,7 +136,7 @@ def exit_status_of(result: dict[str, Any]) -> int:
     )
 
 
-def _candidates(sources: Sequence[Source]) -> list[_Candidate]:
+def _candidates(sources: Sequence[Source], cache: bool) -> list[_Candidate]:
     """Newest first."""
     candidates, unreadable = [], []
     folders = [source for source in sources if not source.is_pack]
@@ -137,7 +144,7 @@ def _candidates(sources: Sequence[Source]) -> list[_Candidate]:
         if folder := source.run_folder:
             candidates.append(_Candidate(folder.path.resolve().name, folder.created_s(), source))
             continue
-        loaded = load_reports(source.reports, find_nsys())
+        loaded = load_reports(source.reports, find_nsys(), Cache.of(None) if cache else None)
         unreadable += [(item.file, item.failure or "") for item in loaded if not item.processes]
         runs = split_into_runs(loaded)
         if not runs and source.tool_files:
@@ -164,8 +171,9 @@ def _candidates(sources: Sequence[Source]) -> list[_Candidate]:
     return sorted(candidates, key=lambda candidate: (candidate.started_s, candidate.name), reverse=True)
 
 
-def _read_run_folder(source: Source, manifest: Manifest | None) -> Run:
-    loaded = load_reports(source.reports, find_nsys(manifest.nsys if manifest else None))
+def _read_run_folder(source: Source, manifest: Manifest | None, cache: bool) -> Run:
+    nsys = find_nsys(manifest.nsys if manifest else None)
+    loaded = load_reports(source.reports, nsys, Cache.of(source.run_folder) if cache else None)
     return Run([item for item in loaded if item.processes], [item for item in loaded if not item.processes])
 
 

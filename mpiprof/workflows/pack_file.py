@@ -12,6 +12,7 @@ from typing import Any
 from mpiprof.errors import MpiprofError
 from mpiprof.readers import UnreadableReport, events_file
 from mpiprof.trace.events import Process
+from mpiprof.trace.scratch import Shelf
 from mpiprof.version import __version__
 from mpiprof.workflows.discovery import PACK_INDEX
 from mpiprof.workflows.gathered import Gathered
@@ -49,10 +50,10 @@ def read_index(path: Path) -> dict[str, Any]:
 def read_pack(path: Path) -> Gathered:
     index, left = read_index(path), MOST_BYTES
     processes: list[Process] = []
-    with _entries(path) as read:
+    with _entries(path) as read, contextlib.closing(Shelf()) as shelf:
         for rank in counted("Reading the pack", index["events"], len(index["events"])):
             process, size = events_file.decode(read(f"events/{rank:d}", left), left)
-            processes.append(process)
+            processes.append(shelf.keep(process))
             left -= size
         ranks, numbers = index["ranks"], [process.rank for process in processes]
         if len(set(numbers)) < len(numbers) or not all(rank in range(ranks["expected"]) for rank in numbers):

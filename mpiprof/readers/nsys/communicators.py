@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from mpiprof.readers.nsys.export import Columns
-from mpiprof.trace.arrays import latest_before, pick
+from mpiprof.trace.arrays import latest_before, once_for_each, pick
 from mpiprof.trace.events import WORLD, Membership
 from mpiprof.trace.table import Array
 
@@ -49,5 +49,5 @@ class Communicators:
     def number(self, handles: Array, times: Array) -> Array:
         """Handles are reused after MPI_Comm_free, so the time matters."""
         if len(self._handles) == 1:
-            return np.where(handles == self._handles[0], self._numbers[0], -1)
+            return once_for_each(handles, lambda seen: np.where(seen == self._handles[0], self._numbers[0], -1))
         return pick(self._numbers, latest_before(self._handles, self._times, handles, times))

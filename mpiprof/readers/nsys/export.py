@@ -1,6 +1,7 @@
 """The tables of an export, whether it is a SQLite file or a folder of Parquet files."""
 
 import contextlib
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,75 +9,112 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from mpiprof.readers import UnreadableReport
-from mpiprof.trace.table import Array
+from mpiprof.trace.table import Array, constant, is_constant, take_rows
 
 Columns = dict[str, Array]
+
+MOST_ROWS = 200_000_000  # in one table, since a report is read whole
+_WORTH_STATISTICS = 2000  # rows
 
 
 class Export(ABC):
     """Tables without rows are absent, and columns vary by version. Both read as empty or missing values."""
 
     @abstractmethod
-    def columns(self, table: str) -> list[str]: ...
-
-    @abstractmethod
-    def _read(self, table: str, numbers: Sequence[str], texts: Sequence[str]) -> Any: ...
+    def _read(self, table: str, numbers: Sequence[str], texts: Sequence[str]) -> tuple[int, dict[str, Any]]:
+        """The number of rows, and the columns that exist: as Arrow arrays, or as the number that all rows have."""
 
     def read(self, table: str, numbers: str = "", texts: str = "") -> Columns:
-        """Number columns with -1 for NULL, and text columns with ''."""
-        present = self.columns(table)
-        wanted = [[name for name in names.split() if name in present] for names in (numbers, texts)]
-        data = self._read(table, *wanted) if any(wanted) else pa.table({})
-        result: Columns = {}
-        for name in numbers.split():
-            if name in wanted[0]:
-                result[name] = data[name].cast(pa.int64(), safe=False).fill_null(-1).to_numpy()
-            else:
-                result[name] = np.full(data.num_rows, -1, np.int64)
+        """Number columns with -1 for NULL, and text columns with ''. Nothing may write into them."""
+        rows, data = self._read(table, numbers.split(), texts.split())
+        result = {name: _numbers(data.get(name, -1), rows) for name in numbers.split()}
         for name in texts.split():
-            if name in wanted[1] and data.num_rows:
-                coded = pc.dictionary_encode(data[name].cast(pa.large_binary()).fill_null(b"").combine_chunks())
-                distinct = [text.decode(errors="replace") for text in coded.dictionary.to_pylist()]
-                result[name] = np.array(distinct, object)[coded.indices.to_numpy()]
-                result[name + "_code"] = coded.indices.to_numpy()
-            else:
-                result[name] = np.full(data.num_rows, "", object)
-                result[name + "_code"] = np.zeros(data.num_rows, np.int32)
+            result[name], result[name + "_code"] = _texts(data.get(name), rows)
         return result
+
+
+def _numbers(values: Any, rows: int) -> Array:
+    if isinstance(values, int):
+        return constant(values, rows, np.int64)
+    if values.null_count or not pa.types.is_integer(values.type):
+        values = values.cast(pa.int64(), safe=False).fill_null(-1)
+    numbers = values.to_numpy()
+    return numbers.view(np.int64) if numbers.itemsize == 8 else numbers.astype(np.int64)
+
+
+def _texts(values: Any, rows: int) -> tuple[Array, Array]:
+    if values is None or values.null_count == rows:
+        return np.broadcast_to(np.array("", object), rows), constant(0, rows, np.int32)
+    if not pa.types.is_dictionary(values.type):
+        values = values.cast(pa.large_binary()).dictionary_encode()
+    coded = values.unify_dictionaries().combine_chunks()
+    distinct = [text.decode(errors="replace") for text in coded.dictionary.cast(pa.large_binary()).to_pylist()]
+    codes = (coded.indices.fill_null(len(distinct)) if coded.null_count else coded.indices).to_numpy()
+    return np.array([*distinct, ""], object).take(codes), codes
+
+
+def _check_length(table: str, rows: int) -> None:
+    if rows > MOST_ROWS:
+        raise UnreadableReport(f"its table {table} has over {MOST_ROWS:,} rows; trace fewer iterations")
 
 
 class _Parquet(Export):
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._folder, self._files = folder, set(os.listdir(folder))
 
-    def columns(self, table: str) -> list[str]:
-        path = self._folder / f"{table}.parquet"
-        return list(pq.read_schema(path).names) if path.exists() else []
+    def _read(self, table: str, numbers: Sequence[str], texts: Sequence[str]) -> tuple[int, dict[str, Any]]:
+        if f"{table}.parquet" not in self._files:
+            return 0, {}
+        with pa.OSFile(os.path.join(self._folder, f"{table}.parquet")) as source:
+            file = pq.ParquetFile(source, pre_buffer=False)
+            facts, present = file.metadata, file.schema.names
+            wanted = [name for name in (*numbers, *texts) if name in present]
+            _check_length(table, facts.num_rows)
+            data: dict[str, Any] = {}
+            if facts.num_rows >= _WORTH_STATISTICS:
+                found = {name: _only_value(facts, present.index(name)) for name in wanted if name in numbers}
+                data = {name: value for name, value in found.items() if value is not None}
+                if coded := [name for name in wanted if name in texts]:
+                    file = pq.ParquetFile(source, metadata=facts, read_dictionary=coded, pre_buffer=False)
+            read = file.read([name for name in wanted if name not in data], use_threads=False)
+        return facts.num_rows * bool(wanted), data | dict(zip(read.column_names, read.columns, strict=True))
 
-    def _read(self, table: str, numbers: Sequence[str], texts: Sequence[str]) -> Any:
-        return pq.ParquetFile(self._folder / f"{table}.parquet").read([*numbers, *texts], use_threads=False)
+
+def _only_value(facts: Any, column: int) -> int | None:
+    """Many columns have one, such as the thread, and then they need not be decoded."""
+    values = set()
+    for group in map(facts.row_group, range(facts.num_row_groups)):
+        seen = group.column(column).statistics
+        if seen is None or not seen.has_null_count or not (seen.has_min_max or seen.null_count == group.num_rows):
+            return None
+        values |= {-1} if seen.null_count else set()
+        values |= {seen.min, seen.max} if seen.has_min_max else set()
+    value = values.pop() if len(values) == 1 else None
+    return value if isinstance(value, int) else None
 
 
 class _Sqlite(Export):
-    def __init__(self, cursor: Any) -> None:
-        self._cursor = cursor
+    def __init__(self, cursor: Any, size: int) -> None:
+        self._cursor, self._bytes = cursor, size
 
     def _query(self, sql: str) -> Any:
         self._cursor.execute(sql)
         return self._cursor.fetch_arrow_table()
 
-    def columns(self, table: str) -> list[str]:
-        return list(self._query(f"SELECT name FROM pragma_table_info('{table}')")["name"].to_pylist())
-
-    def _read(self, table: str, numbers: Sequence[str], texts: Sequence[str]) -> Any:
+    def _read(self, table: str, numbers: Sequence[str], texts: Sequence[str]) -> tuple[int, dict[str, Any]]:
+        present = self._query(f"SELECT name FROM pragma_table_info('{table}')")["name"].to_pylist()
         # The driver infers a column's type from its first rows, so none of them may be NULL.
-        selected = [f'CAST(IFNULL("{name}", -1) AS INTEGER) AS "{name}"' for name in numbers]
-        selected += [f"""CAST(IFNULL("{name}", '') AS BLOB) AS "{name}" """ for name in texts]
-        return self._query(f'SELECT {", ".join(selected)} FROM "{table}"')
+        selected = [f'CAST(IFNULL("{name}", -1) AS INTEGER) AS "{name}"' for name in numbers if name in present]
+        selected += [f"""CAST(IFNULL("{name}", '') AS BLOB) AS "{name}" """ for name in texts if name in present]
+        if not selected:
+            return 0, {}
+        if self._bytes > 4 * MOST_ROWS:  # a smaller file has no room for so many
+            _check_length(table, self._query(f'SELECT COUNT(*) FROM "{table}"')[0][0].as_py())
+        read = self._query(f'SELECT {", ".join(selected)} FROM "{table}"')
+        return read.num_rows, dict(zip(read.column_names, read.columns, strict=True))
 
 
 @contextlib.contextmanager
@@ -97,7 +135,7 @@ def open_export(path: Path) -> Iterator[Export]:
         # Immutable: no lock and no journal, so that nothing is written beside the user's file.
         uri = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
         with dbapi.connect(uri, autocommit=True) as connection, connection.cursor() as cursor:
-            yield _Sqlite(cursor)
+            yield _Sqlite(cursor, path.stat().st_size)
     except (dbapi.Error, pa.ArrowException, OSError) as error:
         raise UnreadableReport(f"it is damaged or cut short ({_brief(error)})") from None
 
@@ -107,8 +145,17 @@ def _brief(error: Exception) -> str:
 
 
 def rows_where(columns: Columns, selected: Array) -> Columns:
-    return {name: values[selected] for name, values in columns.items()}
+    return take_rows(columns, selected)
 
 
 def concat_rows(*parts: Columns) -> Columns:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    filled = [part for part in parts if len(next(iter(part.values())))] or [parts[0]]
+    return {name: _concat([part[name] for part in filled]) for name in parts[0]}
+
+
+def _concat(pieces: Sequence[Array]) -> Array:
+    if len(pieces) == 1:
+        return pieces[0]
+    if all(is_constant(piece) and piece[0] == pieces[0][0] for piece in pieces):
+        return np.broadcast_to(pieces[0][:1], sum(map(len, pieces)))
+    return np.concatenate(pieces)

@@ -10,14 +10,26 @@ from mpiprof.readers.nsys.communicators import Communicators
 from mpiprof.readers.nsys.export import Columns, concat_rows, rows_where
 from mpiprof.readers.nsys.session import Session
 from mpiprof.trace import operations
-from mpiprof.trace.arrays import group_count, group_ids, group_max, latest_before, ordinals, pick
+from mpiprof.trace.arrays import first_from, group_ids, latest_before, pick, run_starts, stable_order, take
 from mpiprof.trace.events import Calls, Names, Role, Transfers
-from mpiprof.trace.table import Array
+from mpiprof.trace.table import Array, constant, is_constant
 
 _P2P, _COLLECTIVE, _REQUEST, _OTHER, _NVTX = range(5)
 _TABLES = ("MPI_P2P_EVENTS", "MPI_COLLECTIVES_EVENTS", "MPI_START_WAIT_EVENTS", "MPI_OTHER_EVENTS")
 _NUMBERS = "commHandle tag remoteRank rootRank size recvSize requestHandle"
 _KEPT = ("start", "end", "process", "thread", "name", "open", *_NUMBERS.split())
+_OF_A_PART = (
+    "call",
+    "start",
+    "name",
+    "role",
+    "commHandle",
+    "remoteRank",
+    "tag",
+    "size",
+    "maybe_larger",
+    "requestHandle",
+)
 
 
 @dataclass(frozen=True)
@@ -27,35 +39,36 @@ class Mpi:
     notes: tuple[str, ...]
 
 
-def read_mpi_rows(session: Session, nvtx_rows: Columns) -> Columns:
-    """All MPI rows of a report, with the column `table` added."""
+def read_mpi_rows(session: Session, nvtx_rows: Columns) -> list[Columns]:
+    """All MPI rows of a report, by table, and all with the same columns."""
     parts = [session.read_events(table, "textId", _NUMBERS) for table in _TABLES] + [nvtx_rows]
-    return concat_rows(
-        *(
-            {"table": np.full(len(part["start"]), table, np.int8)}
-            | {name: part.get(name, np.full(len(part["start"]), -1)) for name in _KEPT}
-            for table, part in enumerate(parts)
-        )
-    )
+    return [{name: part.get(name, constant(-1, len(part["start"]), np.int64)) for name in _KEPT} for part in parts]
 
 
-def mpi_of_process(rows: Columns, names: Names, comms: Communicators) -> Mpi:
+def mpi_of_process(tables: list[Columns], names: Names, comms: Communicators) -> Mpi:
     # Sendrecv, Waitall and Startall write several rows with one start, which are one call.
-    rows["call"] = call = group_ids(rows["start"], rows["thread"])
-    count = group_count(call)
-    last = group_max(call, np.arange(len(call)), count)
-    end = group_max(call, rows["end"], count, rows["end"].min(initial=0))
-    calls = Calls.of(thread=rows["thread"][last], start=rows["start"][last], end=end, name=rows["name"][last])
-    still_open = rows["open"][last]
+    rows = concat_rows(*({key: table[key] for key in ("start", "end", "thread", "name", "open")} for table in tables))
+    order = stable_order(rows["start"] if is_constant(rows["thread"]) else group_ids(rows["start"], rows["thread"]))
+    first = run_starts(rows["start"].take(order), take(rows["thread"], order))
+    call = np.empty(len(order), np.int32)
+    call[order] = np.cumsum(first, dtype=np.int32) - 1
+    heads = rows_where(rows, order[np.roll(first, -1)])
+    end = np.array(heads["end"])
+    np.maximum.at(end, call, rows["end"])
+    calls = Calls.of(thread=heads["thread"], start=heads["start"], end=end, name=heads["name"])
+    calls_of_tables = np.split(call, np.cumsum([len(table["start"]) for table in tables[:-1]]))
+    tables = [table | {"call": own} for table, own in zip(tables, calls_of_tables, strict=True)]
 
-    parts = concat_rows(_messages(rows, names), _collectives(rows, names, comms))
+    kinds = _messages(tables[_P2P], names), _collectives(tables, names, comms)
+    parts = concat_rows(*({key: kind[key] for key in _OF_A_PART} for kind in kinds))
+    comm = comms.number(parts["commHandle"], parts["start"])
     guessed = parts["commHandle"] == -1
-    parts["comm"] = np.where(guessed, 0, comms.number(parts["commHandle"], parts["start"]))
-    parts = _started(parts, rows, names)
-    done = _completing_call(parts, rows, names)
+    parts["comm"] = np.where(guessed, 0, comm) if guessed.any() else comm
+    parts = _started(parts, tables[_REQUEST], names)
+    done, still_open = _completing_call(parts, tables[_REQUEST], names), heads["open"]
     transfers = Transfers.of(
         posted=parts["call"],
-        done=np.where(pick(still_open, done, False), -1, done),
+        done=np.where(pick(still_open, done, False), -1, done) if still_open.any() else done,
         role=parts["role"],
         operation=parts["name"],
         comm=parts["comm"],
@@ -64,34 +77,33 @@ def mpi_of_process(rows: Columns, names: Names, comms: Communicators) -> Mpi:
         size=parts["size"],
         maybe_larger=parts["maybe_larger"],
     )
-    return Mpi(calls, transfers, (*open_call_notes(names, calls, still_open), *_notes(rows, names)))
+    return Mpi(calls, transfers, (*open_call_notes(names, calls, still_open), *_notes(tables[_NVTX], len(call), names)))
 
 
 def _messages(rows: Columns, names: Names) -> Columns:
-    rows = rows_where(rows, rows["table"] == _P2P)
-    exchange = names.map(lambda name: "sendrecv" in name.lower())[rows["name"]]
-    receives = names.map(lambda name: "recv" in name.lower())[rows["name"]]
-    # Sendrecv has no direction column. The send row is first, and may have no length.
-    order = np.lexsort((rows["end"], rows["call"]))
-    rows, exchange, receives = rows_where(rows, order), exchange[order], receives[order]
-    first = ordinals(rows["call"]) == 0
-    rows["role"] = np.where(np.where(exchange, first, ~receives), Role.SEND, Role.RECEIVE)
-    rows["maybe_larger"] = np.zeros(len(first), bool)
-    # With one peer, tag and size in both directions there is a single row.
-    alone = rows_where(rows, exchange & (np.bincount(rows["call"])[rows["call"]] == 1))
-    alone["role"] = np.full(len(alone["call"]), Role.RECEIVE)
-    rows = concat_rows(rows, alone)
+    exchange = take(names.map(lambda name: "sendrecv" in name.lower()), rows["name"])
+    roles = names.map(lambda name: Role.RECEIVE if "recv" in name.lower() else Role.SEND, np.int8)
+    rows = rows | {"role": take(roles, rows["name"]), "maybe_larger": constant(False, len(exchange), bool)}
+    if exchange.any() or not (rows["call"][1:] > rows["call"][:-1]).all():
+        # Sendrecv has no direction column. The send row is first, and may have no length.
+        order = stable_order(group_ids(rows["call"], rows["end"]))
+        rows, exchange = rows_where(rows, order), exchange[order]
+        first = run_starts(rows["call"])
+        rows["role"] = np.where(exchange & first, Role.SEND, rows["role"])
+        # With one peer, tag and size in both directions there is a single row.
+        alone = rows_where(rows, exchange & first & np.roll(first, -1))
+        rows = concat_rows(rows, alone | {"role": np.full(len(alone["call"]), Role.RECEIVE)})
     # An exchange's null peer is NULL. Only receives that are posted keep a wildcard.
-    posts = names.map(operations.is_local)[rows["name"]] & (rows["role"] == Role.RECEIVE)
+    posts = take(names.map(operations.is_local), rows["name"]) & (rows["role"] == Role.RECEIVE)
     return rows_where(rows, (rows["remoteRank"] >= 0) | posts | rows["open"])
 
 
-def _collectives(rows: Columns, names: Names, comms: Communicators) -> Columns:
+def _collectives(tables: list[Columns], names: Names, comms: Communicators) -> Columns:
     # Calls from other threads, and all calls in older exports, are bare NVTX ranges.
     blocking = names.map(lambda name: operations.is_collective(name) and not operations.is_local(name))
-    known = (rows["table"] == _COLLECTIVE) & (rows["commHandle"] != -1)
-    rows = rows_where(rows, known | ((rows["table"] == _NVTX) & blocking[rows["name"]]))
-    rows["role"], rows["remoteRank"] = np.full(len(rows["call"]), Role.COLLECTIVE), rows["rootRank"]
+    known, bare = tables[_COLLECTIVE], tables[_NVTX]
+    rows = concat_rows(rows_where(known, known["commHandle"] != -1), rows_where(bare, blocking[bare["name"]]))
+    rows["role"], rows["remoteRank"] = np.full(len(rows["call"]), Role.COLLECTIVE, np.int8), rows["rootRank"]
     rows["size"], rows["maybe_larger"] = _buffer_bytes(rows, names, comms)
     return rows
 
@@ -118,7 +130,7 @@ def _buffer_bytes(rows: Columns, names: Names, comms: Communicators) -> tuple[Ar
 
 def _started(parts: Columns, rows: Columns, names: Names) -> Columns:
     """A persistent request has one `_init` row. Each MPI_Start on its handle posts that again."""
-    template = names.map(lambda name: name.endswith("_init"))[parts["name"]]
+    template = take(names.map(lambda name: name.endswith("_init")), parts["name"])
     if not template.any():
         return parts
     starts = rows_where(rows, names.map(lambda name: name.startswith("MPI_Start"))[rows["name"]])
@@ -130,26 +142,40 @@ def _started(parts: Columns, rows: Columns, names: Names) -> Columns:
 
 def _completing_call(parts: Columns, rows: Columns, names: Names) -> Array:
     """A request completes at the next wait or test on its handle. Failed tests write no row."""
-    later = names.map(lambda name: operations.is_local(name) and name != "MPI_Mrecv")[parts["name"]]
+    later = take(names.map(lambda name: operations.is_local(name) and name != "MPI_Mrecv"), parts["name"])
     done = np.where(later, -1, parts["call"])
-    completes = names.map(lambda name: name.startswith(("MPI_Wait", "MPI_Test")))[rows["name"]]
-    waits = rows_where(rows, completes & (rows["table"] == _REQUEST))
+    completes = take(names.map(lambda name: name.startswith(("MPI_Wait", "MPI_Test"))), rows["name"])
+    waits = rows_where({key: rows[key] for key in ("requestHandle", "start", "call")}, completes)
     posts = np.flatnonzero(later & (parts["requestHandle"] != -1))
-    handle, start = parts["requestHandle"][posts], parts["start"][posts]
-    wait = latest_before(waits["requestHandle"], -waits["start"], handle, -start)
+    if len(posts) == 0 or len(waits["call"]) == 0:
+        return done
+    handle = group_ids(np.concatenate([take(parts["requestHandle"], posts), waits["requestHandle"]]))
+    order = _by_handle(handle[: len(posts)], parts["start"].take(posts))
+    posts, handle, waited = posts.take(order), handle.take(order), handle[len(posts) :]
+    start = parts["start"].take(posts)
+    by_handle = _by_handle(waited, waits["start"])
+    wait = first_from(waited.take(by_handle), waits["start"].take(by_handle), handle, start)
+    wait = pick(by_handle, wait)
     # Finished sends all share one handle. Any other handle posted again before a wait had been freed.
-    newest = latest_before(handle, start, handle, pick(waits["start"], wait))
-    freed = (pick(start, newest) != start) & (parts["role"][posts] != Role.SEND)
-    done[posts] = np.where(freed, -1, pick(waits["call"], wait))
+    last = np.roll(run_starts(handle, start), -1)
+    following = np.flatnonzero(last).take(np.cumsum(last) - last) + 1
+    again = (handle.take(following, mode="clip") == handle) & (following < len(posts))
+    freed = again & (start.take(following, mode="clip") <= waits["start"].take(wait))
+    done[posts] = np.where(freed & (parts["role"].take(posts) != Role.SEND), -1, pick(waits["call"], wait))
     return done
 
 
-def _notes(rows: Columns, names: Names) -> list[str]:
+def _by_handle(handle: Array, start: Array) -> Array:
+    order = stable_order(start)
+    return order.take(stable_order(handle.take(order)))
+
+
+def _notes(bare_rows: Columns, all_rows: int, names: Names) -> list[str]:
     notes = []
-    bare = {names[name] for name in np.unique(rows["name"][rows["table"] == _NVTX])}
+    bare = {names[name] for name in np.unique(bare_rows["name"])}
     if any(map(operations.is_collective, bare)):
         notes.append("some collectives name no communicator. They are matched by name and order on the world.")
     if any(re.search("send|recv", name, re.IGNORECASE) for name in bare):
-        advice = " Export the reports again with nsys 2024 or newer." if (rows["table"] == _NVTX).all() else ""
+        advice = " Export the reports again with nsys 2024 or newer." if len(bare_rows["name"]) == all_rows else ""
         notes.append(f"some sends and receives name no peer, and stay unmatched.{advice}")
     return notes

@@ -7,9 +7,10 @@ import numpy as np
 
 from mpiprof.readers.nsys.export import Columns, rows_where
 from mpiprof.readers.nsys.session import Session, process_of
-from mpiprof.trace.arrays import for_each_value, group_count, group_max
+from mpiprof.trace.arrays import for_each_value, group_count, group_min
 
 _THREAD_NAME, _PUSH_POP, _START_END, _DOMAIN = 39, 59, 60, 75
+_OF_A_RANGE = ("start", "end", "process", "thread", "name", "open")
 _LIBRARIES = re.compile(
     r"MPI|NCCL|mpiprof|UCX|UCP|NVSHMEM|OpenSHMEM|CCCL|CUB|Thrust|cu(BLAS|DNN|FFT|SOLVER|SPARSE|File|TENSOR).*"
     r"|GIL Trace|Python.*",
@@ -30,19 +31,22 @@ def read_nvtx(session: Session) -> Nvtx:
     rows = session.read_events("NVTX_EVENTS", "textId", "eventType domainId", "text jsonText")
     names = session.names
     codes, text = rows["text_code"], rows.pop("text")
-    example = group_max(codes, np.arange(len(codes)), group_count(codes))
-    literal = for_each_value(codes, lambda code: names.add(text[example[code]] or "unnamed range"))
-    rows["name"] = np.where(rows["name"] >= 0, rows["name"], literal)
+    # In the order in which they first occur, whichever way the export numbers them.
+    first = group_min(codes, np.arange(len(codes)), group_count(codes), len(codes))
+    literal = np.full(len(first), -1, np.int32)
+    for row in np.sort(first[first < len(codes)]).tolist():
+        literal[codes[row]] = names.add(text[row] or "unnamed range")
+    rows["name"] = np.where(rows["name"] >= 0, rows["name"], literal.take(codes))
 
     # Go by the domain: a program's own range may also be called MPI_Allreduce.
     domain_key = rows["process"] << 16 | rows["domainId"] & 0xFFFF
     defined = rows["eventType"] == _DOMAIN
     domains = dict(zip(domain_key[defined].tolist(), rows["name"][defined].tolist(), strict=True))
-    domain = for_each_value(domain_key, lambda key: domains.get(key, -1))
-    is_range = np.isin(rows["eventType"], (_PUSH_POP, _START_END))
+    domain = for_each_value(domain_key, lambda key: domains.get(key, -1), np.int64)
+    is_range = (rows["eventType"] == _PUSH_POP) | (rows["eventType"] == _START_END)
 
     def of_domain(wanted: str) -> Columns:
-        return rows_where(rows, is_range & names.map(lambda name: name == wanted)[domain])
+        return rows_where(rows, is_range & names.map(lambda name: name == wanted).take(domain))
 
     threads = session.export.read("ThreadNames", "nameId globalTid")
     named = rows["eventType"] == _THREAD_NAME
@@ -51,8 +55,9 @@ def read_nvtx(session: Session) -> Nvtx:
         *zip(rows["process"][named].tolist(), rows["name"][named], strict=True),
     ]
     found = ((process, re.fullmatch(r"MPI Rank (\d+)", names[name])) for process, name in labels if name >= 0)
+    of_library = names.map(lambda name: bool(_LIBRARIES.fullmatch(name)))
     return Nvtx(
-        program=rows_where(rows, is_range & ~names.map(lambda name: bool(_LIBRARIES.fullmatch(name)))[domain]),
+        program=rows_where({key: rows[key] for key in _OF_A_RANGE}, is_range & ~of_library.take(domain)),
         mpi=of_domain("MPI"),
         nccl=of_domain("NCCL"),
         probes=of_domain("mpiprof"),

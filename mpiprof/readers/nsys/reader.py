@@ -48,7 +48,9 @@ class _Report:
         """The processes that are ranks, and not shells, launchers or data loaders."""
         ops = self.cuda.ops
         nccl = ops["process"][ops["kind"] == GpuKind.NCCL]
-        for found in (np.array(list(self.ranks)), self.mpi["process"], nccl, ops["process"]):
+        if self.ranks:
+            return sorted(self.ranks)
+        for found in (np.concatenate([rows["process"] for rows in self.mpi]), nccl, ops["process"]):
             if len(found):
                 return np.unique(found).tolist()
         processes, ranges = np.unique(self.nvtx.program["process"], return_counts=True)
@@ -56,12 +58,11 @@ class _Report:
 
     def process(self, process: int, file: str, alone: bool, first: bool) -> Process:
         def own(rows: Columns) -> Columns:
-            selected = rows["process"] == process
-            return dict(rows) if selected.all() else rows_where(rows, selected)
+            return rows_where(rows, rows["process"] == process)
 
         session, names, rank = self.session, self.session.names, self.ranks.get(process)
         comms = communicators.Communicators(rows_where(self.comms, self.comms["rank"] == rank), rank)
-        mpi = mpi_of_process(own(self.mpi), names, comms)
+        mpi = mpi_of_process(list(map(own, self.mpi)), names, comms)
         calls, transfers = add_probes(own(self.nvtx.probes), mpi.calls, mpi.transfers, names, comms)
         gpu_ops, cuda_waits, allocations = self.cuda.of_process(process, calls)
         nccl = nccl_of_process(own(self.nvtx.nccl), gpu_ops, names)
@@ -86,7 +87,7 @@ class _Report:
         launcher_rank, launcher_size = (session.launcher_rank, session.launcher_size) if alone else (None, None)
         if rank is None and nccl.widest and (nccl.widest.size or 0) >= (launcher_size or 0):
             rank, size = nccl.widest.local_rank, nccl.widest.size
-        began, ended = (names.map(test)[calls.name].any() for test in (operations.is_init, operations.is_finalize))
+        began, ended = (names.map(test).take(calls.name).any() for test in (operations.is_init, operations.is_finalize))
         return Process(
             file=file,
             host=session.host,

@@ -5,11 +5,11 @@ import re
 import numpy as np
 
 from mpiprof.readers import UnreadableReport
-from mpiprof.readers.nsys.export import Columns, Export
+from mpiprof.readers.nsys.export import Columns, Export, rows_where
 from mpiprof.run.rank_variables import RANK_AND_SIZE
-from mpiprof.trace.arrays import find, for_each_value
+from mpiprof.trace.arrays import find, for_each_value, once_for_each
 from mpiprof.trace.events import Names, Spans
-from mpiprof.trace.table import Array
+from mpiprof.trace.table import Array, constant
 
 _SECOND = 1_000_000_000
 
@@ -46,8 +46,12 @@ class Session:
 
     def name_of(self, string_ids: Array) -> Array:
         """String ids, which differ between files, as indices into `names`."""
-        rows = find(self._string_ids, string_ids)
-        return for_each_value(rows, lambda row: self.names.add(self._strings[row]) if row >= 0 else -1)
+
+        def named(ids: Array) -> Array:
+            rows = find(self._string_ids, ids)
+            return for_each_value(rows, lambda row: self.names.add(self._strings[row]) if row >= 0 else -1)
+
+        return once_for_each(string_ids, named)
 
     def read_events(self, table: str, name_column: str, numbers: str = "", texts: str = "") -> Columns:
         """A table of timed events, with the columns `process`, `thread`, `name` and `open` added."""
@@ -55,14 +59,17 @@ class Session:
         start, end = rows["start"], rows["end"]
         # Events still open when a run was cut carry the raw clock, and an end that is not real.
         limit = 2 * self.duration + _SECOND if self.duration else np.iinfo(np.int64).max
+        rows["open"] = constant(False, len(start), bool)
+        rows["process"] = once_for_each(rows["globalTid"], process_of)
+        rows["thread"] = once_for_each(rows["globalTid"], lambda ids: (ids & 0xFFFFFF).astype(np.int32))
+        rows["name"] = self.name_of(rows[name_column])
+        still_open = (end > limit) | (end == -1) | (end < start)
+        if not still_open.any():
+            return rows
         raw = start > limit
         rows["start"] = np.where(raw & (self._raw_epoch > 0), start - self._raw_epoch, start)
-        rows["open"] = raw | (end > limit) | (end == -1) | (end < start)
-        rows["end"] = np.where(rows["open"], rows["start"], end)
-        rows["process"], rows["thread"] = process_of(rows["globalTid"]), rows["globalTid"] & 0xFFFFFF
-        rows["name"] = self.name_of(rows[name_column])
-        placed = rows["start"] <= limit
-        return rows if placed.all() else {name: values[placed] for name, values in rows.items()}
+        rows["open"], rows["end"] = still_open, np.where(still_open, rows["start"], end)
+        return rows_where(rows, rows["start"] <= limit)
 
 
 def spans(rows: Columns) -> Spans:
