@@ -11,6 +11,7 @@ from mpiprof.analysis.lanes import timeline_chart
 from mpiprof.analysis.study import Study
 from mpiprof.trace.arrays import covered, group_max, group_sum, run_starts
 from mpiprof.trace.events import Role
+from mpiprof.trace.merged import Block
 from mpiprof.trace.table import Array
 
 Chart = dict[str, Any]
@@ -119,13 +120,13 @@ def _pacing(study: Study, iterations: Iterations, numbers: Array) -> Chart:
 
 
 def _traffic(study: Study, rows: Rows) -> Chart | None:
-    calls, transfers = study.trace.events.calls, study.trace.events.transfers
-    sends = transfers[(transfers.role == Role.SEND) & (transfers.peer >= 0) & study.selected[transfers.posted]]
-    if len(sends) == 0:
+    def of_block(block: Block) -> Array:
+        own = study.trace.events.transfers[block.transfers]
+        sends = own[(own.role == Role.SEND) & (own.peer >= 0) & study.selected.take(own.posted)]
+        sender, weights = study.trace.events.calls.rank[sends.posted], (sends.size < 0, np.maximum(sends.size, 0))
+        return np.stack([rows.matrix(sender, sends.peer, values) for values in (np.ones(len(sends)), *weights)])
+
+    messages, unsized, size = sum(study.trace.each_block(of_block), np.zeros((3, len(rows), len(rows))))
+    if not messages.any():
         return None
-    sender = calls.rank[sends.posted]
-    return {
-        "messages": rows.matrix(sender, sends.peer, np.ones(len(sends))).tolist(),
-        "bytes": rows.matrix(sender, sends.peer, np.maximum(sends.size, 0)).tolist(),
-        "sizes_known": bool((sends.size >= 0).all()),
-    }
+    return {"messages": messages.tolist(), "bytes": size.tolist(), "sizes_known": not unsized.any()}

@@ -8,7 +8,8 @@ from mpiprof.analysis.matching import Matches
 from mpiprof.analysis.timeline import GPU, HOST, Timeline
 from mpiprof.analysis.waits import Waits
 from mpiprof.trace import parallel, scratch
-from mpiprof.trace.arrays import group_count, labels, latest_before, pick, take
+from mpiprof.trace.arrays import group_count, latest_before, pick, take
+from mpiprof.trace.arrow import labels
 from mpiprof.trace.compiled import for_rows
 from mpiprof.trace.merged import Block, Trace
 from mpiprof.trace.table import Array, Table, column

@@ -1,14 +1,16 @@
 """Find a run's iterations, from an NVTX range, a call or a kernel that all ranks repeat."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from mpiprof.analysis.study import Study
-from mpiprof.trace import operations
-from mpiprof.trace.arrays import group_sum
+from mpiprof.trace import operations, scratch
+from mpiprof.trace.arrays import group_sum, stable_order
 from mpiprof.trace.events import GpuKind, Spans
+from mpiprof.trace.merged import Block
 from mpiprof.trace.table import Array
 
 _FEWEST = 5
@@ -34,7 +36,7 @@ class Iterations:
         """Those of the last rank to get there, which sets the pace. The others run ahead, and then wait."""
         return self.edges.max(axis=0)
 
-    @property
+    @functools.cached_property
     def reach(self) -> int:
         """How long they would take at the pace of the middle ones, which no warm-up has a part in."""
         skipped = (len(self) + 2) // 4
@@ -55,20 +57,42 @@ def find_iterations(study: Study, preferred: str | None = None) -> Iterations | 
 def _candidates(study: Study) -> Iterator[Iterations]:
     """The likeliest first."""
     events, window = study.trace.events, study.window
-    ranges, calls, ops = events.ranges.but(name=study.timeline.range_names), events.calls, events.gpu_ops
-    yield from _repeated(study, ranges[window.holds(ranges.rank, ranges.start)], are_ranges=True)
-    calls = calls[study.selected]
-    collective = events.names.map(operations.is_collective)[calls.name]
-    kernels = ops[(ops.kind == GpuKind.KERNEL) & window.holds(ops.rank, ops.launch)]
-    for spans in (calls[collective], calls[~collective], kernels):
+    is_collective = events.names.map(operations.is_collective)
+
+    def ranges(block: Block) -> tuple[Spans, Array]:
+        own = events.ranges[block.ranges].but(name=study.timeline.range_names[block.ranges])
+        return own, window.of_block(block).holds(own.rank, own.start)
+
+    def calls(block: Block, collective: bool) -> tuple[Spans, Array]:
+        own = events.calls[block.calls]
+        return own, study.selected[block.calls] & (is_collective.take(own.name) == collective)
+
+    def kernels(block: Block) -> tuple[Spans, Array]:
+        own = events.gpu_ops[block.gpu_ops]
+        return own, (own.kind == GpuKind.KERNEL) & window.of_block(block).holds(own.rank, own.launch)
+
+    yield from _repeated(study, ranges, are_ranges=True)
+    for spans in (functools.partial(calls, collective=True), functools.partial(calls, collective=False), kernels):
         yield from _repeated(study, spans, are_ranges=False)
 
 
-def _repeated(study: Study, spans: Spans, are_ranges: bool) -> Iterator[Iterations]:
-    size = study.trace.size
-    time = group_sum(spans.name, spans.duration, 0) * (np.bincount(spans.name) >= _FEWEST * size / 2)
+def _repeated(study: Study, spans_of: Callable[[Block], tuple[Spans, Array]], are_ranges: bool) -> Iterator[Iterations]:
+    """`spans_of` gives a block's spans, and which of them count."""
+    trace, size, names = study.trace, study.trace.size, len(study.trace.events.names)
+
+    def summed(block: Block) -> Array:
+        spans, counted = spans_of(block)
+        return np.stack([group_sum(spans.name, values, names) for values in (spans.duration * counted, counted)])
+
+    def named(name: int, block: Block) -> Spans:
+        spans, counted = spans_of(block)
+        own = Spans.of(rank=spans.rank, start=spans.start, end=spans.end)[counted & (spans.name == name)]
+        return own[stable_order(study.window.tape.at(own.rank, own.start))]
+
+    time, number = sum(trace.each_block(summed), np.zeros((2, names)))
+    time *= number >= _FEWEST * size / 2
     for name in np.argsort(-time, kind="stable")[: min(_CANDIDATES, np.count_nonzero(time))].tolist():
-        own = spans[spans.name == name]
+        own = scratch.stacked(Spans, trace.each_block(functools.partial(named, name)))
         counts = np.bincount(own.rank, minlength=size)
         usual = int(np.median(counts[counts > 0]))
         ranks = np.flatnonzero(counts >= usual)
@@ -76,7 +100,6 @@ def _repeated(study: Study, spans: Spans, are_ranges: bool) -> Iterator[Iteratio
         ranks = ranks[counts[ranks] <= usual + 1]
         if usual < _FEWEST or 2 * len(ranks) < size:
             continue
-        own = own[np.lexsort((own.start, own.rank))]
         rows = (np.cumsum(counts) - counts)[ranks, None] + np.arange(usual)
         # A range opens its iteration. Calls end together on all ranks, however far apart they begin.
         edges = _edges_of_ranges(own.start[rows], own.end[rows]) if are_ranges else own.end[rows]

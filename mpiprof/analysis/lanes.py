@@ -3,6 +3,7 @@
 A long run keeps single events around one typical wait, and elsewhere the share of each state in a slice of time.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -39,10 +40,10 @@ class Doing(IntEnum):
 class _Steps(Table):
     """From `start` until the next row's, or for ever, a lane does one thing. Sorted by lane and start."""
 
-    lane: Array = column(np.int64)
+    lane: Array = column(np.int32)
     start: Array = column(np.int64)
     doing: Array = column(np.int8)
-    name: Array = column(np.int64)
+    name: Array = column(np.int32)
 
     def ends(self, last: int) -> Array:
         return np.where(np.roll(run_starts(self.lane), -1), last, np.roll(self.start, -1))
@@ -56,23 +57,38 @@ def timeline_chart(study: Study, iterations: Iterations | None, suspected: Array
     """`suspected` says of each rank whether it is in the top cause."""
     calls, transfers = study.trace.events.calls, study.trace.events.transfers
     (begin, end), per_rank = study.extent, 2 if len(study.timeline.gpu_ops) else 1
-    steps = scratch.stacked(_Steps, study.trace.each_block(lambda b: _steps(study, b, per_rank).between(begin, end)))
-    sends, receives = study.messages()
-    sent, received = transfers.posted[sends], transfers.done[receives]
+    trace = study.trace
+    steps = scratch.stacked(_Steps, trace.each_block(lambda block: _steps(study, block, per_rank).between(begin, end)))
     focus_begin, focus_end, focus_rank = _focus(study, iterations, suspected)
 
-    low, high, middle = begin, end, (focus_begin + focus_end) // 2
-    for times, most in ((steps.start, MOST_EVENTS), (calls.start[sent], MOST_MESSAGES)):
-        low, high = _around(times[(times >= low) & (times < high)], middle, most, low, high)
+    def lanes_of(block: Block) -> Array:
+        return np.arange(block.ranks.start * per_rank, block.ranks.stop * per_rank + 1, dtype=np.int32)
+
+    def steps_of(block: Block) -> _Steps:
+        return steps[slice(*np.searchsorted(steps.lane, lanes_of(block)[[0, -1]]))]
+
+    def messages_to(block: Block) -> tuple[Array, Array]:
+        sends, receives = study.messages_to(block)
+        return transfers.posted.take(sends), transfers.done.take(receives)
+
+    def shown_messages(block: Block) -> tuple[Array, Array]:
+        sent, received = messages_to(block)
+        inside = (calls.start[sent] >= low) & (calls.start[sent] < high) & (calls.end[received] <= high)
+        return sent[inside], received[inside]
+
+    middle = (focus_begin + focus_end) // 2
+    low, high = _around(trace.each_block(lambda block: steps_of(block).start), middle, MOST_EVENTS, begin, end)
+    sendings = trace.each_block(lambda block: calls.start.take(messages_to(block)[0]))
+    low, high = _around(sendings, middle, MOST_MESSAGES, low, high)
     tick = -(-(high - low) // _TICKS)
 
     def ticks(times: Array) -> Array:
         return ((np.clip(times, low, high) - low) // tick).astype(np.uint32)
 
-    detail, lanes = steps.between(low, high), study.trace.size * per_rank
-    label, labels = _labels(study, detail, high)
-    inside = (calls.start[sent] >= low) & (calls.start[sent] < high) & (calls.end[received] <= high)
-    sent, received = sent[inside], received[inside]
+    detail = _Steps.concat(list(trace.each_block(lambda block: steps_of(block).between(low, high))))
+    (label, labels), lanes = _labels(study, detail, high), trace.size * per_rank
+    sent, received = scratch.joined_pairs(trace.each_block(shown_messages), np.int64)
+    shares = trace.each_block(lambda block: _shares(study, steps_of(block), lanes_of(block)[:-1], lanes))
     return {
         "lanes_per_rank": per_rank,
         "focus": {"begin": (focus_begin - begin) / 1e9, "end": (focus_end - begin) / 1e9, "rank": focus_rank},
@@ -81,7 +97,7 @@ def timeline_chart(study: Study, iterations: Iterations | None, suspected: Array
         "events": ticks(detail.start),
         "label": label.astype(np.uint16),
         "labels": labels,
-        "shares": None if (low, high) == (begin, end) else _shares(study, steps, lanes),
+        "shares": None if (low, high) == (begin, end) else np.concatenate(list(shares)),
         "messages": {
             "from": (calls.rank[sent] * per_rank + (calls.gpu_op[sent] >= 0)).astype(np.uint32),
             "to": (calls.rank[received] * per_rank + (calls.gpu_op[received] >= 0)).astype(np.uint32),
@@ -141,9 +157,10 @@ def _path(study: Study, middle: int) -> dict[str, Any]:
 def _focus(study: Study, iterations: Iterations | None, suspected: Array) -> tuple[int, int, int | None]:
     """A few iterations around a typical one of the costly waits, and the rank that was late there."""
     (begin, end), delays = study.extent, study.blame.delays
-    delays = delays[delays.cost > 0]
-    if suspected[delays.late].any():
-        delays = delays[suspected[delays.late]]
+    rows = delays.cost > 0
+    if (by_suspects := rows & suspected.take(delays.late)).any():
+        rows = by_suspects
+    delays = delays[rows]
     middle, length, rank = (begin + end) // 2, 0, None
     if len(delays):
         order = np.argsort(-delays.cost, kind="stable")
@@ -158,8 +175,17 @@ def _focus(study: Study, iterations: Iterations | None, suspected: Array) -> tup
     return low, max(min(middle + reach, end), low + 1), rank
 
 
-def _around(times: Array, middle: int, most: int, low: int, high: int) -> tuple[int, int]:
+def _around(pieces: Iterable[Array], middle: int, most: int, low: int, high: int) -> tuple[int, int]:
     """The span around the middle that holds no more than so many of the times."""
+    times, reach = np.zeros(0, np.int64), (low, high - 1)
+    for piece in pieces:
+        times = np.append(times, piece[(piece >= reach[0]) & (piece <= reach[1])])
+        if len(times) > 4 * most:  # only the nearest on each side can matter
+            times.sort()
+            place = int(np.searchsorted(times, middle))
+            first, last = place - most - 2, place + most + 2
+            reach = (times[first] if first > 0 else reach[0]), (times[last] if last < len(times) else reach[1])
+            times = times[max(first, 0) : last]
     if len(times) <= most:
         return low, high
     times = np.sort(times)
@@ -182,11 +208,11 @@ def _labels(study: Study, steps: _Steps, end: int) -> tuple[Array, list[tuple[in
     ]
 
 
-def _shares(study: Study, steps: _Steps, lanes: int) -> Array:
+def _shares(study: Study, steps: _Steps, own: Array, lanes: int) -> Array:
     """By lane, slice of time and state, in 255ths."""
     tape, ends = study.timeline.tape, steps.ends(study.extent[1])
     edges = np.linspace(*study.extent, int(np.clip(MOST_CELLS // lanes, 1, _MOST_SLICES)) + 1).astype(np.int64)
-    at = tape.at(np.arange(lanes)[:, None], edges)
+    at = tape.at(own[:, None], edges)
     shares = []
     for doing in range(Doing.NOTHING):
         rows = steps.doing == doing

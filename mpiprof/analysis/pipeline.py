@@ -1,6 +1,7 @@
 """The whole analysis, step by step."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -32,19 +33,28 @@ from mpiprof.trace.wording import duration, ranks_phrase
 
 _NOTABLE_VIOLATION_NS = 50_000
 
+STEPS = 7
 
-def analyse(trace: Trace, region: str | None = None, doubt: str | None = None) -> Findings:
+
+def analyse(
+    trace: Trace, region: str | None = None, doubt: str | None = None, step_done: Callable[[], object] = lambda: None
+) -> Findings:
     """`doubt` is a reason, known from outside the trace, why no verdict can be given."""
     trace, matches, clocks = _match_and_align(trace)
+    step_done()
     trace = end_finalize_at_last_entry(trace)
     waits = find_waits(trace, matches)
+    step_done()
 
     window = choose_window(trace, Tape.of(trace), region)
     length, selected = window.length(), selected_calls(trace, window)
     timeline = build_timeline(trace, waits, window)
+    step_done()
     blame = assign_blame(trace, matches, waits, timeline, selected)
+    step_done()
     slicing = TimeSlicing(trace, timeline)
     ranking = rank_suspects(trace, timeline, blame, slicing, length)
+    step_done()
 
     times = CallTimes.of(trace, waits, window, selected)
     whole = max(length * trace.size, 1)
@@ -57,6 +67,7 @@ def analyse(trace: Trace, region: str | None = None, doubt: str | None = None) -
     # A replay would keep unseen and unmatched waiting as it is, and so promise too little.
     predictable = hidden < IMBALANCED and evidence.unmatched < IMBALANCED and trace.size == trace.expected
     replay = Replay(trace, matches, waits, timeline, window) if predictable and (headline or minor) else None
+    step_done()
 
     def gain(suspect: Suspect) -> float | None:
         # On a shared GPU a shorter kernel also shortens the other ranks' queues, by an amount that no trace shows.
@@ -66,6 +77,7 @@ def analyse(trace: Trace, region: str | None = None, doubt: str | None = None) -
 
     causes = [describe(trace, timeline, suspect, gain(suspect)) for suspect in (*headline, *minor)]
     replay = None
+    step_done()
 
     useful, gpu = timeline.shares.useful, efficiency.gpu_times(trace, window)
     knowable = evidence.calls > 0 and trace.size > 1 and length > 0 and doubt is None

@@ -11,9 +11,10 @@ from mpiprof.analysis.matching import Matches
 from mpiprof.analysis.timeline import Timeline
 from mpiprof.analysis.waits import Waits
 from mpiprof.analysis.window import Window
+from mpiprof.trace import scratch
 from mpiprof.trace.arrays import run_starts, union
 from mpiprof.trace.events import Role
-from mpiprof.trace.merged import Trace
+from mpiprof.trace.merged import Block, Trace
 from mpiprof.trace.table import Array
 
 
@@ -40,15 +41,23 @@ class Study:
     @cached_property
     def waiting(self) -> tuple[Array, Array]:
         """When ranks wait for others, in MPI or NCCL, as intervals on the tape."""
-        calls, rows = self.trace.events.calls, np.flatnonzero(self.selected & (self.waits.wait > 0))
-        starts = self.window.tape.at(calls.rank[rows], calls.start[rows])
-        return union(starts, starts + self.waits.wait[rows])
+
+        def of_block(block: Block) -> tuple[Array, Array]:
+            calls, wait = self.trace.events.calls[block.calls], self.waits.wait[block.calls]
+            rows = np.flatnonzero(self.selected[block.calls] & (wait > 0))
+            starts = self.window.tape.at(calls.rank[rows], calls.start[rows])
+            return union(starts, starts + wait[rows])
+
+        return scratch.joined_pairs(self.trace.each_block(of_block), np.int64)
 
     def messages(self) -> tuple[Array, Array]:
         """The send and the receive, as rows of the transfers, of each message that was seen to arrive."""
-        transfers, partner = self.trace.events.transfers, self.matches.partner
+        return scratch.joined_pairs(self.trace.each_block(self.messages_to), np.int64)
+
+    def messages_to(self, block: Block) -> tuple[Array, Array]:
+        transfers, partner = self.trace.events.transfers[block.transfers], self.matches.partner[block.transfers]
         receives = np.flatnonzero((transfers.role == Role.RECEIVE) & (partner >= 0) & (transfers.done >= 0))
-        return partner[receives], receives
+        return partner[receives], receives + block.transfers.start
 
     def path_pieces(self) -> tuple[Array, Array, Array]:
         """The critical path, as the rank, start and end of each stay on a rank, in order."""

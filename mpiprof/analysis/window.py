@@ -47,7 +47,7 @@ def choose_window(trace: Trace, tape: Tape, region: str | None) -> Window:
             own = events.ranges[block.ranges]
             return union(*tape.intervals(own[is_chosen.take(own.name)]))
 
-        starts, ends = map(np.concatenate, zip(*trace.each_block(inside), strict=True))
+        starts, ends = scratch.joined_pairs(trace.each_block(inside), np.int64)
         if len(starts) == 0:
             known = sorted({events.names[name] for name in np.unique(events.ranges.name)})
             listed = f"The ranges are: {', '.join(known[:20])}." if known else "The run has no NVTX ranges."

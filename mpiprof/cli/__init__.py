@@ -21,12 +21,13 @@ from mpiprof.cli.status import status
 from mpiprof.cli.submit import submit
 from mpiprof.errors import MpiprofError
 from mpiprof.version import __version__
-from mpiprof.workflows.progress import listener
+from mpiprof.workflows.progress import listener, noticer
 
 
 class _Commands(click.Group):
     def invoke(self, context: click.Context) -> Any:
         listener.set(Counter())
+        noticer.set(warn)
         try:
             return super().invoke(context)
         except MpiprofError as error:

@@ -44,7 +44,7 @@ def count_up_to(keys: Array, wanted: Array) -> Array:
     """How many of the sorted integers are not above each wanted one. Quickest if those are nearly sorted too."""
     if len(keys) < _FEW_KEYS or not is_long(len(wanted)):
         return np.searchsorted(keys, wanted, side="right")
-    return for_rows(_gallop, len(wanted))(*(np.require(values, np.int64, "CW") for values in (keys, wanted)))
+    return for_rows(_gallop, len(wanted))(*(np.require(values, np.int64, ["C", "W"]) for values in (keys, wanted)))
 
 
 def _gallop(keys: Array, wanted: Array) -> Array:
@@ -84,13 +84,6 @@ def group_ids(*columns: Array) -> Array:
     return _dense(*_packed(columns))
 
 
-def labels(values: Array) -> Array:
-    """Like group_ids, but in no order, and so without sorting."""
-    import pyarrow as pa
-
-    return pa.array(values).dictionary_encode().indices.to_numpy(zero_copy_only=False, writable=True)
-
-
 def _packed(columns: Sequence[Array]) -> tuple[Array, int]:
     """The columns as one that is ordered as they are, and a number above all of it."""
     packed, room = np.zeros(len(columns[0]), np.int64), 1
@@ -121,7 +114,8 @@ def _dense(values: Array, room: int) -> Array:
         return values if used.all() else (np.cumsum(used) - 1).take(values)
     if is_sorted(values):
         return np.cumsum(run_starts(values)) - 1
-    sample = np.unique(values[:: len(values) // (8 * _FEW_KEYS) + 1])
+    sample = np.sort(values[:: len(values) // (8 * _FEW_KEYS) + 1])
+    sample = sample[run_starts(sample)]
     if len(sample) < _FEW_KEYS:  # such as handles
         numbers = np.minimum(np.searchsorted(sample, values), len(sample) - 1)
         missed = values[sample.take(numbers) != values]
@@ -148,7 +142,7 @@ def ordinals(groups: Array, counts: Array | None = None) -> Array:
     """For each row, how many earlier rows are in its group. Groups are numbered from 0; only some rows may count."""
     counts = np.ones(len(groups), bool) if counts is None else counts
     if is_long(len(groups)):
-        return for_rows(_count_off, len(groups))(np.require(groups, np.int64, "CW"), counts, group_count(groups))
+        return for_rows(_count_off, len(groups))(np.require(groups, np.int64, ["C", "W"]), counts, group_count(groups))
     order = stable_order(groups)
     counted = counts[order].astype(np.int64)
     before = np.cumsum(counted) - counted
@@ -237,6 +231,9 @@ def containing(starts: Array, ends: Array, times: Array) -> Array:
 
 def covered(starts: Array, ends: Array, lows: Array, highs: Array) -> Array:
     """How much of each span from low to high the sorted, disjoint intervals cover."""
+    if len(lows):
+        first, last = np.searchsorted(starts, [min(lows.min(), highs.min()), max(lows.max(), highs.max())])
+        starts, ends = starts[max(first - 1, 0) : last], ends[max(first - 1, 0) : last]
     if len(starts) == 0:
         return np.zeros(len(lows), np.int64)
     before = np.cumsum(ends - starts) - (ends - starts)

@@ -144,6 +144,14 @@ def joined(pieces: Iterable[Array], dtype: npt.DTypeLike) -> Array:
     return column.finish()
 
 
+def joined_pairs(pairs: Iterable[tuple[Array, Array]], dtype: npt.DTypeLike) -> tuple[Array, Array]:
+    columns = Column(dtype), Column(dtype)
+    for pair in pairs:
+        for column, piece in zip(columns, pair, strict=True):
+            column.append(piece)
+    return columns[0].finish(), columns[1].finish()
+
+
 def filled(rows: int, value: Any, dtype: npt.DTypeLike) -> Array:
     """Like np.full."""
     step = max(SPILL_FROM_BYTES // np.dtype(dtype).itemsize, 1024)

@@ -1,8 +1,9 @@
 """A table as a dataclass of NumPy columns."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Hashable, Sequence
 from dataclasses import Field, dataclass, field, fields
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -16,6 +17,8 @@ def column(dtype: type, default: float = -1) -> Any:
 
 def constant(value: Any, rows: int, dtype: npt.DTypeLike) -> Array:
     """A read-only column that takes no memory."""
+    if rows == 0:
+        return np.empty(0, dtype)
     return np.ndarray(rows, dtype, np.array(value).astype(dtype).tobytes(), strides=(0,))
 
 
@@ -24,14 +27,15 @@ def is_constant(values: Array) -> bool:
 
 
 def _typed(value: Any, rows: int, dtype: npt.DTypeLike) -> Array:
-    if not np.ndim(value):
-        return constant(value, rows, dtype)
     values = np.asarray(value)
+    if values.ndim == 0:
+        return constant(value, rows, dtype)
     return constant(values[0], len(values), dtype) if is_constant(values) else values.astype(dtype, copy=False)
 
 
 def take_rows(columns: dict[str, Array], rows: Array | slice) -> dict[str, Array]:
-    if isinstance(rows, slice):
+    if isinstance(rows, slice) or len(rows) == 0:
+        rows = rows if isinstance(rows, slice) else slice(0)
         return {name: values[rows] for name, values in columns.items()}
     if rows.dtype == bool:
         rows = np.flatnonzero(rows)
@@ -51,6 +55,8 @@ class Table:
     @classmethod
     def of(cls, **columns: Any) -> Self:
         """A table from arrays and scalars. Columns left out get their default; with none it is empty."""
+        if not columns:
+            return _empty(cast(Hashable, cls))
         rows = max((len(value) for value in columns.values() if np.ndim(value)), default=0)
 
         def filled(item: Field[Any]) -> Array:
@@ -87,3 +93,8 @@ class Table:
 
 def _restored(kind: type[Table], rows: int, columns: dict[str, Any]) -> Table:
     return kind(**{name: _typed(value, rows, value.dtype) for name, value in columns.items()})
+
+
+@functools.cache
+def _empty(kind: Any) -> Any:
+    return kind(**{item.name: np.empty(0, item.metadata["dtype"]) for item in fields(kind)})

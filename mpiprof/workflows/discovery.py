@@ -68,7 +68,7 @@ def find_sources(paths: Sequence[Path]) -> list[Source]:
     if packs:
         rest = [path for path in paths if path not in packs]
         return [Source(path, (), named=True, is_pack=True) for path in packs] + (find_sources(rest) if rest else [])
-    named = [path for path in paths if _form(path, sniff=True)]
+    named = dict.fromkeys(path for path in paths if _form(path, sniff=True))
     files = tuple(path for path in paths if path not in named and not path.is_dir())
     sources = []
     if named or files:

@@ -1,13 +1,16 @@
 """A run once its files are read: all that a result is made from, and all that a pack holds."""
 
+import contextlib
+import functools
 from dataclasses import dataclass, field
 from typing import Any
 
-from mpiprof.analysis.pipeline import analyse
+from mpiprof.analysis.pipeline import STEPS, analyse
 from mpiprof.analysis.result import Result
 from mpiprof.errors import MpiprofError
 from mpiprof.trace.events import Process
 from mpiprof.trace.joining import merge_processes
+from mpiprof.workflows.progress import counted
 
 _MOST_NAMED = 5
 
@@ -27,7 +30,12 @@ class Gathered:
     def result(self, region: str | None = None, name_other_runs: bool = False) -> Result:
         findings = None
         if self.processes:
-            findings = analyse(merge_processes(self.processes, self.ranks["expected"]), region, self.doubt)
+            with contextlib.closing(counted("Analysing", range(STEPS + 2), STEPS + 2)) as steps:
+                step_done = functools.partial(next, steps)
+                step_done()
+                trace = merge_processes(self.processes, self.ranks["expected"])
+                step_done()
+                findings = analyse(trace, region, self.doubt, step_done)
         elif region is not None:
             raise MpiprofError(f"--region needs a timeline, and {self.name} has none.")
         about = {"name": self.name, "folder": self.folder, "region": region, "other_runs": self.other_runs}

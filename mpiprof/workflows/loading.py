@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import logging
 import shutil
 import tempfile
 import time
@@ -20,7 +19,7 @@ from mpiprof.trace.events import Process
 from mpiprof.trace.joining import check_size
 from mpiprof.workflows.discovery import MOST_REPORTS, Report
 from mpiprof.workflows.event_cache import Cache, stamp
-from mpiprof.workflows.progress import counted
+from mpiprof.workflows.progress import counted, notice
 
 MOST_BYTES = 500 * 10**9
 _STALE_S = 60
@@ -50,7 +49,7 @@ def load_reports(reports: Sequence[Report], nsys: str | None, cache: Cache | Non
     if cache:
         cache.tidy(used_since=began - _STALE_S)
         if reason := next((item.not_cached for item in loaded if item.not_cached), None):
-            logging.getLogger("mpiprof").warning(
+            notice(
                 f"Cannot write the cache in {cache.folder}: {reason}. This merge is not harmed, but the next "
                 "will read the reports again."
             )

@@ -1,14 +1,15 @@
 """Share one merge among the ranks that srun or mpirun starts."""
 
 import contextlib
-import dataclasses
-import logging
 import os
 from collections.abc import Iterator
+from concurrent.futures import Executor
 from pathlib import Path
+from typing import cast
 
 from mpiprof.run.rank_variables import RANK_AND_SIZE
 from mpiprof.trace import parallel
+from mpiprof.workflows.progress import notice
 
 _NOT_MPI = ("RANK",)  # torchrun's
 
@@ -55,12 +56,12 @@ def shared_over_ranks(wanted: bool | None) -> Iterator[bool]:
         ranks, trouble = 1, f"mpi4py cannot load an MPI library ({str(error).splitlines()[0]})"
     if ranks == 1:
         if rank == 0 and size:
-            logging.getLogger("mpiprof").warning(f"Rank 0 merges without the other {size - 1}, because {trouble}.")
+            notice(f"Rank 0 merges without the other {size - 1}, because {trouble}.")
         yield rank == 0
         return
     with MPICommExecutor(use_pkl5=True) as executor:
         if executor is None:
             yield False
             return
-        with parallel.using(dataclasses.replace(parallel.current(), remote=executor, remote_count=ranks - 1)):
+        with parallel.using(parallel.Workers(parallel.current().threads, cast(Executor, executor), ranks - 1)):
             yield True

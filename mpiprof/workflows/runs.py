@@ -54,7 +54,7 @@ def split_into_runs(loaded: Sequence[Loaded]) -> list[Run]:
         home.absorb(group) if home else groups.append(group)
     runs = [Run(group.members) for group in groups]
     for item in (item for item in loaded if not item.processes and runs):
-        likeness = [max(_likeness(item, member) for member in run.members) for run in runs]
+        likeness = [max(_likeness(item, member) for member in run.members) for run in runs] if runs[1:] else [0]
         for run, score in zip(runs, likeness, strict=True):
             if score == max(likeness):
                 run.unreadable.append(item)

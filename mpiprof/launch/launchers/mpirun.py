@@ -39,7 +39,7 @@ def open_mpi(
 
 
 def hydra(path: str, site: Site, ranks: int, local: bool) -> Launcher:
-    env = _YIELD_THE_CORE if local and ranks > usable_cores() else ()
+    env = _YIELD_THE_CORE if local and ranks > allowed_cores() else ()
     command = [path, "-n", str(ranks), *_binding(site), *site.mpirun_args]
     return Launcher("hydra", shlex.join(command), ("PMI_RANK",), env)
 
@@ -70,7 +70,3 @@ def _family(version: str) -> str | None:
     if "Open MPI" in version or "OpenRTE" in version:
         return "openmpi"
     return "mpich" if "HYDRA" in version or "Intel(R) MPI" in version else None
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -45,6 +45,8 @@ class Cuda:
 
     def of_process(self, process: int, mpi_calls: Calls) -> tuple[GpuOps, Spans, Spans]:
         """Its operations, the calls that can wait for them, and its allocations."""
+        if len(self.ops["start"]) == len(self._api["start"]) == 0:
+            return GpuOps.of(), Spans.of(), Spans.of()
         ops = rows_where(self.ops, (self.ops["process"] == process) & ~self.ops["open"])
         ops = rows_where(ops, np.argsort(ops["start"], kind="stable"))
         api = rows_where(self._api, self._api["process"] == process)

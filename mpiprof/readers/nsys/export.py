@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mpiprof.readers import UnreadableReport
+from mpiprof.trace.arrow import from_arrow
 from mpiprof.trace.table import Array, constant, is_constant, take_rows
 
 Columns = dict[str, Array]
@@ -30,6 +31,11 @@ class Export(ABC):
     def read(self, table: str, numbers: str = "", texts: str = "") -> Columns:
         """Number columns with -1 for NULL, and text columns with ''. Nothing may write into them."""
         rows, data = self._read(table, numbers.split(), texts.split())
+        if rows == 0:
+            nothing, codes = np.empty(0, np.int64), [f"{name}_code" for name in texts.split()]
+            return dict.fromkeys([*numbers.split(), *codes], nothing) | dict.fromkeys(
+                texts.split(), np.empty(0, object)
+            )
         result = {name: _numbers(data.get(name, -1), rows) for name in numbers.split()}
         for name in texts.split():
             result[name], result[name + "_code"] = _texts(data.get(name), rows)
@@ -39,21 +45,25 @@ class Export(ABC):
 def _numbers(values: Any, rows: int) -> Array:
     if isinstance(values, int):
         return constant(values, rows, np.int64)
-    if values.null_count or not pa.types.is_integer(values.type):
-        values = values.cast(pa.int64(), safe=False).fill_null(-1)
-    numbers = values.to_numpy()
-    return numbers.view(np.int64) if numbers.itemsize == 8 else numbers.astype(np.int64)
+    if not pa.types.is_integer(values.type):
+        values = values.cast(pa.int64(), safe=False)
+    return _concat([from_arrow(chunk, -1) for chunk in values.chunks])
 
 
 def _texts(values: Any, rows: int) -> tuple[Array, Array]:
     if values is None or values.null_count == rows:
-        return np.broadcast_to(np.array("", object), rows), constant(0, rows, np.int32)
+        return np.broadcast_to(np.array("", object), rows), constant(0, rows, np.int64)
     if not pa.types.is_dictionary(values.type):
         values = values.cast(pa.large_binary()).dictionary_encode()
-    coded = values.unify_dictionaries().combine_chunks()
-    distinct = [text.decode(errors="replace") for text in coded.dictionary.cast(pa.large_binary()).to_pylist()]
-    codes = (coded.indices.fill_null(len(distinct)) if coded.null_count else coded.indices).to_numpy()
-    return np.array([*distinct, ""], object).take(codes), codes
+    numbers: dict[str, int] = {"": 0}
+    pieces = []
+    for chunk in values.chunks:
+        as_bytes = pa.large_binary() if chunk.dictionary.type in (pa.large_string(), pa.large_binary()) else pa.binary()
+        texts = [text.decode(errors="replace") for text in chunk.dictionary.view(as_bytes).to_pylist()]
+        renumbered = np.array([*(numbers.setdefault(text, len(numbers)) for text in texts), 0])
+        pieces.append(renumbered.take(from_arrow(chunk.indices, -1)))
+    codes = _concat(pieces)
+    return np.array(list(numbers), object).take(codes), codes
 
 
 def _check_length(table: str, rows: int) -> None:
@@ -77,8 +87,8 @@ class _Parquet(Export):
             if facts.num_rows >= _WORTH_STATISTICS:
                 found = {name: _only_value(facts, present.index(name)) for name in wanted if name in numbers}
                 data = {name: value for name, value in found.items() if value is not None}
-                if coded := [name for name in wanted if name in texts]:
-                    file = pq.ParquetFile(source, metadata=facts, read_dictionary=coded, pre_buffer=False)
+            if coded := [name for name in wanted if name in texts]:
+                file = pq.ParquetFile(source, metadata=facts, read_dictionary=coded, pre_buffer=False)
             read = file.read([name for name in wanted if name not in data], use_threads=False)
         return facts.num_rows * bool(wanted), data | dict(zip(read.column_names, read.columns, strict=True))
 

@@ -22,6 +22,8 @@ def read_samples(session: Session) -> Columns:
     """Each sample as a span of one period, named after its innermost function outside the system's."""
     samples = session.export.read("COMPOSITE_EVENTS", "id start globalTid cpuCycles")
     samples = rows_where(samples, samples["cpuCycles"] != 0)  # the others mark scheduling
+    if len(samples["id"]) == 0:
+        return dict.fromkeys(("start", "end", "name", "thread", "process"), samples["id"])
     frames = session.export.read("SAMPLING_CALLCHAINS", "id symbol module unresolved stackDepth")
     frames = rows_where(frames, frames["unresolved"] <= 0)
     module = session.name_of(frames["module"])

@@ -28,6 +28,8 @@ class Nccl:
 
 
 def nccl_of_process(rows: Columns, ops: GpuOps, names: Names) -> Nccl:
+    if len(rows["start"]) == len(ops) == 0:
+        return Nccl(Calls.of(), Transfers.of(), [], None, ())
     rows = rows_where(rows, np.argsort(rows["start"], kind="stable"))
     code = rows["jsonText_code"]
     example = group_max(code, np.arange(len(code)), group_count(code))

@@ -7,7 +7,7 @@ import numpy as np
 from mpiprof.readers import UnreadableReport
 from mpiprof.readers.nsys.export import Columns, Export, rows_where
 from mpiprof.run.rank_variables import RANK_AND_SIZE
-from mpiprof.trace.arrays import find, for_each_value, once_for_each
+from mpiprof.trace.arrays import find, once_for_each
 from mpiprof.trace.events import Names, Spans
 from mpiprof.trace.table import Array, constant
 
@@ -48,8 +48,9 @@ class Session:
         """String ids, which differ between files, as indices into `names`."""
 
         def named(ids: Array) -> Array:
-            rows = find(self._string_ids, ids)
-            return for_each_value(rows, lambda row: self.names.add(self._strings[row]) if row >= 0 else -1)
+            rows = find(self._string_ids, ids).tolist() if len(ids) else []
+            numbers = {row: self.names.add(self._strings[row]) for row in sorted(rows) if row >= 0}
+            return np.array([numbers.get(row, -1) for row in rows], np.int32)
 
         return once_for_each(string_ids, named)
 
@@ -57,6 +58,8 @@ class Session:
         """A table of timed events, with the columns `process`, `thread`, `name` and `open` added."""
         rows = self.export.read(table, f"start end globalTid {name_column} {numbers}", texts)
         start, end = rows["start"], rows["end"]
+        if len(start) == 0:
+            return rows | dict.fromkeys(("process", "thread", "name"), start) | {"open": np.empty(0, bool)}
         # Events still open when a run was cut carry the raw clock, and an end that is not real.
         limit = 2 * self.duration + _SECOND if self.duration else np.iinfo(np.int64).max
         rows["open"] = constant(False, len(start), bool)
