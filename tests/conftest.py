@@ -68,6 +68,7 @@ class Mpiprof:
         dropped = ("SLURM", "SBATCH", "MPIPROF_", "PYTEST_", "PYTHONDONTWRITEBYTECODE")
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(dropped)}
         self.env = inherited | NO_SPIN | {"PATH": PATH, "XDG_CONFIG_HOME": str(folder / "config"), "COLUMNS": "80"}
+        self.env["XDG_CACHE_HOME"] = str(folder / "cache")
         self.env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
         self.site('scheduler = "local"')
 
@@ -144,6 +145,14 @@ class Mpiprof:
     @property
     def runs(self):
         return sorted((self.folder / "reports").iterdir())
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """For merges in the tests' own process."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MPIPROF_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 @pytest.fixture

@@ -1,0 +1,154 @@
+"""How a large run is divided up must not show in its result."""
+
+import math
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import mpiprof
+from benchmarks import generated
+from mpiprof.analysis.charts import chart_data
+from mpiprof.analysis.result import study_of
+from mpiprof.run import cores
+from mpiprof.trace import arrays, compiled, joining, parallel, scratch
+from mpiprof.trace.events import Spans
+from mpiprof.trace.table import is_constant
+from tests.simulated_runs import result_of
+from tests.simulation import patterns
+from tests.simulation.cases import Case
+
+
+def divide(monkeypatch):
+    monkeypatch.setattr(parallel, "BLOCK_ROWS", 300)
+    monkeypatch.setattr(scratch, "SPILL_FROM_BYTES", 2000)
+    monkeypatch.setattr(scratch, "_MOST_RESIDENT_BYTES", 0)
+
+
+def figures(value):
+    if isinstance(value, dict):
+        return [figure for pair in value.items() for figure in figures(pair)]
+    if isinstance(value, np.ndarray):
+        return value.tolist()
+    return [figure for item in value for figure in figures(item)] if isinstance(value, list | tuple) else [value]
+
+
+def assert_same(whole, divided):
+    def with_charts(result):
+        return figures([result.to_dict(), chart_data(study_of(result), [cause.ranks for cause in result.causes])])
+
+    assert len(study_of(divided).trace.blocks) > 1 == len(study_of(whole).trace.blocks)
+    for one, other in zip(with_charts(whole), with_charts(divided), strict=True):
+        assert one == other or math.isclose(one, other, rel_tol=1e-9)
+
+
+@pytest.mark.parametrize("pattern", patterns.ON_HOST + patterns.ON_GPU)
+def test_simulated_runs_in_blocks_and_scratch_files(monkeypatch, pattern):
+    clocks = ((0, 0), (7_000_000, 30e-6), (-20_000_000, 0))
+    processes = Case(pattern, size=6, per_host=2, noise=1e6, clocks=clocks).processes()
+    whole = result_of(processes)
+    divide(monkeypatch)
+    with parallel.on_cores(3):
+        assert_same(whole, result_of(processes))
+
+
+@pytest.mark.parametrize("name", ["cpu-groups", "cpu-every-call", "gpu-nccl-overlap", "gpu-host"])
+def test_real_runs_in_blocks_and_scratch_files(monkeypatch, recording, name):
+    whole = mpiprof.merge(recording(name), cache=False)
+    divide(monkeypatch)
+    monkeypatch.setattr(parallel, "BLOCK_ROWS", 20)
+    assert_same(whole, mpiprof.merge(recording(name), jobs=3, cache=False))
+
+
+def test_the_late_rank_is_found_among_many_on_hosts_with_their_own_clocks(tmp_path):
+    generated.generate(tmp_path, ranks=48, events=20_000)
+    result = mpiprof.merge(tmp_path, cache=False)
+    assert [(cause.ranks, cause.region) for cause in result.causes] == [([generated.late_rank(48)], "compute")]
+    assert result.to_dict()["clocks"]["violations"] == 0
+
+
+def test_a_long_export_reads_like_a_short_one(tmp_path, monkeypatch):
+    """In a long table, columns that have one value are taken from Parquet's statistics."""
+    generated.generate(tmp_path, ranks=4, events=2000)
+    short = mpiprof.merge(tmp_path, cache=False).to_dict()
+    monkeypatch.setattr("mpiprof.readers.nsys.export._WORTH_STATISTICS", 0)
+    assert mpiprof.merge(tmp_path, cache=False).to_dict() == short
+
+
+def test_too_many_events_or_rows_are_refused(tmp_path, monkeypatch):
+    generated.generate(tmp_path, ranks=4, events=2000)
+    monkeypatch.setattr(joining, "MOST_EVENTS", 1000)
+    with pytest.raises(mpiprof.MpiprofError, match="over 1,000 events"):
+        mpiprof.merge(tmp_path, cache=False)
+    monkeypatch.setattr("mpiprof.readers.nsys.export.MOST_ROWS", 100)
+    with pytest.raises(mpiprof.MpiprofError, match="table NVTX_EVENTS has over 100 rows"):
+        mpiprof.merge(tmp_path, cache=False)
+
+
+def test_too_many_bytes_are_refused_before_any_is_read(tmp_path):
+    for rank in range(6):
+        with (tmp_path / f"r.{rank}.nsys-rep").open("wb") as sparse:
+            sparse.truncate(10**11)
+    with pytest.raises(mpiprof.MpiprofError, match="larger than 500 GB"):
+        mpiprof.merge(tmp_path)
+
+
+numbers = st.lists(st.integers(-5, 5) | st.integers(-(2**62), 2**62), max_size=40).map(lambda v: np.array(v, np.int64))
+
+
+@given(numbers, numbers)
+def test_the_loops_for_long_arrays_agree_with_numpy(keys, wanted):
+    keys.sort()
+    assert arrays._gallop(keys, wanted).tolist() == np.searchsorted(keys, wanted, "right").tolist()
+    groups = arrays.group_ids(wanted)
+    assert arrays._count_off(groups, wanted > 0, len(groups)).tolist() == arrays.ordinals(groups, wanted > 0).tolist()
+    assert not compiled.is_long(len(groups))
+
+
+@given(numbers, numbers)
+def test_groups_are_numbered_in_the_order_of_their_columns(first, second):
+    rows = list(zip(first.tolist(), second.tolist(), strict=False))
+    columns = first[: len(rows)], second[: len(rows)]
+    assert arrays.group_ids(*columns).tolist() == [sorted(set(rows)).index(row) for row in rows]
+
+
+def test_a_rare_value_among_many_gets_its_own_group():
+    values = np.tile([7 << 40, 3 << 40], 5000)
+    values[4321] = 5 << 40
+    assert (arrays.group_ids(values) == np.unique(values, return_inverse=True)[1]).all()
+
+
+def test_a_column_with_one_value_takes_no_memory_wherever_it_goes():
+    spans = Spans.of(start=np.arange(9), thread=3)
+    for table in (spans[spans.start % 2 == 0], pickle.loads(pickle.dumps(spans)), scratch.stacked(Spans, [spans] * 2)):
+        assert is_constant(table.thread) and set(table.thread) == {3}
+    assert scratch.stacked(Spans, [spans, spans.but(thread=4)]).thread.tolist() == [3] * 9 + [4] * 9
+
+
+@pytest.mark.parametrize(
+    ("line", "files", "quota"),
+    [
+        ("0::/user/login", {"user/cpu.max": "250000 100000", "user/login/cpu.max": "max 100000"}, 2.5),
+        ("2:cpu,cpuacct:/a", {"cpu,cpuacct/a/cpu.cfs_quota_us": "4000", "cpu,cpuacct/a/cpu.cfs_period_us": "1000"}, 4),
+        ("2:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "1000"}, None),
+    ],
+)
+def test_a_control_groups_quota_is_found(tmp_path, line, files, quota):
+    for name, text in {"groups": line, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert cores._cpu_quota(tmp_path / "groups", tmp_path) == quota
+
+
+@pytest.mark.parametrize(
+    ("allowed", "quota", "in_job", "used"),
+    [(128, None, False, 8), (32, None, False, 32), (128, None, True, 128), (128, 3.5, False, 4)],
+)
+def test_a_login_node_is_not_taken_whole(monkeypatch, allowed, quota, in_job, used):
+    monkeypatch.setattr(cores.os, "cpu_count", lambda: 128)
+    monkeypatch.setattr(cores, "allowed_cores", lambda: allowed)
+    monkeypatch.setattr(cores, "_cpu_quota", lambda: quota)
+    monkeypatch.setattr(cores.os, "environ", {"SLURMD_NODENAME": "n1"} if in_job else {})
+    assert cores.fair_cores() == used

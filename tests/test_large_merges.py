@@ -1,0 +1,178 @@
+"""The cache, a full disk, and a merge that ranks share, on real nsys reports."""
+
+import os
+import shutil
+import signal
+import sys
+import time
+
+import pytest
+
+from benchmarks import generated
+from mpiprof.workflows import event_cache
+from tests.conftest import Mpiprof, need_programs, top_cause
+
+MERGE = (sys.executable, "-m", "mpiprof", "merge", "--format=json")
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory, nsys, build):
+    """A run folder of three ranks, with nothing exported."""
+    mpiprof = Mpiprof(tmp_path_factory.mktemp("recorded"))
+    mpiprof("submit", "-n", "3", "--postpone-export", "--", build("patterns.c"), "halo", 1, 15, 10)
+    return mpiprof.runs[0]
+
+
+class Exports:
+    """The real nsys, behind a script that notes each export and can run a line first."""
+
+    def __init__(self, mpiprof, nsys):
+        self._log, self._before, script = (mpiprof.folder / name for name in ("exports", "before", "nsys"))
+        self._log.touch()
+        self.first_run(":")
+        script.write_text(
+            '#!/bin/bash\nif [ "$2" != --help ]; then\n'
+            f'  report=$(basename "$(readlink "${{@: -1}}")"); . {self._before}\n'
+            f'  echo "$report ${{PMI_RANK:--}} ${{SLURMD_NODENAME:--}}" >> {self._log}\n'
+            f'fi\nexec {nsys} "$@"\n'
+        )
+        script.chmod(0o755)
+        mpiprof.env["MPIPROF_NSYS"] = str(script)
+
+    def first_run(self, line):
+        self._before.write_text(line)
+
+    def take(self, column=0):
+        found = sorted(line.split()[column] for line in self._log.read_text().splitlines())
+        self._log.write_text("")
+        return found
+
+
+@pytest.fixture
+def exports(mpiprof, nsys):
+    return Exports(mpiprof, nsys)
+
+
+@pytest.fixture
+def reports(mpiprof, recorded):
+    """A folder that mpiprof did not make."""
+    (mpiprof.folder / "theirs").mkdir()
+    for report in recorded.glob("*.nsys-rep"):
+        shutil.copy(report, mpiprof.folder / "theirs")
+    return mpiprof.folder / "theirs"
+
+
+def cached(mpiprof):
+    return sorted((mpiprof.folder / "cache/mpiprof").glob("*"))
+
+
+def test_only_what_has_changed_or_is_damaged_is_read_again(mpiprof, exports, reports):
+    before = sorted(reports.iterdir())
+    first = mpiprof.json("merge", reports)
+    assert top_cause(first)["ranks"] == [1] and len(exports.take()) == len(cached(mpiprof)) == 3
+    assert mpiprof.json("merge", reports) == first and exports.take() == []
+    assert sorted(reports.iterdir()) == before
+
+    entry = cached(mpiprof)[0]
+    entry.write_bytes(entry.read_bytes().replace(b"MPI_Allreduce", b"MPI_Allredxce"))
+    assert mpiprof.json("merge", reports) == first and len(exports.take()) == 1
+
+    # The same size and modification time, as after `cp -p`.
+    times = before[2].stat()
+    before[2].write_bytes(bytes(times.st_size))
+    os.utime(before[2], ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert mpiprof.json("merge", reports)["ranks"]["missing"] == [2]
+
+
+def test_a_run_folder_keeps_its_own_cache_when_it_moves(mpiprof, exports, recorded):
+    run = shutil.copytree(recorded, mpiprof.folder / "run", ignore=shutil.ignore_patterns(".cache"))
+    causes = mpiprof.json("merge", run)["causes"]
+    assert len(exports.take()) == len(list(run.glob(".cache/*"))) == 3 and cached(mpiprof) == []
+    assert mpiprof.json("merge", run.rename(mpiprof.folder / "moved"))["causes"] == causes and exports.take() == []
+    assert mpiprof.json("merge", "--no-cache", "moved")["causes"] == causes and len(exports.take()) == 3
+
+
+def test_a_killed_merge_resumes_and_two_at_once_agree(mpiprof, exports, reports):
+    exports.first_run("[[ $report != *.1.* ]] || { kill -KILL $PPID; exit 1; }")
+    mpiprof.env["TMPDIR"] = str(mpiprof.folder)
+    mpiprof("merge", "--jobs=1", reports, status=-signal.SIGKILL)
+    assert exports.take() == ["patterns.0.nsys-rep"]
+    exports.first_run(":")
+    both = [mpiprof.start("merge", "--format=json", reports) for _ in range(2)]
+    results = [mpiprof.finish(process).json() for process in both]
+    assert set(exports.take()) == {"patterns.1.nsys-rep", "patterns.2.nsys-rep"} and len(cached(mpiprof)) == 3
+    assert results[0] == results[1] == mpiprof.json("merge", reports) and exports.take() == []
+    assert top_cause(results[0])["ranks"] == [1]
+
+
+def test_another_reader_does_not_use_an_entry(tmp_path, monkeypatch):
+    (source := tmp_path / "r.nsys-rep").touch()
+    cache = event_cache.Cache(tmp_path / "cache", in_run=False)
+    cache.entry(source, "/one/nsys", is_export=False).write([])
+    assert cache.entry(source, "/one/nsys", False).read() == cache.entry(source, None, False).read() == []
+    assert cache.entry(source, "/other/nsys", False).read() is None
+    monkeypatch.setattr(event_cache, "reader_version", lambda: "newer")
+    assert cache.entry(source, "/one/nsys", False).read() is None
+
+
+def test_the_users_cache_drops_what_was_used_longest_ago(tmp_path, monkeypatch):
+    ages = {"new.events": 0, "old.events": 100, "older.events": 200, "a.events-draft": 10, "b.events-draft": 10**5}
+    for name, age in (ages | {"theirs.txt": 10**6}).items():
+        (tmp_path / name).write_bytes(bytes(100))
+        os.utime(tmp_path / name, (0, time.time() - age))
+    monkeypatch.setattr(event_cache, "MOST_BYTES", 150)
+    event_cache.Cache(tmp_path, in_run=False).tidy(used_since=time.time() - 50)
+    assert sorted(os.listdir(tmp_path)) == ["a.events-draft", "new.events", "old.events", "theirs.txt"]
+
+
+def with_file_limit(mpiprof, blocks, setting, status):
+    """A limit on the size of files makes writes fail as a full disk does."""
+    generated.generate(mpiprof.folder / "run", ranks=4, events=4000)
+    script = f"from mpiprof import cli, workflows; import mpiprof.workflows.merge, mpiprof.trace.scratch; {setting}"
+    command = (sys.executable, "-B", "-c", f"{script}; cli.main()", "merge", "--format=json", "run")
+    return mpiprof.shell("sh", "-c", f'ulimit -f {blocks}; exec "$@"', "sh", *command, status=status)
+
+
+def test_no_room_for_the_cache_leaves_none_and_still_gives_the_result(mpiprof):
+    done = with_file_limit(mpiprof, 1, "workflows.event_cache._LEAST_EXPORT_BYTES = 0", status=0)
+    assert f"Cannot write the cache in {mpiprof.folder}/cache/mpiprof: File too large" in done.stderr
+    assert done.stdout == mpiprof("merge", "--format=json", "run").stdout and cached(mpiprof) == []
+
+
+def test_no_room_for_scratch_files_is_an_error_that_names_the_folder(mpiprof):
+    mpiprof.env["TMPDIR"] = str(mpiprof.folder)
+    done = with_file_limit(mpiprof, 8, "mpiprof.trace.scratch.SPILL_FROM_BYTES = 1000", status=2)
+    assert done.stderr.startswith(
+        f"Error: Cannot write temporary files in {mpiprof.folder}: File too large. Set TMPDIR"
+    )
+
+
+def test_ranks_on_two_nodes_give_the_serial_result_once(slurm, exports, reports):
+    report = reports / "patterns.2.nsys-rep"
+    report.write_bytes(report.read_bytes()[:5000])
+    serial = slurm("merge", "--format=json", "--no-cache", reports)
+    assert serial.json()["ranks"]["unreadable"][0]["file"] == report.name and exports.take(1) == ["-"] * 3
+    # No rank goes on until all have a report, or one could take two.
+    exports.first_run("touch began.$report; until [ $(ls began.* | wc -l) = 3 ]; do sleep 0.05; done")
+    shared = slurm.shell("srun", "--mpi=pmi2", "--nodes=2", "--ntasks=4", *MERGE, reports)
+    assert (shared.stdout, shared.stderr) == (serial.stdout, serial.stderr)
+    # Rank 0 tries the corrupt one again.
+    assert exports.take(2) == ["n1", "n1", "n2", "n2"]
+
+
+def test_ranks_that_cannot_meet_leave_the_merge_to_the_first(slurm, recording):
+    folder = recording("cpu-ring")
+    done = slurm.shell("srun", "--mpi=none", "--ntasks=2", *MERGE, folder)
+    assert done.stdout == slurm("merge", "--format=json", folder).stdout
+    assert "Rank 0 merges without the other 1" in done.stderr
+
+
+def test_under_mpirun(mpiprof, recording):
+    folder, mpirun = recording("cpu-anysource"), (need_programs("mpirun"), "-n", "3")
+    serial = mpiprof("merge", "--format=json", folder).stdout
+    assert mpiprof.shell(*mpirun, *MERGE, folder).stdout == serial
+    assert mpiprof.shell(*mpirun, *MERGE, "nowhere", status=2).stderr.count("Error:") == 1
+    # A script's one rank may merge by itself, and must not wait for the others.
+    on_one_rank = '[ "$PMI_RANK" != 0 ] || "$@"; true'
+    assert mpiprof.shell(*mpirun, "sh", "-c", on_one_rank, "sh", *MERGE, folder).stdout == serial
+    assert mpiprof.shell(*mpirun, "sh", "-c", '"$@"; true', "sh", *MERGE, "--mpi", folder).stdout == serial
