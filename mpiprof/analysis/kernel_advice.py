@@ -63,12 +63,18 @@ def _at_the_ceiling(figures: Mapping[str, Any]) -> Advice:
         "DRAM": "moving fewer bytes, as by fusing kernels or a narrower type,",
         "fp64": "a lower precision, or less work,",
     }
-    yield "stop", f"Stop tuning: only {left.get(figures['ceiling'], 'less work')} can make it much faster."
+    yield "stop", f"Stop tuning: only {left.get(_real_ceiling(figures), 'less work')} can make it much faster."
     yield from _beyond_the_ceiling(figures)
 
 
+def _real_ceiling(figures: Mapping[str, Any]) -> str:
+    """Double precision also takes more instructions for each function, so it can hide behind their rate."""
+    is_hidden = figures["ceiling"] == "instruction issue" and (figures["pipes"].get("fp64") or 0) >= BOUND
+    return "fp64" if is_hidden else figures["ceiling"]
+
+
 def _beyond_the_ceiling(figures: Mapping[str, Any]) -> Advice:
-    ceiling = figures["ceiling"]
+    ceiling = _real_ceiling(figures)
     if ceiling == "fp64":
         yield "precision", "Lower the precision where the result allows, and look for literals like 0.5 in float code."
     if ceiling in ("fp64", "fp32", "fp16") and _under(figures["tensor_share"], 0.01):

@@ -46,9 +46,11 @@ def _for_kernels(result: Facts) -> Step:
 def _for_timeline(result: Facts) -> list[Step]:
     folder = shlex.quote(result["run"]["folder"])
     compare = Step("Run it again after the change, and compare.", f"mpiprof diff {folder} NEW_RUN")
-    drill = f"mpiprof drill {folder}"
+    # A pack holds no job to run again, and no logs.
+    own = "RUN_FOLDER" if result["run"]["folder"].endswith(".zip") else folder
+    drill = f"mpiprof drill {own}"
     if result["cut_short"]:
-        return [Step("Find out why the run stopped early: its logs come first.", f"mpiprof status {folder}")]
+        return [Step("Find out why the run stopped early: its logs come first.", f"mpiprof status {own}")]
     if result["causes"]:
         cause = result["causes"][0]
         who = ranks_phrase(cause["ranks"])
