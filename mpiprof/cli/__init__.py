@@ -34,7 +34,7 @@ class _Commands(click.Group):
             warn(str(error), "Error")
             context.exit(2)
         except MemoryError:
-            warn("Out of memory. For a merge, lower --jobs, or run it on a compute node.", "Error")
+            warn("Out of memory. For a merge, lower --jobs, raise `ulimit -v`, or use a compute node.", "Error")
             context.exit(2)
 
 

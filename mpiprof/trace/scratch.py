@@ -4,6 +4,7 @@ The system keeps them cached while it has room, and they go with their arrays ho
 """
 
 import contextlib
+import errno
 import mmap
 import os
 import tempfile
@@ -40,6 +41,8 @@ def writing() -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if error.errno == errno.ENOMEM:  # maps count against `ulimit -v`
+            raise MemoryError from None
         raise no_room(error.strerror or str(error)) from None
 
 
