@@ -8,8 +8,7 @@ from mpiprof.analysis.matching import Matches
 from mpiprof.analysis.timeline import GPU, HOST, Timeline
 from mpiprof.analysis.waits import Waits
 from mpiprof.trace import parallel, scratch
-from mpiprof.trace.arrays import group_count, latest_before, pick, take
-from mpiprof.trace.arrow import labels
+from mpiprof.trace.arrays import group_count, group_ids, latest_before, pick, take
 from mpiprof.trace.compiled import for_rows
 from mpiprof.trace.merged import Block, Trace
 from mpiprof.trace.table import Array, Table, column
@@ -49,8 +48,7 @@ def list_delays(trace: Trace, matches: Matches, waits: Waits, timeline: Timeline
     order = np.argsort(-delays.end, kind="stable")
     delays = scratch.stacked(Delays, parallel.in_threads(lambda at: delays[order[at]], parallel.stretches(len(order))))
     # A message for which neither waited is no synchronisation: counting it would blame victims.
-    low, high = np.minimum(delays.rank, delays.late), np.maximum(delays.rank, delays.late)
-    pair = labels(low.astype(np.int64) * trace.size + high)
+    pair = group_ids(np.minimum(delays.rank, delays.late), np.maximum(delays.rank, delays.late))
     for_rows(_since_last_wait, 2 * len(delays))(pair, group_count(pair), delays.start, delays.end, delays.since)
     return delays
 

@@ -12,7 +12,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mpiprof.readers import UnreadableReport
-from mpiprof.trace.arrow import from_arrow
 from mpiprof.trace.table import Array, constant, is_constant, take_rows
 
 Columns = dict[str, Array]
@@ -42,12 +41,25 @@ class Export(ABC):
         return result
 
 
+def _from_arrow(values: Any) -> Array:
+    """As 64 bits with a sign. By the buffers, since Arrow's own ways import pandas, which takes half a second."""
+    if len(values) == 0:
+        return np.zeros(0, np.int64)
+    (valid, data), size, end = values.buffers(), values.type.bit_width // 8, values.offset + len(values)
+    kind = "u" if pa.types.is_unsigned_integer(values.type) and size < 8 else "i"
+    numbers = np.frombuffer(data, f"{kind}{size}", end)[values.offset :].astype(np.int64, copy=False)
+    if values.null_count == 0:
+        return numbers
+    known = np.unpackbits(np.frombuffer(valid, np.uint8), count=end, bitorder="little")[values.offset :]
+    return np.where(known.view(bool), numbers, -1)
+
+
 def _numbers(values: Any, rows: int) -> Array:
     if isinstance(values, int):
         return constant(values, rows, np.int64)
     if not pa.types.is_integer(values.type):
         values = values.cast(pa.int64(), safe=False)
-    return _concat([from_arrow(chunk, -1) for chunk in values.chunks])
+    return _concat([_from_arrow(chunk) for chunk in values.chunks])
 
 
 def _texts(values: Any, rows: int) -> tuple[Array, Array]:
@@ -61,7 +73,7 @@ def _texts(values: Any, rows: int) -> tuple[Array, Array]:
         as_bytes = pa.large_binary() if chunk.dictionary.type in (pa.large_string(), pa.large_binary()) else pa.binary()
         texts = [text.decode(errors="replace") for text in chunk.dictionary.view(as_bytes).to_pylist()]
         renumbered = np.array([*(numbers.setdefault(text, len(numbers)) for text in texts), 0])
-        pieces.append(renumbered.take(from_arrow(chunk.indices, -1)))
+        pieces.append(renumbered.take(_from_arrow(chunk.indices)))
     codes = _concat(pieces)
     return np.array(list(numbers), object).take(codes), codes
 
