@@ -90,10 +90,10 @@ def test_no_time_is_made_up(seed):
 
 
 def test_compiled_loops_give_the_same_result(monkeypatch):
-    case = Case(patterns.wildcard_gather, noise=1e6)
-    interpreted = findings(case)
+    cases = [Case(pattern, noise=1e6) for pattern in (patterns.wildcard_gather, *patterns.ON_GPU)]
+    interpreted = list(map(findings, cases))
     monkeypatch.setattr(compiled, "COMPILE_FROM_ROWS", 0)
-    assert findings(case) == interpreted
+    assert list(map(findings, cases)) == interpreted
 
 
 @pytest.mark.parametrize("pattern", [patterns.allreduce, patterns.ring])
