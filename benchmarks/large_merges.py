@@ -15,6 +15,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -26,18 +27,36 @@ MERGE = (sys.executable, "-m", "mpiprof", "merge", "--format=json")
 _YIELD = {"MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1", "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT": "10"}
 
 
+def resident_kb(pid):
+    """Of the process and all below it."""
+    try:
+        below = " ".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children")).split()
+        pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+    except OSError:
+        return 0
+    return pages * os.sysconf("SC_PAGESIZE") // 1024 + sum(map(resident_kb, below))
+
+
 def measured(*command, cache=None):
-    """Seconds, the MB of the largest process, and the output. The cache is empty unless one is given."""
+    """Seconds, the most MB that its processes held together, and the output. The cache is empty unless given."""
+    ended, seen = threading.Event(), []
+
+    def watch(pid):
+        while not ended.wait(0.1):
+            seen.append(resident_kb(pid))
+
     with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryFile() as output:
         env = os.environ | {"MPIPROF_CACHE": cache or empty, "PYTHONDONTWRITEBYTECODE": ""}
         began = time.perf_counter()
         process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=subprocess.DEVNULL, env=env)
+        threading.Thread(target=watch, args=[process.pid], daemon=True).start()
         _, status, usage = os.wait4(process.pid, 0)
+        ended.set()
         seconds, process.returncode = time.perf_counter() - began, status
         output.seek(0)
         if status:
             raise SystemExit(f"{command} failed: {output.read().decode()[-2000:]}")
-        return seconds, usage.ru_maxrss / 1024, output.read()
+        return seconds, max([usage.ru_maxrss, *seen]) / 1024, output.read()
 
 
 def in_turns(work, turns):
