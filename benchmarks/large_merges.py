@@ -2,6 +2,7 @@
 
 python -m benchmarks.large_merges real FOLDER [RECIPE_PYTHON]    8 nsys reports, against nsys's export and recipes
 python -m benchmarks.large_merges generated FOLDER               1,024 ranks, and a tenth of the ranks or events
+python -m benchmarks.large_merges ranks FOLDER                   16,384 short ranks, and a tenth of them
 python -m benchmarks.large_merges mpi FOLDER                     what stays on the first rank under mpirun
 python -m benchmarks.large_merges help
 
@@ -59,15 +60,15 @@ def measured(*command, cache=None):
         return seconds, max([usage.ru_maxrss, *seen]) / 1024, output.read()
 
 
-def in_turns(work, turns):
+def in_turns(work, turns, warm_up=1):
     """Each one's median seconds and MB. A first turn fills the system's cache, and does not count."""
     seen = {name: [] for name in work}
-    for _ in range(turns + 1):
+    for _ in range(warm_up + turns):
         for name, function in work.items():
             seen[name].append(function()[:2])
     medians = {}
     for name, runs in seen.items():
-        seconds, memory = zip(*runs[1:], strict=True)
+        seconds, memory = zip(*runs[warm_up:], strict=True)
         medians[name] = statistics.median(seconds), statistics.median(memory)
         print(f"{name:40}{medians[name][0]:8.3f} s ({min(seconds):.3f}-{max(seconds):.3f}) {medians[name][1]:6.0f} MB")
     return list(medians.values())
@@ -131,11 +132,21 @@ def generated(folder):
             raise SystemExit(f"The planted cause is not found: {cause}")
         return figures
 
-    sizes = [(1024, 50_000_000), (1024, 5_000_000), (102, 5_000_000), (10_240, 50_000_000)]
+    sizes = [(1024, 50_000_000), (1024, 5_000_000), (102, 5_000_000)]
     work = {"{:,} ranks, {:,} events".format(*size): lambda size=size: merged(*size) for size in sizes}
-    whole, fewer_events, fewer_ranks, more_ranks = (seconds for seconds, _ in in_turns(work, turns=3))
-    print(f"ten times the events: {whole / fewer_events:.1f}x; the ranks, each as long: {whole / fewer_ranks:.1f}x")
-    print(f"ten times the ranks, with the same events: {more_ranks / whole:.1f}x")
+    for size in sizes:
+        _generated(folder, *size)
+    merged(*sizes[-1])
+    whole, fewer_events, fewer_ranks = (seconds for seconds, _ in in_turns(work, turns=3, warm_up=0))
+    print(f"ten times the events: {whole / fewer_events:.1f}x; ten times the ranks: {whole / fewer_ranks:.1f}x")
+
+
+def many_ranks(folder):
+    """Short ones, so that whatever grows with the number of ranks stands out."""
+    places = {f"{ranks:,} ranks": _generated(folder, ranks, ranks * 600) for ranks in (1638, 16_384)}
+    work = {name: lambda place=place: measured(*MERGE, place) for name, place in places.items()}
+    few, many = in_turns(work, turns=1, warm_up=0)
+    print(f"{many[0] / few[0]:.1f}x")
 
 
 def mpi(folder):
@@ -167,4 +178,6 @@ def start_up():
 
 
 if __name__ == "__main__":
-    {"real": real, "generated": generated, "mpi": mpi, "help": start_up}[sys.argv[1]](*sys.argv[2:])
+    {"real": real, "generated": generated, "ranks": many_ranks, "mpi": mpi, "help": start_up}[sys.argv[1]](
+        *sys.argv[2:]
+    )

@@ -1,3 +1,5 @@
+import atexit
+import gc
 import os
 from pathlib import Path
 
@@ -38,6 +40,9 @@ def merge(
     """
     # NumPy's BLAS would start a thread for each core of a login node, and nothing here uses it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Arrays make no cycles, and searching the libraries' objects for some takes a tenth of a short merge.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     from mpiprof.trace.parallel import on_cores
     from mpiprof.workflows.export import Targets, write_exports
     from mpiprof.workflows.merge import merge as merge_reports

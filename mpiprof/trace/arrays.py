@@ -199,13 +199,6 @@ def latest_before(keys: Array, times: Array, wanted_keys: Array, wanted_times: A
     return np.where(take(keys, row) == wanted_keys, row, -1)
 
 
-def first_from(keys: Array, times: Array, wanted_keys: Array, wanted_times: Array) -> Array:
-    """Like latest_before, but the earliest time that is not before it. The rows are sorted by key and time."""
-    both = _packed([np.concatenate([keys, wanted_keys]), np.concatenate([times, wanted_times])])[0]
-    row = count_up_to(both[: len(keys)], both[len(keys) :] - 1)
-    return np.where((row < len(keys)) & (keys.take(row, mode="clip") == wanted_keys), row, -1)
-
-
 def expand(counts: Array) -> tuple[Array, Array]:
     """Each row repeated by its count: the row, and which of its repeats this is."""
     rows = np.repeat(np.arange(len(counts)), counts)

@@ -9,11 +9,23 @@ Loop = TypeVar("Loop", bound=Callable[..., Any])
 
 # About where interpreting costs as much as importing numba and loading its cached code.
 COMPILE_FROM_ROWS = 60_000
-_lock = threading.Lock()
+_SHORTEST_ROWS = 500  # once it is loaded anyway
+_lock, _expected = threading.Lock(), threading.Event()
 
 
 def is_long(rows: int) -> bool:
-    return rows >= COMPILE_FROM_ROWS
+    return rows >= (_SHORTEST_ROWS if _expected.is_set() else COMPILE_FROM_ROWS)
+
+
+def expect_long_loops() -> None:
+    """For a run that is large in all, however short each report is. numba loads while the first are exported."""
+    if not _expected.is_set():
+        _expected.set()
+        threading.Thread(target=lambda: for_rows(_nothing, COMPILE_FROM_ROWS)()).start()
+
+
+def _nothing() -> None:
+    pass
 
 
 def for_rows(loop: Loop, rows: int) -> Loop:

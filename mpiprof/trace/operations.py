@@ -1,5 +1,6 @@
 """What MPI's and NCCL's operations do, by name."""
 
+import functools
 import re
 from enum import IntEnum
 
@@ -28,6 +29,7 @@ _LOCAL = re.compile(
 )
 
 
+@functools.lru_cache(4096)
 def stem(name: str) -> str:
     """'allreduce' for MPI_Allreduce, MPI_Iallreduce, MPI_Allreduce_init and ncclAllReduce."""
     bare = re.sub(r"^(mpi_i?|nccl)|_init$", "", name.lower())
@@ -42,6 +44,7 @@ def pattern(name: str) -> Pattern:
     return _PATTERNS.get(stem(name), Pattern.LOOSE)
 
 
+@functools.lru_cache(4096)
 def is_local(name: str) -> bool:
     """Whether a call that completes no transfer returns without the help of another rank."""
     return _LOCAL.fullmatch(name) is not None

@@ -14,7 +14,7 @@ from mpiprof.readers import UnreadableReport
 from mpiprof.readers.nsys import tool
 from mpiprof.readers.nsys.reader import read_export
 from mpiprof.readers.recording import read_recording
-from mpiprof.trace import parallel, scratch
+from mpiprof.trace import compiled, parallel, scratch
 from mpiprof.trace.events import Process
 from mpiprof.trace.joining import check_size
 from mpiprof.workflows.discovery import MOST_REPORTS, Report
@@ -22,6 +22,7 @@ from mpiprof.workflows.event_cache import Cache, stamp
 from mpiprof.workflows.progress import counted, notice
 
 MOST_BYTES = 500 * 10**9
+_LARGE_BYTES, _MANY_EVENTS = 20 << 20, 200_000
 _STALE_S = 60
 _FULL_BELOW_BYTES = 1 << 20
 
@@ -36,8 +37,9 @@ class Loaded:
 
 
 def load_reports(reports: Sequence[Report], nsys: str | None, cache: Cache | None) -> list[Loaded]:
-    _check_limits(reports)
-    began, load = time.time(), functools.partial(_load, nsys=nsys, cache=cache)
+    if _size_within_limits(reports) > _LARGE_BYTES:
+        compiled.expect_long_loops()
+    began, load = time.time(), functools.partial(_load, nsys=nsys, cache=cache, reports=len(reports))
     loaded, events = [], 0
     with contextlib.closing(scratch.Shelf()) as shelf:
         for item in counted("Reading reports", parallel.on_any_worker(load, reports), len(reports)):
@@ -56,7 +58,7 @@ def load_reports(reports: Sequence[Report], nsys: str | None, cache: Cache | Non
     return loaded
 
 
-def _check_limits(reports: Sequence[Report]) -> None:
+def _size_within_limits(reports: Sequence[Report]) -> int:
     if len(reports) > MOST_REPORTS:
         raise MpiprofError(f"There are {len(reports):,} reports, and mpiprof merges at most {MOST_REPORTS:,}.")
     total = 0
@@ -68,9 +70,10 @@ def _check_limits(reports: Sequence[Report]) -> None:
                 f"The reports are larger than {MOST_BYTES // 10**9} GB, which is more than mpiprof merges. "
                 "Trace fewer iterations, or name only some ranks' files."
             )
+    return total
 
 
-def _load(report: Report, nsys: str | None, cache: Cache | None) -> Loaded:
+def _load(report: Report, nsys: str | None, cache: Cache | None, reports: int) -> Loaded:
     forms = list(report.forms)
     original = next((item for item in forms if item[0] == "nsys-rep"), None)
     # A report that was written again after its export is another run.
@@ -88,6 +91,8 @@ def _load(report: Report, nsys: str | None, cache: Cache | None) -> Loaded:
         except (ArithmeticError, LookupError, ValueError) as error:  # tables that contradict each other
             failures.append((path.name, f"its content is not as expected ({error!r})"))
         else:
+            if reports * sum(process.events.count() for process in processes) > _MANY_EVENTS:
+                compiled.expect_long_loops()
             if stale and form != "nsys-rep":
                 note = "the export is older than the .nsys-rep beside it, which could not be read."
                 processes = [replace(process, notes=(*process.notes, note)) for process in processes]

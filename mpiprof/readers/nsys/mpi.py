@@ -10,7 +10,8 @@ from mpiprof.readers.nsys.communicators import Communicators
 from mpiprof.readers.nsys.export import Columns, concat_rows, rows_where
 from mpiprof.readers.nsys.session import Session
 from mpiprof.trace import operations
-from mpiprof.trace.arrays import first_from, group_ids, latest_before, pick, run_starts, stable_order, take
+from mpiprof.trace.arrays import group_count, group_ids, latest_before, pick, run_starts, stable_order, take
+from mpiprof.trace.compiled import for_rows
 from mpiprof.trace.events import Calls, Names, Role, Transfers
 from mpiprof.trace.table import Array, constant, is_constant
 
@@ -150,24 +151,32 @@ def _completing_call(parts: Columns, rows: Columns, names: Names) -> Array:
     if len(posts) == 0 or len(waits["call"]) == 0:
         return done
     handle = group_ids(np.concatenate([take(parts["requestHandle"], posts), waits["requestHandle"]]))
-    order = _by_handle(handle[: len(posts)], parts["start"].take(posts))
-    posts, handle, waited = posts.take(order), handle.take(order), handle[len(posts) :]
-    start = parts["start"].take(posts)
-    by_handle = _by_handle(waited, waits["start"])
-    wait = first_from(waited.take(by_handle), waits["start"].take(by_handle), handle, start)
-    wait = pick(by_handle, wait)
-    # Finished sends all share one handle. Any other handle posted again before a wait had been freed.
-    last = np.roll(run_starts(handle, start), -1)
-    following = np.flatnonzero(last).take(np.cumsum(last) - last) + 1
-    again = (handle.take(following, mode="clip") == handle) & (following < len(posts))
-    freed = again & (start.take(following, mode="clip") <= waits["start"].take(wait))
-    done[posts] = np.where(freed & (parts["role"].take(posts) != Role.SEND), -1, pick(waits["call"], wait))
+    start, wait_start = parts["start"].take(posts), np.require(waits["start"], None, "W")
+    wait = for_rows(_next_waits, len(posts))(
+        stable_order(start), handle[: len(posts)], start, parts["role"].take(posts) == Role.SEND,
+        stable_order(wait_start), handle[len(posts) :], wait_start, group_count(handle),
+    )  # fmt: skip
+    done[posts] = pick(waits["call"], wait)
     return done
 
 
-def _by_handle(handle: Array, start: Array) -> Array:
-    order = stable_order(start)
-    return order.take(stable_order(handle.take(order)))
+def _next_waits(
+    posts: Array, handle: Array, start: Array, sends: Array, waits: Array, waited: Array, wait_start: Array, count: int
+) -> Array:
+    """Back from the end: `posts` and `waits` are in the order of time."""
+    found, wait = np.empty(len(posts), np.int64), len(waits) - 1
+    next_wait, next_post = np.full(count, -1), np.full(count, -1)
+    for post in posts[::-1]:
+        while wait >= 0 and wait_start[waits[wait]] >= start[post]:
+            next_wait[waited[waits[wait]]], next_post[waited[waits[wait]]] = waits[wait], -1
+            wait -= 1
+        # Finished sends all share one handle. Any other handle posted again before a wait had been freed.
+        again = next_post[handle[post]]
+        freed = again >= 0 and start[again] > start[post] and not sends[post]
+        found[post] = -1 if freed else next_wait[handle[post]]
+        if again < 0:
+            next_post[handle[post]] = post
+    return found
 
 
 def _notes(bare_rows: Columns, all_rows: int, names: Names) -> list[str]:
