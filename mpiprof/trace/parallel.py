@@ -4,10 +4,10 @@ import contextlib
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from mpiprof.errors import MpiprofError
 from mpiprof.run.cores import fair_cores
@@ -22,9 +22,7 @@ BLOCK_ROWS = 250_000  # so that a block's temporary arrays stay in the processor
 @dataclass(frozen=True)
 class Workers:
     threads: int
-    # Other processes, such as MPI ranks, and how many.
-    remote: Executor | None = None
-    remote_count: int = 0
+    remote: Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]] | None = None  # a map in other processes
 
 
 _chosen: ContextVar[Workers | None] = ContextVar("workers", default=None)
@@ -58,32 +56,25 @@ def in_threads(function: Callable[[Item], Value], items: Iterable[Item]) -> Iter
             yield function(item)
             scratch.release()
         return
-    with ThreadPoolExecutor(threads) as pool:
-        yield from _in_order(pool, threads + 1, function, itertools.chain(first, items))
-
-
-def on_any_worker(function: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[Value]:
-    """In other processes, if there are any. So all that the function needs is in its item, and can be pickled."""
-    workers = _chosen.get()
-    if workers is None or workers.remote is None:
-        return in_threads(function, items)
-    return _in_order(workers.remote, workers.remote_count + 2, function, items)
-
-
-def _in_order(pool: Executor, ahead: int, function: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[Value]:
     pending: deque[Future[Value]] = deque()
+    pool = ThreadPoolExecutor(threads)
     try:
-        for item in items:
+        for item in itertools.chain(first, items):
             pending.append(pool.submit(function, item))
-            if len(pending) >= ahead:
+            if len(pending) > threads:
                 yield pending.popleft().result()
                 scratch.release()
         while pending:
             yield pending.popleft().result()
             scratch.release()
     finally:
-        for future in pending:
-            future.cancel()
+        pool.shutdown(cancel_futures=True)
+
+
+def on_any_worker(function: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[Value]:
+    """In other processes, if there are any. So all that the function needs is in its item, and can be pickled."""
+    workers = _chosen.get()
+    return workers.remote(function, items) if workers and workers.remote else in_threads(function, items)
 
 
 def stretches(rows: int) -> list[slice]:

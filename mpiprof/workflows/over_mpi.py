@@ -2,16 +2,18 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
-from concurrent.futures import Executor
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import cast
+from typing import Any
 
 from mpiprof.run.rank_variables import RANK_AND_SIZE
-from mpiprof.trace import parallel
+from mpiprof.trace import parallel, scratch
 from mpiprof.workflows.progress import notice
 
 _NOT_MPI = ("RANK",)  # torchrun's
+_NAPS_S = (1e-5, 2e-3)
 
 
 def launched_rank() -> tuple[str, int, int | None] | None:
@@ -48,7 +50,7 @@ def shared_over_ranks(wanted: bool | None) -> Iterator[bool]:
     _, rank, size = launched
     try:
         from mpi4py import MPI
-        from mpi4py.futures import MPICommExecutor
+        from mpi4py.util import pkl5
 
         ranks = MPI.COMM_WORLD.Get_size()
         trouble = "each is alone in its MPI world (srun may need --mpi=pmix or --mpi=pmi2)"
@@ -59,9 +61,67 @@ def shared_over_ranks(wanted: bool | None) -> Iterator[bool]:
             notice(f"Rank 0 merges without the other {size - 1}, because {trouble}.")
         yield rank == 0
         return
-    with MPICommExecutor(use_pkl5=True) as executor:
-        if executor is None:
-            yield False
-            return
-        with parallel.using(parallel.Workers(parallel.current().threads, cast(Executor, executor), ranks - 1)):
-            yield True
+    world = pkl5.Intracomm(MPI.COMM_WORLD)  # for messages over 2 GB
+    if world.Get_rank():
+        _serve(world)
+        yield False
+        return
+    farm = _Farm(world, MPI.Status())
+    with contextlib.closing(farm), parallel.using(replace(parallel.current(), remote=farm.map)):
+        yield True
+
+
+# Not mpi4py.futures: its workers sleep while they send, and under MPICH a long message then moves 8 kB in each nap.
+class _Farm:
+    def __init__(self, world: Any, status: Any) -> None:
+        self._world, self._status = world, status
+        self._idle = list(range(world.Get_size() - 1, 0, -1))
+        self._busy: dict[int, int] = {}  # the number of each rank's item
+
+    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+        waiting, results, due = enumerate(items), dict[int, tuple[Any, Exception | None]](), 0
+        while True:
+            while self._idle and len(results) < self._world.Get_size() and (item := next(waiting, None)):
+                self._world.send((function, item[1]), self._idle[-1])
+                self._busy[self._idle.pop()] = item[0]
+            if due in results:
+                (value, error), due = results.pop(due), due + 1
+                if error:
+                    raise error
+                yield value
+                scratch.release()
+            elif self._busy:
+                number, result = self._next_result()
+                results[number] = result
+            else:
+                return
+
+    def _next_result(self) -> tuple[int, tuple[Any, Exception | None]]:
+        result = _receive(self._world, self._status)
+        self._idle.append(self._status.Get_source())
+        return self._busy.pop(self._idle[-1]), result
+
+    def close(self) -> None:
+        while self._busy:
+            self._next_result()
+        for rank in self._idle:
+            self._world.send(None, rank)
+
+
+def _serve(world: Any) -> None:
+    result: tuple[Any, Exception | None]
+    while task := _receive(world):
+        try:
+            result = task[0](task[1]), None
+        except Exception as error:  # rank 0 raises it
+            result = None, error
+        world.send(result, 0)
+
+
+def _receive(world: Any, status: Any = None) -> Any:
+    """A blocking receive would spin, on a core that rank 0's threads can use."""
+    nap = _NAPS_S[0]
+    while not world.Iprobe(status=status):
+        time.sleep(nap)
+        nap = min(2 * nap, _NAPS_S[1])
+    return world.recv(source=status.Get_source() if status is not None else 0)
