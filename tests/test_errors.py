@@ -4,6 +4,10 @@ import sys
 
 import pytest
 
+from mpiprof.run.folder import RunFolder
+from mpiprof.run.manifest import read_manifest
+from mpiprof.workflows.outcome import outcome_of
+
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
@@ -80,3 +84,19 @@ def test_the_programs_exit_status_is_passed_on(mpiprof):
 def test_a_program_that_leaves_no_recording_says_why(mpiprof):
     done = mpiprof("submit", "-n", "1", "--tool", "builtin", "--", sys.executable, "-c", "pass", status=4)
     assert "did not import mpi4py" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("stops", "said"),
+    [
+        ("program 0 14\nlauncher\nprogram 1 16", "Rank 0 ended with exit status 14, the first to fail."),
+        ("launcher\nprogram 0 14\nprogram 1 16", "The launcher ended the job, and ranks 0-1 failed."),
+        ("launcher\nprogram 1 139\nprogram 0 14", "Rank 1 was killed by SIGSEGV, the first to fail."),
+    ],
+)
+def test_no_rank_is_called_the_first_to_fail_once_the_launcher_has_killed_the_step(recording, stops, said):
+    run = recording("format-1")
+    (run / "logs/stop").write_text(stops + "\n")
+    for _, rank, status in (line.split() for line in stops.splitlines() if line != "launcher"):
+        (run / f"logs/rank.{rank}.status").write_text(f"program={status}\ndone=1\n")
+    assert said in outcome_of(RunFolder(run), read_manifest(run)).message

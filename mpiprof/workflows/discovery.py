@@ -105,6 +105,8 @@ def is_pack(path: Path) -> bool:
 
 def find_run_folders(path: Path) -> list[RunFolder]:
     """The run folder, or those in an output folder, newest first."""
+    if is_pack(path):
+        raise MpiprofError(f"'{path}' is a pack, which holds no job. Give the run's folder, or merge the pack.")
     if not path.is_dir():
         raise MpiprofError(f"There is no folder '{path}'. To make a run: mpiprof submit jacobi")
     folders = (

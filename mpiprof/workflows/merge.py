@@ -30,6 +30,7 @@ PathLike = str | os.PathLike[str]
 FINDINGS = 3
 _MOST_NAMED = 5
 LONE_WORLDS = "each is rank 0 in a world of its own"
+_DUMPS = "The job left core dumps, which `mpiprof cores` reads."
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,8 @@ def _read(chosen: _Candidate, cache: bool) -> Gathered:
         warnings.append("The job has not ended yet, or it was killed: see `mpiprof status`.")
     if failed := [rank for rank, status in statuses.items() if status.program_exit]:
         warnings.append(f"The program failed on {ranks_phrase(failed)}. See the logs in {source.folder / 'logs'}.")
+    if _has_dumps(folder):
+        warnings.append(_DUMPS)
     ranks = {
         "expected": expected,
         "found": numbers,
@@ -114,6 +117,10 @@ def _read(chosen: _Candidate, cache: bool) -> Gathered:
     }
     processes, parts = _with_usable_cores(processes, statuses), tools.parts | stacks
     return Gathered(chosen.name, str(source.folder), chosen.started_s, ranks, processes, doubt, parts, warnings)
+
+
+def _has_dumps(folder: RunFolder | None) -> bool:
+    return bool(folder and (folder.dumps("nvcudmp") or folder.dumps("core")))
 
 
 def _stacks(folder: RunFolder, warnings: list[str]) -> dict[str, Any]:
@@ -181,6 +188,8 @@ def _why_nothing(source: Source, manifest: Manifest | None, causes: Sequence[str
     folder = RunFolder(source.folder)
     if not source.run_folder:
         return " ".join(["No report can be read.", *causes])
+    if _has_dumps(folder):
+        causes = [*causes, _DUMPS]
     if causes:
         why = " ".join(causes)
     elif manifest and not manifest.is_merged:

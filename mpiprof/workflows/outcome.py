@@ -78,6 +78,11 @@ def _stopped_by(stop: Stop, folder: RunFolder, statuses: Mapping[int, RankStatus
         others = [other for other, noted in statuses.items() if noted.program_exit and other != rank]
         after = f" After it, {ranks_phrase(others)} failed." if others else ""
         message = f"Rank {rank} {how}, the first to fail.{after} Its output: {folder.rank_log(rank)}"
+        if others and how.startswith("ended with exit") and folder.stops()[0].reason == "launcher":
+            message = (
+                f"The launcher ended the job, and {ranks_phrase([rank, *others])} failed. Any of them may be the "
+                f"cause. Their output is in {folder.rank_log(rank).parent}"
+            )
         return Outcome("failed", status, message + _dropped_lines(folder, rank))
     if stop.reason == "cancel":
         return Outcome("cancelled", STOPPED, "The job was cancelled.")

@@ -232,15 +232,14 @@ watch_program() {
     until program_ended || [ -s "$scratch/failed" ]; do
         if gone "$pid" && gone "$waiter"; then
             program_ended || echo 137 >"$scratch/status" # killed along with run_program
-        elif gone "$$"; then
-            ask_to_stop launcher
-            break
-        elif ((++ticks % every == 0)) && stop_requested; then
+        elif gone "$$" || { ((++ticks % every == 0)) && stop_requested; }; then
             break
         fi
         watch_holds
         nap
     done
+    # Said first: a rank that fails once the launcher is gone may fail for that reason.
+    gone "$$" && ask_to_stop launcher
     report_failure
     # A moment to end by itself: ranks that all fail should all print why.
     for ((ticks = 0; ticks < 10; ticks++)); do
