@@ -23,7 +23,7 @@ DEBUGGER_PROMPT = re.compile(r"\((?:cuda-gdb|Pdb rank \d+)\) ")
 # What differs between two runs: times, shares, bars, addresses and the run's name.
 VARYING = re.compile(
     r"[<>]?\d[\d.,]* ?(?:[num]?s|[GT]FLOP/s|[GT]B/s|%|x)(?!\w)|<?\b\d+\.\d+\b|\b0\b|[#.=]{20,}(?: late)?"
-    r"|0x[\da-f]{2,}|-\d{8}-\d{6}-\w{6}"
+    r"|\d[\d.,]*(?= of [\d.,]+ [GT])|0x[\da-f]{2,}|-\d{8}-\d{6}-\w{6}"
 )
 
 

@@ -2,14 +2,15 @@
 
 import math
 import pickle
+import sys
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import mpiprof
 from benchmarks import generated
+from mpiprof import MpiprofError, merge
 from mpiprof.analysis.charts import chart_data
 from mpiprof.analysis.result import study_of
 from mpiprof.run import cores
@@ -56,15 +57,15 @@ def test_simulated_runs_in_blocks_and_scratch_files(monkeypatch, pattern):
 
 @pytest.mark.parametrize("name", ["cpu-groups", "cpu-every-call", "gpu-nccl-overlap", "gpu-host"])
 def test_real_runs_in_blocks_and_scratch_files(monkeypatch, recording, name):
-    whole = mpiprof.merge(recording(name), cache=False)
+    whole = merge(recording(name), cache=False)
     divide(monkeypatch)
     monkeypatch.setattr(parallel, "BLOCK_ROWS", 20)
-    assert_same(whole, mpiprof.merge(recording(name), jobs=3, cache=False))
+    assert_same(whole, merge(recording(name), jobs=3, cache=False))
 
 
 def test_the_late_rank_is_found_among_many_on_hosts_with_their_own_clocks(tmp_path):
     generated.generate(tmp_path, ranks=48, events=20_000)
-    result = mpiprof.merge(tmp_path, cache=False)
+    result = merge(tmp_path, cache=False)
     assert [(cause.ranks, cause.region) for cause in result.causes] == [([generated.late_rank(48)], "compute")]
     assert result.to_dict()["clocks"]["violations"] == 0
 
@@ -72,27 +73,27 @@ def test_the_late_rank_is_found_among_many_on_hosts_with_their_own_clocks(tmp_pa
 def test_a_long_export_reads_like_a_short_one(tmp_path, monkeypatch):
     """In a long table, columns that have one value are taken from Parquet's statistics."""
     generated.generate(tmp_path, ranks=4, events=2000)
-    short = mpiprof.merge(tmp_path, cache=False).to_dict()
+    short = merge(tmp_path, cache=False).to_dict()
     monkeypatch.setattr("mpiprof.readers.nsys.export._WORTH_STATISTICS", 0)
-    assert mpiprof.merge(tmp_path, cache=False).to_dict() == short
+    assert merge(tmp_path, cache=False).to_dict() == short
 
 
 def test_too_many_events_or_rows_are_refused(tmp_path, monkeypatch):
     generated.generate(tmp_path, ranks=4, events=2000)
     monkeypatch.setattr(joining, "MOST_EVENTS", 1000)
-    with pytest.raises(mpiprof.MpiprofError, match="over 1,000 events"):
-        mpiprof.merge(tmp_path, cache=False)
+    with pytest.raises(MpiprofError, match="over 1,000 events"):
+        merge(tmp_path, cache=False)
     monkeypatch.setattr("mpiprof.readers.nsys.export.MOST_ROWS", 100)
-    with pytest.raises(mpiprof.MpiprofError, match="table NVTX_EVENTS has over 100 rows"):
-        mpiprof.merge(tmp_path, cache=False)
+    with pytest.raises(MpiprofError, match="table NVTX_EVENTS has over 100 rows"):
+        merge(tmp_path, cache=False)
 
 
 def test_too_many_bytes_are_refused_before_any_is_read(tmp_path):
     for rank in range(6):
         with (tmp_path / f"r.{rank}.nsys-rep").open("wb") as sparse:
             sparse.truncate(10**11)
-    with pytest.raises(mpiprof.MpiprofError, match="larger than 500 GB"):
-        mpiprof.merge(tmp_path)
+    with pytest.raises(MpiprofError, match="larger than 500 GB"):
+        merge(tmp_path)
 
 
 numbers = st.lists(st.integers(-5, 5) | st.integers(-(2**62), 2**62), max_size=40).map(lambda v: np.array(v, np.int64))
@@ -152,3 +153,11 @@ def test_a_login_node_is_not_taken_whole(monkeypatch, allowed, quota, in_job, us
     monkeypatch.setattr(cores, "_cpu_quota", lambda: quota)
     monkeypatch.setattr(cores.os, "environ", {"SLURMD_NODENAME": "n1"} if in_job else {})
     assert cores.fair_cores() == used
+
+
+def test_numba_does_not_start_colorama(mpiprof):
+    """Where that is installed, it would write a colour code at exit, after the JSON."""
+    (mpiprof.folder / "colorama.py").write_text("__version__ = '0.4.6'\ndef __getattr__(name): print(name)")
+    mpiprof.env.pop("NUMBA_DISABLE_ERROR_MESSAGE_HIGHLIGHTING", None)
+    script = "from mpiprof.trace import compiled; compiled.expect_long_loops()"
+    assert mpiprof.shell(sys.executable, "-c", script).stdout == ""

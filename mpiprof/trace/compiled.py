@@ -1,6 +1,7 @@
 """Sequential loops over arrays: interpreted while they are short, compiled by numba when they are long."""
 
 import functools
+import os
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -37,6 +38,8 @@ def for_rows(loop: Loop, rows: int) -> Loop:
 
 @functools.cache
 def _compiled(loop: Any) -> Any:
+    # Or numba starts colorama, which writes a colour code at exit: under Open MPI, into the middle of the JSON.
+    os.environ.setdefault("NUMBA_DISABLE_ERROR_MESSAGE_HIGHLIGHTING", "1")
     import numba
 
     try:
