@@ -29,7 +29,7 @@ def test_every_call_finds_its_partner(mpiprof):
     transfers, instance = trace.events.transfers, match_collectives(trace)
     collective = transfers.role == Role.COLLECTIVE
     assert (transfers.done >= 0).all() and (transfers.peer[~collective] >= 0).all()
-    assert (match_messages(trace, clocks_aligned=True)[~collective] >= 0).all()
+    assert (match_messages(trace, clocks_aligned=True)[0][~collective] >= 0).all()
     assert (
         np.bincount(instance[collective])[instance[collective]] == trace.comm_sizes[transfers.comm[collective]]
     ).all()
