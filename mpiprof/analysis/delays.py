@@ -8,7 +8,7 @@ from mpiprof.analysis.matching import Matches
 from mpiprof.analysis.timeline import GPU, HOST, Timeline
 from mpiprof.analysis.waits import Waits
 from mpiprof.trace import parallel, scratch
-from mpiprof.trace.arrays import group_count, group_ids, latest_before, pick, take
+from mpiprof.trace.arrays import group_count, group_ids, latest_before, pick, rows_in, take
 from mpiprof.trace.compiled import for_rows
 from mpiprof.trace.merged import Block, Trace
 from mpiprof.trace.table import Array, Table, column
@@ -81,7 +81,7 @@ def _seen(trace: Trace, waits: Waits, timeline: Timeline, selected: Array, block
 def _unseen(trace: Trace, waits: Waits, timeline: Timeline, block: Block) -> Delays:
     """These cost nothing themselves, but keep the blame from sticking to their rank."""
     hidden, span, rank = timeline.hidden, timeline.tape.span, trace.events.calls.rank
-    hidden = hidden[slice(*np.searchsorted(hidden.start, timeline.tape.edges(block)))]
+    hidden = hidden[rows_in(hidden.start, timeline.tape.of_block(block))]
     hidden = hidden[waits.wait[hidden.call] == 0]
     return Delays.of(
         call=hidden.call,
@@ -123,8 +123,7 @@ class _Collectives:
     def last_common(self, block: Block, delays: Delays) -> Array:
         """When the last member arrived in the latest one that held both ranks."""
         calls, transfers = self._trace.events.calls, self._trace.events.transfers
-        edges = np.array([block.transfers.start, block.transfers.stop], np.int32)
-        rows = self._rows[slice(*np.searchsorted(self._rows, edges))]
+        rows = self._rows[rows_in(self._rows, block.transfers)]
         call, comm = transfers.posted.take(rows), take(transfers.comm, rows)
         rank, released = take(calls.rank, call), calls.start.take(call) + self._waits.wait.take(call)
         place = latest_before(rank, released, delays.rank, delays.start)

@@ -23,6 +23,7 @@ from mpiprof.trace.arrays import (
     group_ids,
     group_max,
     pick,
+    rows_in,
     run_starts,
     stable_order,
     take,
@@ -126,7 +127,7 @@ class Dependencies:
 
     def _blocked(self, block: Block) -> Blocks:
         blocks = self._timeline.blocks
-        return blocks[slice(*np.searchsorted(blocks.start, self._tape.edges(block)))]
+        return blocks[rows_in(blocks.start, self._tape.of_block(block))]
 
     def _chains(self, block: Block) -> _Chains:
         timeline, tape, window = self._timeline, self._tape, self._window.of_block(block)
@@ -166,7 +167,7 @@ class Dependencies:
         """The nodes that have edges, where each one's begin, and the edges."""
         timeline, calls, first_call = self._timeline, self._calls[block.calls], block.calls.start
         own, exits, ops = timeline.ops_of(block), self._exits(block), self._ops(block)
-        on_host = slice(*np.searchsorted(self._host_nodes, self._tape.edges(block)))
+        on_host = rows_in(self._host_nodes, self._tape.of_block(block))
         host_nodes, op_end = self._host_nodes[on_host], np.arange(own.start, own.stop)
         # The block's nodes, which are numbered from 0 here, and in the same order.
         nodes = np.concatenate(

@@ -8,7 +8,7 @@ import numpy as np
 
 from mpiprof.analysis.gpu_time import TINY_NS, GpuTime, Use
 from mpiprof.analysis.timeline import Timeline
-from mpiprof.trace.arrays import covered, group_sum, pick, union
+from mpiprof.trace.arrays import covered, group_sum, pick, rows_in, union
 from mpiprof.trace.events import GpuKind, Reading, Route, Spans
 from mpiprof.trace.merged import Block, Trace
 from mpiprof.trace.table import Array
@@ -94,7 +94,7 @@ class _Finder:
 
         def in_gaps(block: Block) -> tuple[Array, Array]:
             own = timeline.segments_of(block)
-            near = slice(*np.searchsorted(gaps[0], timeline.tape.edges(block)))
+            near = rows_in(gaps[0], timeline.tape.of_block(block))
             idle = covered(gaps[0][near], gaps[1][near], timeline.bounds[own], timeline.bounds[1:][own])
             return np.flatnonzero(idle) + own.start, idle[idle != 0]
 

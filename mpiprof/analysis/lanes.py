@@ -15,7 +15,7 @@ from mpiprof.analysis.iterations import Iterations
 from mpiprof.analysis.study import Study
 from mpiprof.analysis.timeline import Kind
 from mpiprof.trace import scratch
-from mpiprof.trace.arrays import covered, group_count, group_ids, group_max, group_sum, pick, run_starts
+from mpiprof.trace.arrays import covered, group_count, group_ids, group_max, group_sum, pick, rows_in, run_starts
 from mpiprof.trace.events import GpuKind
 from mpiprof.trace.merged import Block
 from mpiprof.trace.table import Array, Table, column
@@ -61,11 +61,11 @@ def timeline_chart(study: Study, iterations: Iterations | None, suspected: Array
     steps = scratch.stacked(_Steps, trace.each_block(lambda block: _steps(study, block, per_rank).between(begin, end)))
     focus_begin, focus_end, focus_rank = _focus(study, iterations, suspected)
 
-    def lanes_of(block: Block) -> Array:
-        return np.arange(block.ranks.start * per_rank, block.ranks.stop * per_rank + 1, dtype=np.int32)
+    def lanes_of(block: Block) -> slice:
+        return slice(block.ranks.start * per_rank, block.ranks.stop * per_rank)
 
     def steps_of(block: Block) -> _Steps:
-        return steps[slice(*np.searchsorted(steps.lane, lanes_of(block)[[0, -1]]))]
+        return steps[rows_in(steps.lane, lanes_of(block))]
 
     def messages_to(block: Block) -> tuple[Array, Array]:
         sends, receives = study.messages_to(block)
@@ -88,7 +88,7 @@ def timeline_chart(study: Study, iterations: Iterations | None, suspected: Array
     detail = _Steps.concat(list(trace.each_block(lambda block: steps_of(block).between(low, high))))
     (label, labels), lanes = _labels(study, detail, high), trace.size * per_rank
     sent, received = scratch.joined_pairs(trace.each_block(shown_messages), np.int64)
-    shares = trace.each_block(lambda block: _shares(study, steps_of(block), lanes_of(block)[:-1], lanes))
+    shares = trace.each_block(lambda block: _shares(study, steps_of(block), lanes_of(block), lanes))
     return {
         "lanes_per_rank": per_rank,
         "focus": {"begin": (focus_begin - begin) / 1e9, "end": (focus_end - begin) / 1e9, "rank": focus_rank},
@@ -208,11 +208,11 @@ def _labels(study: Study, steps: _Steps, end: int) -> tuple[Array, list[tuple[in
     ]
 
 
-def _shares(study: Study, steps: _Steps, own: Array, lanes: int) -> Array:
+def _shares(study: Study, steps: _Steps, own: slice, lanes: int) -> Array:
     """By lane, slice of time and state, in 255ths."""
     tape, ends = study.timeline.tape, steps.ends(study.extent[1])
     edges = np.linspace(*study.extent, int(np.clip(MOST_CELLS // lanes, 1, _MOST_SLICES)) + 1).astype(np.int64)
-    at = tape.at(own[:, None], edges)
+    at = tape.at(np.arange(own.start, own.stop)[:, None], edges)
     shares = []
     for doing in range(Doing.NOTHING):
         rows = steps.doing == doing

@@ -8,7 +8,17 @@ import numpy as np
 from mpiprof.analysis import late_start
 from mpiprof.analysis.late_start import Captures, Ends
 from mpiprof.trace import scratch
-from mpiprof.trace.arrays import group_count, group_ids, group_max, ordinals, pick, run_starts, stable_order, take
+from mpiprof.trace.arrays import (
+    group_count,
+    group_ids,
+    group_max,
+    ordinals,
+    pick,
+    rows_in,
+    run_starts,
+    stable_order,
+    take,
+)
 from mpiprof.trace.compiled import for_rows
 from mpiprof.trace.events import Role
 from mpiprof.trace.merged import ABSENT, ANY, Block, Trace
@@ -45,7 +55,7 @@ def match_collectives(trace: Trace) -> Array:
     numbers = group_ids((np.cumsum(lengths) - lengths - first)[series] + ordinal)
 
     def spread(block: Block) -> Array:
-        own = slice(*np.searchsorted(rows, np.array([block.transfers.start, block.transfers.stop], np.int32)))
+        own = rows_in(rows, block.transfers)
         instance = np.full(block.transfers.stop - block.transfers.start, -1, np.int32)
         instance[rows[own] - block.transfers.start] = numbers[own]
         return instance

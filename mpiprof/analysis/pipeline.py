@@ -76,7 +76,7 @@ def analyse(
         return replay.gain(*suspect.workload.spread_over_pieces(suspect.excess))
 
     causes = [describe(trace, timeline, suspect, gain(suspect)) for suspect in (*headline, *minor)]
-    replay = None
+    replay = None  # its graph is the largest thing held
     step_done()
 
     useful, gpu = timeline.shares.useful, efficiency.gpu_times(trace, window)

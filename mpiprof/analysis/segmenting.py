@@ -121,7 +121,8 @@ class _Builder:
 
         began, ended = (tape.at(ranks, times[block.ranks]) for times in self.extents)
         others = (
-            tape.at(ranks, 0), tape.edges(block), began, ended, window.starts, window.ends, hidden.start, hidden.end,
+            tape.at(np.append(ranks, block.ranks.stop), 0), began, ended, window.starts, window.ends,
+            hidden.start, hidden.end,
             true_end[(true_end != call_end) | (true_end < call_start)], *gpu.marks(), blocks.start, blocks.end,
         )  # fmt: skip
         marks = distinct(np.concatenate(others))

@@ -25,8 +25,8 @@ class Tape:
     def at(self, rank: Array, time: Array | int) -> Array:
         return np.multiply(rank, self.span, dtype=np.int64) + time
 
-    def edges(self, block: Block) -> Array:
-        return np.array([block.ranks.start, block.ranks.stop]) * self.span
+    def of_block(self, block: Block) -> slice:
+        return slice(block.ranks.start * self.span, block.ranks.stop * self.span)
 
     def intervals(self, spans: Spans) -> tuple[Array, Array]:
         lane = np.multiply(spans.rank, self.span, dtype=np.int64)

@@ -11,6 +11,7 @@ import numpy as np
 
 from mpiprof.analysis.hidden_waits import HiddenWaits
 from mpiprof.analysis.tape import Tape
+from mpiprof.trace.arrays import rows_in
 from mpiprof.trace.merged import Block
 from mpiprof.trace.table import Array, Table, column
 
@@ -107,13 +108,13 @@ class Timeline:
         return len(self.segments) + len(self.op_pieces)
 
     def segments_of(self, block: Block) -> slice:
-        return slice(*np.searchsorted(self.bounds, self.tape.edges(block)).tolist())
+        return rows_in(self.bounds, self.tape.of_block(block))
 
     def host_calls_of(self, block: Block) -> Array:
-        return self.host_calls[_places(self.host_calls, block.calls)]
+        return self.host_calls[rows_in(self.host_calls, block.calls)]
 
     def ops_of(self, block: Block) -> slice:
-        return _places(self.gpu_ops, block.gpu_ops)
+        return rows_in(self.gpu_ops, block.gpu_ops)
 
     def pieces(self, numbers: Array) -> Pieces:
         """The numbers are sorted."""
@@ -124,7 +125,3 @@ class Timeline:
         times = {"start": at - rank * self.tape.span, "duration": self.bounds[1:].take(rows) - at}
         host = Pieces.of(rank=rank, **times, **vars(self.segments[rows]))
         return Pieces.concat([host, self.op_pieces[numbers[on_host:] - len(self.segments)]])
-
-
-def _places(rows: Array, wanted: slice) -> slice:
-    return slice(*np.searchsorted(rows, np.array([wanted.start, wanted.stop], rows.dtype)).tolist())

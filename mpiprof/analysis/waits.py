@@ -8,7 +8,7 @@ import numpy as np
 from mpiprof.analysis.matching import Matches
 from mpiprof.analysis.meetings import Meetings, find_meetings
 from mpiprof.trace import operations, scratch
-from mpiprof.trace.arrays import group_argmax, take
+from mpiprof.trace.arrays import group_argmax, rows_in, take
 from mpiprof.trace.events import Role
 from mpiprof.trace.merged import Block, Trace
 from mpiprof.trace.operations import Pattern
@@ -61,8 +61,7 @@ class Waits:
     mismatches: int
 
     def arrivals_at(self, block: Block) -> Arrivals:
-        edges = np.array([block.calls.start, block.calls.stop], np.int32)
-        return self.arrivals[slice(*np.searchsorted(self.arrivals.call, edges))]
+        return self.arrivals[rows_in(self.arrivals.call, block.calls)]
 
 
 def end_finalize_at_last_entry(trace: Trace) -> Trace:
@@ -113,7 +112,7 @@ class _Finder:
         matched[message_rows[early_message > _MISMATCH_NS]] = False
         matched[collective_rows[early_collective > _MISMATCH_NS]] = False
         final = self.trace.finalizes
-        final = final[slice(*np.searchsorted(final, [first, block.calls.stop]))]
+        final = final[rows_in(final, block.calls)]
         at_the_end = Arrivals.of(call=final, partner=self.last_to_finalize, state=State.WAIT_AT_FINALIZE)
         arrivals = Arrivals.concat([messages, *collectives, at_the_end])
         arrivals = arrivals[take(self.calls.rank, arrivals.call) != take(self.calls.rank, arrivals.partner)]

@@ -7,7 +7,7 @@ import numpy as np
 from mpiprof.analysis.tape import Tape
 from mpiprof.errors import MpiprofError, did_you_mean
 from mpiprof.trace import scratch
-from mpiprof.trace.arrays import containing, pick, union
+from mpiprof.trace.arrays import containing, pick, rows_in, union
 from mpiprof.trace.merged import Block, Trace
 from mpiprof.trace.table import Array
 
@@ -22,7 +22,7 @@ class Window:
     whole_run: bool
 
     def of_block(self, block: Block) -> "Window":
-        own = slice(*np.searchsorted(self.starts, self.tape.edges(block)))
+        own = rows_in(self.starts, self.tape.of_block(block))
         return replace(self, starts=self.starts[own], ends=self.ends[own])
 
     def holds(self, rank: Array, time: Array) -> Array:

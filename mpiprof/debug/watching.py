@@ -1,6 +1,5 @@
 """Watch the ranks on this node for some seconds: where each is, and whether it gets on."""
 
-import os
 import re
 import time
 from collections import defaultdict
@@ -12,6 +11,7 @@ from mpiprof.debug.frames import Frame, Place, place_of
 from mpiprof.debug.processes import Process, children_by_parent, family_of, program_of, why_absent
 from mpiprof.debug.sampler import NoStack, sample
 from mpiprof.debug.sighting import Sighting
+from mpiprof.run.cores import allowed_cores
 
 Sample = Mapping[int, Place]  # by thread id
 SAMPLES = 3
@@ -129,7 +129,7 @@ def watch(pids: Mapping[int, int], seconds: float) -> list[Sighting]:
             ranks.append(_Rank(rank, process, family_of(process.pid, children)[1:]))
         else:
             absent.append(Sighting(rank, problem=why_absent(pid)))
-    with ThreadPoolExecutor(min(max(len(os.sched_getaffinity(0)), 4), _MOST_SAMPLERS)) as pool:
+    with ThreadPoolExecutor(min(max(allowed_cores(), 4), _MOST_SAMPLERS)) as pool:
         list(pool.map(_Rank.look, ranks))
         for one in ranks:
             one.start_counting()

@@ -111,7 +111,7 @@ class _Records:
     def __init__(self, otf2: Any, definitions: Any, tracks: Tracks, locations: list[Any]) -> None:
         trace, transfers = tracks.trace, tracks.trace.events.transfers
         self._otf2, self._names = otf2, trace.events.names
-        keys = np.sort(trace.member_keys)
+        keys = trace.member_keys
         self._comms = _communicators(otf2, definitions, tracks, locations, keys)
         # A receive gets what was sent, whatever its wildcards and its buffer were.
         sends = transfers[tracks.sends]

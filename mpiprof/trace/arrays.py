@@ -62,6 +62,12 @@ def _gallop(keys: Array, wanted: Array) -> Array:
     return counts
 
 
+def rows_in(values: Array, wanted: slice) -> slice:
+    """Where the sorted values lie from `wanted.start` to before `wanted.stop`."""
+    # In the values' own type, or NumPy converts the whole column.
+    return slice(*np.searchsorted(values, np.array([wanted.start, wanted.stop], values.dtype)).tolist())
+
+
 def distinct(values: Array) -> Array:
     """Like np.unique, and quick for a few sorted runs."""
     ordered = np.sort(values, kind="stable")
@@ -197,12 +203,6 @@ def latest_before(keys: Array, times: Array, wanted_keys: Array, wanted_times: A
     order = stable_order(both[: len(keys)])
     row = pick(order, count_up_to(both.take(order), both[len(keys) :]) - 1)
     return np.where(take(keys, row) == wanted_keys, row, -1)
-
-
-def expand(counts: Array) -> tuple[Array, Array]:
-    """Each row repeated by its count: the row, and which of its repeats this is."""
-    rows = np.repeat(np.arange(len(counts)), counts)
-    return rows, np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
 
 
 def union(starts: Array, ends: Array) -> tuple[Array, Array]:
