@@ -6,11 +6,13 @@ import re
 import shutil
 import sys
 
+import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
 import mpiprof as api
 from mpiprof.analysis import lanes
+from mpiprof.analysis.result import study_of
 from mpiprof.run.folder import RunFolder
 from mpiprof.trace.events import Role
 from mpiprof.workflows import export as exporting
@@ -203,3 +205,16 @@ def test_a_page_that_fails_costs_submit_only_a_note(tmp_path, monkeypatch, capsy
     monkeypatch.setitem(sys.modules, "plotly", None)
     save_results(RunFolder(tmp_path), named("solve"))
     assert "pip install plotly" in capsys.readouterr().err and os.listdir(tmp_path) == ["result.json"]
+
+
+def test_the_first_view_is_not_cut_by_the_end_of_the_run():
+    def program(rank):
+        """The middle one of the costly waits is the last iteration's."""
+        for delay in (1, 1, 30, 1, 28, 1, 1, 29):
+            with rank.range("compute"):
+                rank.work(10e6 + (rank.number == 1) * delay * 1e6)
+            yield from rank.collective("MPI_Barrier")
+
+    study = study_of(run_program(2, program))
+    begin, end, late = lanes._focus(study, None, np.array([False, True]))
+    assert study.extent[0] < begin < end < study.extent[1] and late == 1

@@ -161,15 +161,16 @@ def _focus(study: Study, iterations: Iterations | None, suspected: Array) -> tup
     if (by_suspects := rows & suspected.take(delays.late)).any():
         rows = by_suspects
     delays = delays[rows]
-    middle, length, rank = (begin + end) // 2, 0, None
+    length = int(np.median(np.diff(iterations.common_edges))) if iterations else 0
+    middle, rank = (begin + end) // 2, None
     if len(delays):
         order = np.argsort(-delays.cost, kind="stable")
-        costly = order[: np.searchsorted(np.cumsum(delays.cost[order]), delays.cost.sum() * 0.8) + 1]
-        chosen = costly[len(costly) // 2]
-        middle, rank = int(delays.start[chosen] + delays.end[chosen]) // 2, int(delays.late[chosen])
-        length = int(delays.end[chosen] - delays.start[chosen])
-    if iterations:
-        length = max(length, int(np.median(np.diff(iterations.common_edges))))
+        costly = delays[order[: np.searchsorted(np.cumsum(delays.cost[order]), delays.cost.sum() * 0.8) + 1]]
+        middles, lengths = (costly.start + costly.end) // 2, np.maximum(costly.end - costly.start, length)
+        # Near the run's start or end the view would be cut, and the wait no longer in its middle.
+        roomy = np.flatnonzero(np.minimum(middles - begin, end - middles) >= lengths * 3 // 2)
+        chosen = roomy[len(roomy) // 2] if len(roomy) else len(costly) // 2
+        middle, length, rank = int(middles[chosen]), int(lengths[chosen]), int(costly.late[chosen])
     reach = length * 3 // 2 or end - begin
     low = min(max(middle - reach, begin), end - 1)
     return low, max(min(middle + reach, end), low + 1), rank
