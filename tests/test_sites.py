@@ -80,6 +80,11 @@ def test_mpirun_in_a_launch_line_is_believed_before_slurm(slurm, nsys, build):
     ]
 
 
+def test_the_sites_wait_time_spares_the_srun_inside_mpirun(slurm):
+    slurm.site('launch = "salloc -N2 -n2 mpirun -n {ranks}"')
+    assert on_ranks(slurm, 2, "sleep $((PMI_RANK * 3)); echo ended") == ["ended", "ended"]
+
+
 @pytest.mark.parametrize("variable", RANK_AND_SIZE)
 def test_each_launchers_rank_variable(mpiprof, variable):
     script(mpiprof, "launcher", f'for n in 0 1; do SLURM_PROCID=0 {variable}=$n "${{@:3}}" & done; wait')

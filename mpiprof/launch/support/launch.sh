@@ -39,6 +39,8 @@ launch_ranks() {
 launch() {
     local launcher status
     trap 'ask_to_stop signal' HUP INT TERM
+    # For the srun inside mpirun or a launch line: a site's WaitTime would kill the nodes that finish later.
+    export SLURM_WAIT=0
     # In a process group of its own: after Ctrl-C the reports must be written before the launcher ends the ranks.
     set -m
     start "$@" &
