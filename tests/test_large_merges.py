@@ -162,9 +162,9 @@ def test_ranks_on_two_nodes_give_the_serial_result_once(slurm, exports, reports)
 
 def test_ranks_that_cannot_meet_leave_the_merge_to_the_first(slurm, recording):
     folder = recording("cpu-ring")
-    done = slurm.shell("srun", "--mpi=none", "--ntasks=2", *MERGE, folder)
+    done = slurm.shell("srun", "--mpi=none", "--ntasks=2", "--wait=0", *MERGE, folder)
     assert done.stdout == slurm("merge", "--format=json", folder).stdout
-    assert "Rank 0 merges without the other 1" in done.stderr
+    assert "Rank 0 merges without the other 1" in done.stderr and "add --wait=0" in done.stderr
 
 
 def test_under_mpirun(mpiprof, recording):

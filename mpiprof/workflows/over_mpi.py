@@ -47,7 +47,7 @@ def shared_over_ranks(wanted: bool | None) -> Iterator[bool]:
     if wanted is False or launched is None or not (wanted or is_launched_directly(launched[0])):
         yield True
         return
-    _, rank, size = launched
+    variable, rank, size = launched
     try:
         from mpi4py import MPI
         from mpi4py.util import pkl5
@@ -58,7 +58,9 @@ def shared_over_ranks(wanted: bool | None) -> Iterator[bool]:
         ranks, trouble = 1, f"mpi4py cannot load an MPI library ({str(error).splitlines()[0]})"
     if ranks == 1:
         if rank == 0 and size:
-            notice(f"Rank 0 merges without the other {size - 1}, because {trouble}.")
+            # The others cannot learn when this one is done, and a site's WaitTime starts when they exit.
+            hint = " If srun ends it early, add --wait=0." if variable == "SLURM_PROCID" else ""
+            notice(f"Rank 0 merges without the other {size - 1}, because {trouble}.{hint}")
         yield rank == 0
         return
     world = pkl5.Intracomm(MPI.COMM_WORLD)  # for messages over 2 GB
