@@ -69,6 +69,7 @@ class Mpiprof:
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(dropped)}
         self.env = inherited | NO_SPIN | {"PATH": PATH, "XDG_CONFIG_HOME": str(folder / "config"), "COLUMNS": "80"}
         self.env["XDG_CACHE_HOME"] = str(folder / "cache")
+        self.env["MALLOC_ARENA_MAX"] = "1"  # a thread's new arena can deadlock nsys with UCX: see docs/hangs.md
         self.env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
         self.site('scheduler = "local"')
 

@@ -1,17 +1,45 @@
 """Programs without NVTX, recorded by hand with real nsys, as a user's own reports are."""
 
 import os
+import re
+import subprocess
+import tempfile
+import warnings
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from mpiprof.readers.nsys.host import sampling_period
+from tests.cluster import wait_until
 from tests.conftest import need, operations, top_cause
+
+
+def nsys_survives(mpiprof, command):
+    """nsys's agent now and then dies as it starts. With no supervisor, the other ranks then stay in MPI_Init."""
+    with tempfile.NamedTemporaryFile() as log:
+        printed = Path(log.name).read_text
+        streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+        with subprocess.Popen(command, cwd=mpiprof.folder, env=mpiprof.env, **streams) as mpirun:
+            try:
+                wait_until(lambda: mpirun.poll() is not None or "Agent lost" in printed(), "mpirun", 120)
+            finally:
+                mpirun.terminate()
+        if "Agent lost" in printed():
+            warnings.warn(f"nsys crashed:\n{printed()}", stacklevel=2)
+            return False
+        assert mpirun.returncode == 0, printed()
+        return True
 
 
 def record(mpiprof, nsys, ranks, *command, options=(), name="app.%h_%p"):
     mpiprof.env["TMPDIR"] = str(mpiprof.folder)  # versions of nsys delete each other's data there
     profile = [nsys, "profile", "-t", "mpi,osrt", "--mpi-impl=mpich", "-o", name]
-    mpiprof.shell(*map(str, ["mpirun", "-n", ranks, *profile, *(options or ["-s", "none"]), *command]))
+    command = list(map(str, ["mpirun", "-n", ranks, *profile, *(options or ["-s", "none"]), *command]))
+    if not nsys_survives(mpiprof, command):
+        mpiprof.folder /= "again"  # apart from the reports of the first try
+        mpiprof.folder.mkdir()
+        assert nsys_survives(mpiprof, command)
     return mpiprof.json("merge", ".")
 
 
@@ -33,7 +61,17 @@ def test_uneven_work_is_traced_to_its_function(mpiprof, nsys, build):
     sampling = "Environment (process-tree): OK" in mpiprof.shell(nsys, "status", "-e").stdout
     cause = top_cause(record(mpiprof, nsys, 2, build("uneven.c"), options=["-s", "process-tree"]))
     assert cause["ranks"] == [1]
-    assert cause["region"] == f"{'count_primes' if sampling else 'code'} between MPI_Allreduce and MPI_Allreduce"
+    # Samples cover only the time on a core, so no function explains a rank that was mostly preempted.
+    had_a_core = float((mpiprof.folder / "share_of_a_core").read_text()) > 0.6
+    names = "code" if not sampling else "count_primes" if had_a_core else "code|count_primes"
+    assert re.fullmatch(f"({names}) between MPI_Allreduce and MPI_Allreduce", cause["region"])
+
+
+@pytest.mark.parametrize("off_the_core", [0, 0.6, 0.85])
+def test_a_sample_stands_for_the_same_time_however_much_its_rank_waits(off_the_core):
+    random = np.random.default_rng(1)
+    steps = random.normal(2e6, 2e3, (2, 300)) + (random.random((2, 300)) < off_the_core) * 9e6
+    assert sampling_period(steps.cumsum(1).ravel(), np.repeat([7, 8], 300)) == pytest.approx(2e6, rel=0.01)
 
 
 def test_rank_0_writing_a_file(mpiprof, nsys, build):

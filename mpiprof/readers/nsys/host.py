@@ -7,6 +7,7 @@ import numpy as np
 from mpiprof.readers.nsys.export import Columns, rows_where
 from mpiprof.readers.nsys.session import Session, process_of
 from mpiprof.trace.arrays import find, group_argmax, group_count, group_ids, pick
+from mpiprof.trace.table import Array
 
 _LONG_OS_CALL_NS = 50_000
 # Time in these belongs to whoever called them.
@@ -33,8 +34,12 @@ def read_samples(session: Session) -> Columns:
     name = pick(session.name_of(frames["symbol"][best]), find(frames["id"][best], samples["id"]))
 
     start, thread = samples["start"], samples["globalTid"]
+    rows = {"start": start, "end": start + sampling_period(start, thread), "name": name, "thread": thread & 0xFFFFFF}
+    return rows_where(rows | {"process": process_of(thread)}, name >= 0)
+
+
+def sampling_period(start: Array, thread: Array) -> int:
+    """The shortest usual step. Samples count time on a core, so most steps are longer on a rank that mostly waits."""
     order = np.lexsort((start, thread))
     steps = np.diff(start[order])[np.diff(thread[order]) == 0]
-    period = int(np.median(steps)) if len(steps) else 0
-    rows = {"start": start, "end": start + period, "name": name, "thread": thread & 0xFFFFFF}
-    return rows_where(rows | {"process": process_of(thread)}, name >= 0)
+    return int(np.percentile(steps, 5)) if len(steps) else 0
