@@ -15,17 +15,17 @@ class Communicators:
     def __init__(self, mpi: ModuleType, recording: Recording) -> None:
         self._mpi, self._recording = mpi, recording
         self._handle = operator.attrgetter("handle") if hasattr(mpi.Comm, "handle") else mpi._handleof
-        self._world, self._world_number = mpi.COMM_WORLD, -1
+        self._world, self.world_number = mpi.COMM_WORLD, -1
         self._numbers: dict[int, int] = {}
         self._made: Counter[str] = Counter()
 
     def add_predefined(self) -> None:
-        self._world_number = self._define(self._world, self._world, "world")
+        self.world_number = self._define(self._world, self._world, "world")
         self.add(self._mpi.COMM_SELF)
 
     def number(self, comm: Any) -> int:
         if comm is self._world:
-            return self._world_number
+            return self.world_number
         try:
             return self._numbers[self._handle(comm)]
         except KeyError:

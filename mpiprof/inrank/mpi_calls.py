@@ -9,7 +9,7 @@ from typing import Any, Callable
 from .communicators import Communicators
 from .mpi_requests import Requests
 from .patching import Method, wrap_method
-from .recording import CALL, COLLECTIVE, EXCHANGE, PROBE, RECV, SEND, Recording, clock, pack_end
+from .recording import CALL, COLLECTIVE, EXCHANGE, PROBE, RECV, SEND, Recording, clock
 
 BLOCKING, IMMEDIATE, PERSISTENT = "blocking", "immediate", "persistent"
 # The position of each collective's root among its arguments, in buffer and in pickle form.
@@ -43,11 +43,11 @@ def trace_calls(mpi: ModuleType, recording: Recording, comms: Communicators, req
             for owner in (mpi.Comm, mpi.Intracomm, mpi.Topocomm, mpi.Cartcomm, mpi.Intercomm):
                 wrap_method(owner, name, functools.partial(make, call, name.islower(), *details))
 
-    wrap("Send Bsend Ssend Rsend send bsend ssend", tracer.send, BLOCKING)
-    wrap("Isend Ibsend Issend Irsend isend ibsend issend", tracer.send, IMMEDIATE)
-    wrap("Send_init Bsend_init Ssend_init Rsend_init", tracer.send, PERSISTENT)
-    wrap("Irecv irecv", tracer.post_receive, IMMEDIATE)
-    wrap("Recv_init", tracer.post_receive, PERSISTENT)
+    wrap("Send Bsend Ssend Rsend send bsend ssend", tracer.message, SEND, BLOCKING)
+    wrap("Isend Ibsend Issend Irsend isend ibsend issend", tracer.message, SEND, IMMEDIATE)
+    wrap("Send_init Bsend_init Ssend_init Rsend_init", tracer.message, SEND, PERSISTENT)
+    wrap("Irecv irecv", tracer.message, RECV, IMMEDIATE)
+    wrap("Recv_init", tracer.message, RECV, PERSISTENT)
     wrap("Recv recv", tracer.receive, RECV, 1)
     wrap("Mprobe mprobe", tracer.receive, RECV, 0)  # it takes the message off the queue
     wrap("Probe probe", tracer.receive, PROBE, 0)
@@ -91,58 +91,29 @@ def _on_second(wrap: Callable[[Method], Method]) -> Callable[[Method], Method]:
     return adapt
 
 
-def _bytes(args: tuple[Any, ...]) -> int:
-    """The size of the first buffer, as far as it can be told cheaply."""
-    size = getattr(args[0], "nbytes", None) if args else None
+def _bytes(buffer: Any) -> int:
+    """The size of a buffer or of mpi4py's list for one, as far as it can be told cheaply. Else -1."""
+    size = getattr(buffer, "nbytes", None)
+    if size is None and isinstance(buffer, (list, tuple)) and buffer:
+        if len(buffer) == 3 and isinstance(buffer[1], int) and hasattr(buffer[2], "size"):
+            return int(buffer[1] * buffer[2].size)
+        buffer = buffer[0]
+        size = getattr(buffer, "nbytes", None)
     if type(size) is int:
         return size
-    for buffer in args[:2]:  # the first may be MPI.IN_PLACE
-        size = getattr(buffer, "nbytes", None)
-        if size is None and isinstance(buffer, (list, tuple)) and buffer:
-            if len(buffer) == 3 and isinstance(buffer[1], int) and hasattr(buffer[2], "size"):
-                return buffer[1] * buffer[2].size
-            buffer = buffer[0]
-            size = getattr(buffer, "nbytes", None)
-        if type(size) is int:
-            return size
-        if isinstance(buffer, (bytes, bytearray)):
-            return len(buffer)
-    return -1
+    return len(buffer) if isinstance(buffer, (bytes, bytearray)) else -1
 
 
 class _Tracer:
     """Each method makes the wrapper for one family of calls, given the call's name and its form.
 
-    Every Python call in a wrapper costs the program time, so they look their arguments up themselves.
+    Every Python call in a wrapper costs the program time, so they look their arguments up themselves. The positions
+    that they are given do not count the communicator.
     """
 
     def __init__(self, mpi: ModuleType, recording: Recording, comms: Communicators, requests: Requests):
         self.mpi, self.recording, self.comms, self.requests = mpi, recording, comms, requests
         self.nobody = mpi.PROC_NULL
-
-    def _runner(self, call: str, form: str, method: Method) -> Callable[..., Any]:
-        """A function that runs and records a call with one part: a send, a receive or a collective."""
-        add, number_of, nobody = self.recording.add, self.comms.number, self.nobody
-        name, requests = self.recording.name(call), self.requests
-        immediate, persistent = form == IMMEDIATE, form == PERSISTENT
-
-        def run(comm: Any, args: Any, kwargs: Any, kind: int, peer: Any, tag: Any, size: int) -> Any:
-            if peer == nobody and kind != COLLECTIVE:
-                kind = CALL
-            request = next(requests.numbers) if immediate else 0
-            chunk, offset = add(CALL if persistent else kind, name, clock(), number_of(comm), peer, tag, size, request)
-            try:
-                result = method(comm, *args, **kwargs)
-            finally:
-                pack_end(chunk, offset + 8, clock())
-            if request:
-                made = result[1] if type(result) is tuple else result  # Idup gives the communicator first
-                requests.active[id(made)] = (request, kind == RECV and (peer < 0 or tag < 0))
-            elif persistent:
-                requests.prepared(result, name, number_of(comm), [] if kind == CALL else [(kind, peer, tag, size)])
-            return result
-
-        return run
 
     def _with_status(self, args: Any, kwargs: Any, at: int) -> tuple[Any, Any]:
         """The arguments with a status among them, and that status."""
@@ -152,65 +123,97 @@ class _Tracer:
             kwargs["status"] = status
         return args, status
 
-    def send(self, call: str, pickles: bool, form: str, method: Method) -> Method:
-        run = self._runner(call, form, method)
+    def message(self, call: str, pickles: bool, role: int, form: str, method: Method) -> Method:
+        """Sends, and receives that return at once."""
+        add, name, comms = self.recording.add, self.recording.name(call), self.comms
+        world, nobody, numbers, active = self.mpi.COMM_WORLD, self.nobody, self.requests.numbers, self.requests.active
+        peer_name, any_peer, any_tag = (
+            ("dest", -1, 0) if role == SEND else ("source", self.mpi.ANY_SOURCE, self.mpi.ANY_TAG)
+        )
+        sized, immediate, persistent = role == SEND and not pickles, form == IMMEDIATE, form == PERSISTENT
 
-        def wrapper(comm: Any, *args: Any, **kwargs: Any) -> Any:
-            dest = args[1] if len(args) > 1 else kwargs.get("dest", -1)
-            tag = args[2] if len(args) > 2 else kwargs.get("tag", 0)
-            return run(comm, args, kwargs, SEND, dest, tag, -1 if pickles else _bytes(args))
-
-        return wrapper
-
-    def post_receive(self, call: str, pickles: bool, form: str, method: Method) -> Method:
-        run, any_source, any_tag = self._runner(call, form, method), self.mpi.ANY_SOURCE, self.mpi.ANY_TAG
-
-        def wrapper(comm: Any, *args: Any, **kwargs: Any) -> Any:
-            source = args[1] if len(args) > 1 else kwargs.get("source", any_source)
-            tag = args[2] if len(args) > 2 else kwargs.get("tag", any_tag)
-            return run(comm, args, kwargs, RECV, source, tag, -1)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            given = len(args)
+            peer = args[2] if given > 2 else kwargs.get(peer_name, any_peer)
+            tag = args[3] if given > 3 else kwargs.get("tag", any_tag)
+            size = _bytes(args[1]) if sized and given > 1 else -1
+            comm = comms.world_number if args[0] is world else comms.number(args[0])
+            kind, request = CALL if peer == nobody else role, next(numbers) if immediate else 0
+            words, end = add(CALL if persistent else kind, name, clock(), comm, peer, tag, size, request)
+            try:
+                result = method(*args, **kwargs)
+            finally:
+                words[end] = clock()
+            if request:
+                active[id(result)] = (request, kind == RECV and (peer < 0 or tag < 0))
+            elif persistent:
+                self.requests.prepared(result, name, comm, [] if kind == CALL else [(kind, peer, tag, size)])
+            return result
 
         return wrapper
 
     def collective(self, call: str, pickles: bool, root_at: int | None, form: str, method: Method) -> Method:
-        run = self._runner(call, form, method)
+        add, name, comms, requests = self.recording.add, self.recording.name(call), self.comms, self.requests
+        world, in_place, immediate = self.mpi.COMM_WORLD, self.mpi.IN_PLACE, form == IMMEDIATE
+        # Only a group's members make its communicator, so that is no collective on the parent.
+        kind = CALL if form == PERSISTENT or call == "MPI_Comm_create_group" else COLLECTIVE
 
-        def wrapper(comm: Any, *args: Any, **kwargs: Any) -> Any:
-            root = -1 if root_at is None else args[root_at] if len(args) > root_at else kwargs.get("root", 0)
-            return run(comm, args, kwargs, COLLECTIVE, root, -1, -1 if pickles or not args else _bytes(args))
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            given, size = len(args) - 1, -1
+            root = -1 if root_at is None else args[root_at + 1] if given > root_at else kwargs.get("root", 0)
+            if given and not pickles:
+                if args[1] is not in_place:
+                    size = _bytes(args[1])
+                if size < 0 and given > 1:
+                    size = _bytes(args[2])
+            comm = comms.world_number if args[0] is world else comms.number(args[0])
+            request = next(requests.numbers) if immediate else 0
+            words, end = add(kind, name, clock(), comm, root, -1, size, request)
+            try:
+                result = method(*args, **kwargs)
+            finally:
+                words[end] = clock()
+            if request:
+                made = result[1] if type(result) is tuple else result  # Idup gives the communicator first
+                requests.active[id(made)] = (request, False)
+            elif form is PERSISTENT:
+                requests.prepared(result, name, comm, [(COLLECTIVE, root, -1, size)])
+            return result
 
         return wrapper
 
     def receive(self, call: str, pickles: bool, kind: int, at: int, method: Method) -> Method:
         """Blocking receives, probes and Sendrecv, whose source is argument `at`."""
-        add, name, number_of = self.recording.add, self.recording.name(call), self.comms.number
+        add, name, comms, world = self.recording.add, self.recording.name(call), self.comms, self.mpi.COMM_WORLD
         nobody, any_source, any_tag = self.nobody, self.mpi.ANY_SOURCE, self.mpi.ANY_TAG
-        tag_name = "recvtag" if kind == EXCHANGE else "tag"
+        tag_name, source_at, tag_at = "recvtag" if kind == EXCHANGE else "tag", at + 1, at + 2
 
-        def wrapper(comm: Any, *args: Any, **kwargs: Any) -> Any:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
             given, dest = len(args), nobody
-            source = args[at] if given > at else kwargs.get("source", any_source)
-            tag = args[at + 1] if given > at + 1 else kwargs.get(tag_name, any_tag)
+            source = args[source_at] if given > source_at else kwargs.get("source", any_source)
+            tag = args[tag_at] if given > tag_at else kwargs.get(tag_name, any_tag)
+            comm = comms.world_number if args[0] is world else comms.number(args[0])
             if kind == EXCHANGE:
-                dest = args[1] if given > 1 else kwargs.get("dest", -1)
+                dest = args[2] if given > 2 else kwargs.get("dest", -1)
             if dest == nobody:
                 alone = CALL if source == nobody else RECV if kind == EXCHANGE else kind
-                place = add(alone, name, clock(), number_of(comm), source, tag)
+                words, end = add(alone, name, clock(), comm, source, tag)
             else:
-                sent, size = args[2] if given > 2 else kwargs.get("sendtag", 0), -1 if pickles else _bytes(args)
+                sent = args[3] if given > 3 else kwargs.get("sendtag", 0)
+                size = -1 if pickles or given < 2 else _bytes(args[1])
                 if source == nobody:
-                    place = add(SEND, name, clock(), number_of(comm), dest, sent, size)
+                    words, end = add(SEND, name, clock(), comm, dest, sent, size)
                 else:
-                    place = add(EXCHANGE, name, clock(), number_of(comm), source, tag, size, dest, sent)
+                    words, end = add(EXCHANGE, name, clock(), comm, source, tag, size, dest, sent)
             try:
-                if source == nobody or (source != any_source and tag != any_tag):
-                    return method(comm, *args, **kwargs)
-                args, status = self._with_status(args, kwargs, at + 2)
-                result = method(comm, *args, **kwargs)
-                self.recording.resolve(place, status.Get_source(), status.Get_tag())
+                if (source != any_source and tag != any_tag) or source == nobody:
+                    return method(*args, **kwargs)
+                args, status = self._with_status(args, kwargs, tag_at + 1)
+                result = method(*args, **kwargs)
+                self.recording.resolve((words, end), status.Get_source(), status.Get_tag())
                 return result
             finally:
-                pack_end(place[0], place[1] + 8, clock())
+                words[end] = clock()
 
         return wrapper
 
@@ -221,9 +224,8 @@ class _Tracer:
 
         def wrapper(comm: Any, *args: Any, **kwargs: Any) -> Any:
             dest, out, source, into = (args[at] if len(args) > at else kwargs.get(*key) for at, key in keys)
-            parts = [
-                part for part in ((SEND, dest, out, _bytes(args)), (RECV, source, into, -1)) if part[1] != self.nobody
-            ]
+            size = _bytes(args[0]) if args else -1
+            parts = [part for part in ((SEND, dest, out, size), (RECV, source, into, -1)) if part[1] != self.nobody]
             start = clock()
             place = recording.add(CALL, name, start)
             try:
@@ -251,12 +253,10 @@ class _Tracer:
 
     def make_communicator(self, call: str, pickles: bool, method: Method) -> Method:
         later = "idup" in call
-        run = self._runner(call, IMMEDIATE if later else BLOCKING, method)
-        # Only a group's members make these, so they are no collectives on the parent.
-        kind = CALL if call == "MPI_Comm_create_group" else COLLECTIVE
+        run = self.collective(call, True, None, IMMEDIATE if later else BLOCKING, method)  # True: it has no buffer
 
         def wrapper(comm: Any, *args: Any, **kwargs: Any) -> Any:
-            made = run(comm, args, kwargs, kind, -1, -1, -1)
+            made = run(comm, *args, **kwargs)
             if later:
                 self.comms.add(made[0], like=comm)  # it may not be asked about itself yet
             elif made:

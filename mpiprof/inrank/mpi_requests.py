@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any, Sequence
 
 from .patching import Method, wrap_method
-from .recording import CALL, DONE, RECV, Recording, clock, pack_end
+from .recording import CALL, DONE, RECV, Recording, clock
 
 # Failed polls closer than this are a loop that only waits. They become one row.
 _POLL_GAP_NS = 10_000
@@ -113,7 +113,7 @@ class Requests:
                 result = method(first, *args, **kwargs)
             finally:
                 if place:
-                    pack_end(place[0], place[1] + 8, clock())
+                    place[0][place[1]] = clock()
             indices = range(len(requests)) if completes_all else _completed(result, which, len(requests))
             if polls:
                 start = self.polled(name, start, bool(indices))

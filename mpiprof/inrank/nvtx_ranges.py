@@ -13,18 +13,19 @@ from .recording import RANGE, Place, Recording, clock
 def trace(nvtx: ModuleType, recording: Recording) -> None:
     """Replace the package's range functions. With no profiler attached, the real ones do nothing."""
     started: dict[int, Place] = {}
-    numbers = itertools.count(1)
+    numbers, add, names, thread = itertools.count(1), recording.add, recording.names, recording.thread
 
     def begin(message: Any) -> Place:
-        return recording.add(RANGE, recording.name(str(message or "unnamed range")), clock())
+        return add(RANGE, recording.name(str(message or "unnamed range")), clock())
 
     def push_range(message: Any = None, color: Any = None, domain: Any = None, *_: Any, **__: Any) -> None:
-        recording.thread.ranges.setdefault(domain, []).append(begin(message))
+        thread.ranges[domain].append(begin(message))
 
     def pop_range(domain: Any = None) -> None:
-        stack = recording.thread.ranges.get(domain)
+        stack = thread.ranges[domain]
         if stack:
-            recording.end(stack.pop())
+            words, end = stack.pop()
+            words[end] = clock()
 
     def start_range(message: Any = None, *_: Any, **__: Any) -> tuple[int, int]:
         number = next(numbers)
@@ -42,12 +43,20 @@ def trace(nvtx: ModuleType, recording: Recording) -> None:
         def __reduce__(self) -> tuple[Any, ...]:
             return annotate, (self.message, None, self.domain)
 
+        # These two repeat push_range and pop_range, since a Python call costs as much as the rest.
         def __enter__(self) -> annotate:
-            push_range(self.message, None, self.domain)
+            try:
+                place = add(RANGE, names[self.message], clock())
+            except (KeyError, TypeError):
+                place = begin(self.message)
+            thread.ranges[self.domain].append(place)
             return self
 
-        def __exit__(self, *exception: object) -> None:
-            pop_range(self.domain)
+        def __exit__(self, kind: object, error: object, traceback: object) -> None:
+            stack = thread.ranges[self.domain]
+            if stack:
+                words, end = stack.pop()
+                words[end] = clock()
 
         def __call__(self, function: Any) -> Any:
             named = annotate(self.message or function.__name__, None, self.domain)

@@ -13,6 +13,7 @@ import struct
 import sys
 import threading
 import time
+from collections import defaultdict
 from typing import Any, Tuple
 
 MAGIC = b"mpiprof recording 1\n"
@@ -21,19 +22,18 @@ CALL, SEND, RECV, COLLECTIVE, PROBE, DONE, RANGE, TEXT, EXCHANGE = range(1, 10)
 # start, end, bytes, request, name, thread, communicator, peer, tag, operation, kind
 _ROW = struct.Struct("<qqqqiiiiiqi")
 _TEXT_ROW = struct.Struct("<56sii")  # a piece of JSON, its number, kind
-_pack_row, pack_end, _ROW_BYTES = _ROW.pack_into, struct.Struct("<q").pack_into, _ROW.size
-_CHUNK_BITS = 12
-_CHUNK_BYTES = _ROW_BYTES << _CHUNK_BITS
-_IN_CHUNK = (1 << _CHUNK_BITS) - 1
+_pack_row = _ROW.pack_into
+_CHUNK_BYTES = _ROW.size * 4096
 
-Place = Tuple[Any, int]  # a chunk, and a row's offset in it
+# A row as its chunk's 64-bit words and the index of its end there. So `words[end] = clock()` ends it.
+Place = Tuple[Any, int]
 clock = time.monotonic_ns
 
 
 class _Thread(threading.local):
     def __init__(self, numbers: itertools.count[int]) -> None:
         self.number = next(numbers)
-        self.ranges: dict[Any, list[Place]] = {}
+        self.ranges: defaultdict[Any, list[Place]] = defaultdict(list)  # the open ones of each domain
         # The latest failed polls: their row, start, end, time spent spinning, and the thread's CPU clock.
         self.poll: tuple[Place, int, int, int, int] | None = None
 
@@ -43,13 +43,13 @@ class Recording:
 
     def __init__(self) -> None:
         self.thread = _Thread(itertools.count())
+        self.names: dict[str, int] = {}
         self._file: int | None = None
         self._chunks: list[Any] = []
-        self._rows = itertools.count(1)  # next() is atomic, so threads need no lock
+        self._offsets = itertools.count(_ROW.size, _ROW.size)  # next() is atomic, so threads need no lock
         self._texts = itertools.count()
-        self._names: dict[str, int] = {}
         self._lock = threading.RLock()
-        self._nowhere = bytearray(_CHUNK_BYTES)
+        self._nowhere = memoryview(bytearray(_CHUNK_BYTES)).cast("q")
 
     def open(self, path: str) -> bool:
         try:
@@ -58,8 +58,9 @@ class Recording:
         except OSError as error:
             print(f"mpiprof: process {os.getpid()} is not recorded: {error}", file=sys.stderr)
             return False
-        self._rows, self._names = itertools.count(1), {}
-        self._chunk(0)[: len(MAGIC)] = MAGIC
+        self._offsets = itertools.count(_ROW.size, _ROW.size)
+        self.names.clear()
+        self._chunk(0).obj[: len(MAGIC)] = MAGIC
         os.register_at_fork(after_in_child=self._detach)
         return True
 
@@ -74,19 +75,11 @@ class Recording:
                     # Real zeros: storing into a hole on a full disk would kill the rank with SIGBUS.
                     if os.pwrite(self._file, bytes(_CHUNK_BYTES), offset) < _CHUNK_BYTES:
                         raise OSError("the disk is full")
-                    self._chunks.append(mmap.mmap(self._file, _CHUNK_BYTES, offset=offset))
+                    self._chunks.append(memoryview(mmap.mmap(self._file, _CHUNK_BYTES, offset=offset)).cast("q"))
                 except OSError as error:
                     print(f"mpiprof: the recording stops here: {error}", file=sys.stderr)
                     self._file = None
             return self._chunks[index] if index < len(self._chunks) else self._nowhere
-
-    def _place(self) -> Place:
-        row = next(self._rows)
-        try:
-            chunk = self._chunks[row >> _CHUNK_BITS]
-        except IndexError:
-            chunk = self._chunk(row >> _CHUNK_BITS)
-        return chunk, (row & _IN_CHUNK) * _ROW_BYTES
 
     def add(
         self,
@@ -101,38 +94,41 @@ class Recording:
         operation: int = -1,
     ) -> Place:
         """Store a row that has not ended yet. Rows of one thread with one start are one call."""
-        row = next(self._rows)  # this repeats _place, to save a call in every traced one
+        offset = next(self._offsets)
         try:
-            chunk = self._chunks[row >> _CHUNK_BITS]
+            words = self._chunks[offset // _CHUNK_BYTES]
         except IndexError:
-            chunk = self._chunk(row >> _CHUNK_BITS)
-        offset, thread = (row & _IN_CHUNK) * _ROW_BYTES, self.thread.number
+            words = self._chunk(offset // _CHUNK_BYTES)
+        offset %= _CHUNK_BYTES
         try:
-            _pack_row(chunk, offset, start, 0, size, request, name, thread, comm, peer, tag, operation, kind)
+            _pack_row(
+                words, offset, start, 0, size, request, name, self.thread.number, comm, peer, tag, operation, kind
+            )
         except struct.error:  # a wrong argument, which mpi4py is about to report
-            _pack_row(chunk, offset, start, 0, -1, 0, name, thread, -1, -1, -1, -1, CALL)
-        return chunk, offset
+            _pack_row(words, offset, start, 0, -1, 0, name, self.thread.number, -1, -1, -1, -1, CALL)
+        return words, offset // 8 + 1
 
     def end(self, place: Place, now: int = 0) -> None:
-        pack_end(place[0], place[1] + 8, now or clock())
+        place[0][place[1]] = now or clock()
 
     def is_last(self, place: Place) -> bool:
         """Whether no row follows this one. The last of a chunk cannot tell."""
-        next_kind = place[1] + 2 * _ROW_BYTES - 4
-        return next_kind < _CHUNK_BYTES and not place[0][next_kind]
+        words, next_kind = place[0], place[1] + 14
+        return next_kind < len(words) and not words[next_kind]
 
     def resolve(self, place: Place, source: int, tag: int) -> None:
         """Fill in whom a wildcard receive heard from."""
-        struct.pack_into("<ii", place[0], place[1] + 44, source, tag)
+        struct.pack_into("<ii", place[0], 8 * place[1] + 36, source, tag)
 
     def define(self, **facts: Any) -> int:
         number, text = next(self._texts), json.dumps(facts).encode()
         for at in range(0, len(text), 56):
-            _TEXT_ROW.pack_into(*self._place(), text[at : at + 56], number, TEXT)
+            index, offset = divmod(next(self._offsets), _CHUNK_BYTES)
+            _TEXT_ROW.pack_into(self._chunk(index), offset, text[at : at + 56], number, TEXT)
         return number
 
     def name(self, text: str) -> int:
-        number = self._names.get(text)
+        number = self.names.get(text)
         if number is None:
-            number = self._names[text] = self.define(name=text)
+            number = self.names[text] = self.define(name=text)
         return number
