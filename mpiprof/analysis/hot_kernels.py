@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpiprof.analysis.study import Study
-from mpiprof.analysis.workload import weighted_median
+from mpiprof.analysis.workload import median_by_time
 from mpiprof.trace.arrays import group_sum
 from mpiprof.trace.events import GpuKind, GpuOps
 
@@ -68,7 +68,7 @@ def _slowest_and_typical(time: np.ndarray) -> list[int]:
 
 def _typical_launch(launches: GpuOps, counted: np.ndarray, taken: set[int]) -> tuple[int, float]:
     """One past the warm-up that is like those which take the time. A kernel may also run on small edges."""
-    usual = weighted_median(launches.duration[counted], launches.duration[counted])
+    usual = median_by_time(launches.duration[counted])
     alike = np.flatnonzero(counted & (launches.duration <= usual * _ALIKE) & (launches.duration * _ALIKE >= usual)) + 1
     alike = alike if len(alike) else np.flatnonzero(counted) + 1
     warm = alike[alike > min(_WARM_UP, len(launches) // 2)].tolist() or alike[-1:].tolist()

@@ -6,7 +6,7 @@ import numpy as np
 
 from mpiprof.analysis.suspects import Suspect
 from mpiprof.analysis.timeline import Kind, Timeline
-from mpiprof.analysis.workload import weighted_median
+from mpiprof.analysis.workload import median_by_time
 from mpiprof.trace.arrays import group_ids, group_median, group_sum
 from mpiprof.trace.events import GpuKind
 from mpiprof.trace.merged import Trace
@@ -90,15 +90,16 @@ class TimeSlicing:
         usual = occurrences.duration - excess
         if _beyond_slices(excess[own], usual[own], crowd):
             return False
-        long = suspect.counted & (usual >= weighted_median(usual[own], usual[own]) / 4)
+        long = suspect.counted & (usual >= median_by_time(usual[own]) / 4)
         others = long & (~own | (excess == 0))
         if not others.any() or (own & long).sum() < _REPEATED:
             return True
         # Work that outlasts a time slice and yet takes the same time everywhere is not competing for a core.
-        typical = float(np.median(usual[others]))
-        unrest = np.quantile(workload.above_fastest()[others], 0.9)
-        if typical >= _SLICE_NS and unrest < _QUIET * typical and (excess > 10 * unrest).sum() >= _REPEATED:
-            return False
+        typical = float(np.median(usual[others], overwrite_input=True))
+        if typical >= _SLICE_NS:
+            unrest = np.quantile(workload.above_fastest()[others], 0.9)
+            if unrest < _QUIET * typical and (excess > 10 * unrest).sum() >= _REPEATED:
+                return False
         # Even the suspects' fastest occurrences are slow. Ranks that share a core can slow each other that
         # steadily, but not one of them alone.
         slowdown = np.quantile(occurrences.duration[own & long] / np.maximum(usual[own & long], 1), 0.1)

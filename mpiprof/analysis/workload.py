@@ -156,7 +156,7 @@ class Workload:
                 usual = self.occurrences.duration[rows]
                 robust = plain = _MAD_TO_SIGMA * float(np.median(abs(usual - np.median(usual))))
                 repeats = len(usual) / self.ranks
-            floor = _LEAST_NOISE * weighted_median(usual, usual)
+            floor = _LEAST_NOISE * median_by_time(usual)
             sigmas.append(max(robust, floor))
             variance += max(plain, floor) ** 2 * repeats
         return np.array(sigmas)[self.part] if len(sigmas) > 1 else np.array(sigmas), float(np.sqrt(variance))
@@ -241,9 +241,9 @@ def _scatter(table: _SideBySide) -> tuple[float, float]:
     times, residual, usual = table.times, table.above_others(), table.usual
     if usual.sum() < 4 * usual.max():  # too few to take out each rank's own level
         weight = np.broadcast_to(usual, times.shape).ravel()
-        across = _MAD_TO_SIGMA * weighted_median(abs(residual).ravel(), weight) if len(times) >= 6 else 0.0
+        across = _MAD_TO_SIGMA * _weighted_median(abs(residual).ravel(), weight) if len(times) >= 6 else 0.0
         return across, across
-    long = usual >= weighted_median(usual, usual) / 4
+    long = usual >= median_by_time(usual) / 4
     deviation = residual if long.all() else residual.compress(long, axis=1)
     deviation -= np.median(deviation, axis=1, keepdims=True, overwrite_input=True)
     np.abs(deviation, out=deviation)
@@ -253,7 +253,14 @@ def _scatter(table: _SideBySide) -> tuple[float, float]:
     return robust, max(robust, _MEAN_DEVIATION_TO_SIGMA * float(deviation.mean()))
 
 
-def weighted_median(values: Array, weights: Array) -> float:
+def median_by_time(durations: Array) -> float:
+    """Half of all the time is in occurrences at least this long."""
+    ordered = np.sort(durations)
+    reached = np.cumsum(ordered)
+    return float(ordered[np.searchsorted(reached, reached[-1] / 2)])
+
+
+def _weighted_median(values: Array, weights: Array) -> float:
     order = np.argsort(values)
     reached = np.cumsum(weights[order])
     return float(values[order][np.searchsorted(reached, reached[-1] / 2)])
