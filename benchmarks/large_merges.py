@@ -112,6 +112,8 @@ def real(folder, recipe_python=sys.executable):
             },
             turns=5,
         )
+    # On crowded cores one recording may show a cause and the next none, and finding one takes longer.
+    print("causes found:", len(json.loads(measured(*MERGE, exports)[2])["causes"]))
     print(f"from .nsys-rep: {from_reports[0] / bare[0]:.2f}x the bare export")
     ratios = from_exports[0] / (mpi[0] + nvtx[0]), from_exports[1] / max(mpi[1], nvtx[1])
     print("exported: {:.2f}x the time of both recipes, in {:.2f}x the memory of the larger".format(*ratios))
