@@ -177,6 +177,11 @@ def test_only_init_and_finalize_is_no_verdict(recording):
     assert result["efficiency"]["parallel"] is None
 
 
+def test_a_region_without_calls_is_not_blamed_on_the_tracing(recording):
+    result = merge(recording("cpu-even"), region="compute").to_dict()
+    assert result["verdict"] == "unknown" and "in the part of the run that was analysed" in result["reason"]
+
+
 def test_names_from_a_trace_stay_text(recording, mpiprof):
     folder = recording("cpu-waitall")
     for path in folder.iterdir():

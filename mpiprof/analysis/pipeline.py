@@ -136,10 +136,12 @@ def _evidence(
     names, sums, kinds = trace.events.names, times.by_name, timeline.activities.kind
     bookends = names.map(lambda name: operations.is_init(name) or operations.is_finalize(name) or "File" in name)
     is_transfer = (kinds == Kind.TRANSFER) & ~bookends[np.where(kinds == Kind.TRANSFER, timeline.activities.name, -1)]
+    calls = int(sums["calls"][~bookends[:-1]].sum())
     return Evidence(
         found=trace.size,
         expected=trace.expected,
-        calls=int(sums["calls"][~bookends[:-1]].sum()),
+        calls=calls,
+        only_outside=calls == 0 and not bookends[trace.events.calls.name].all(),
         wait=float((blame.delays.cost.sum() - timeline.shares.in_two_waits) / whole),
         transfer=float(timeline.shares.by_activity[is_transfer].sum() / whole),
         unmatched=float(timeline.shares.by_activity[kinds == Kind.UNMATCHED].sum() / whole),

@@ -15,6 +15,7 @@ class Evidence:
     found: int
     expected: int
     calls: int  # of communication, in the window
+    only_outside: bool  # such calls were traced, but none of them is in the window
     wait: float
     transfer: float
     unmatched: float
@@ -50,6 +51,8 @@ def _nothing_to_judge(evidence: Evidence) -> str | None:
         if evidence.expected > 1:
             return f"Only one rank of {evidence.expected} has a report, and waiting shows only between ranks."
         return "There is only one rank, so nobody waits."
+    if evidence.only_outside:
+        return "No call between ranks was completed in the part of the run that was analysed."
     if evidence.calls == 0:
         return (
             "No communication was traced. If the program does communicate, trace it with nsys -t mpi and the "
