@@ -107,6 +107,27 @@ def test_a_profiler_that_does_not_start_ends_the_job(mpiprof, nsys, build):
     assert mpiprof.processes() == []
 
 
+@pytest.mark.parametrize("deaths", [1, 2])
+def test_nsys_is_started_once_more_if_its_agent_dies_before_the_program(mpiprof, nsys, build, deaths):
+    # Read by the shell that is about to start the program. It then lingers, as if it had been too slow.
+    (mpiprof.folder / "kill-agent").write_text("""
+        [[ $0 == *rank.sh ]] || return
+        for pid in $(grep -lzxsF "MPIPROF_PROFILER=$MPIPROF_PROFILER" /proc/[0-9]*/environ | cut -d/ -f3); do
+            grep -qs start-agent /proc/$pid/cmdline && kill -KILL $pid
+        done
+        sleep 30""")
+    fault = f'[ "$MPIPROF_RANK" = 1 ] && echo >>tries && (($(wc -l <tries) <= {deaths})) && export BASH_ENV=kill-agent'
+    with_faulty_nsys(mpiprof, nsys, fault)
+    program = ("sh", "-c", f"echo $MPIPROF_RANK >>started; exec {build('faults.c')} none")
+    done = mpiprof("submit", "--format=json", "-n", "2", "--", *program, status=0 if deaths == 1 else 4)
+    started = sorted((mpiprof.folder / "started").read_text().split())
+    if deaths == 1:
+        assert done.json()["ranks"]["found"] == [0, 1] and started == ["0", "1"]
+    else:
+        assert "nsys failed on rank 1" in done.stderr and started == ["0"]
+    assert (mpiprof.folder / "tries").read_text() == "\n\n" and mpiprof.processes() == []
+
+
 def test_a_profiler_that_crashes_is_not_the_programs_failure(mpiprof, nsys, build):
     fault = '[ "$MPIPROF_RANK" = 1 ] && { $real "$@"; truncate -s 100 reports/*/faults.1.nsys-rep; kill -SEGV $$; }'
     with_faulty_nsys(mpiprof, nsys, fault)

@@ -124,7 +124,7 @@ make_scratch() {
 }
 
 supervise() {
-    local status='' pid='' profiler_group='' hold='' occupied='' gpu_failed=''
+    local status='' pid='' profiler_group='' hold='' occupied='' gpu_failed='' restarted=''
     trap 'ask_to_stop launcher' HUP INT TERM
     trap : PIPE USR1 USR2
     set -m
@@ -184,9 +184,28 @@ start_program() {
     fi
 }
 
+# Now and then nsys loses its agent as it starts. The other ranks wait in MPI_Init, so a second try loses nothing.
+restart_profiler() {
+    [ -z "$restarted" ] && ! stop_requested || return
+    grep -qE '^(End of file|Broken pipe|Connection (reset|refused|to Agent lost)|Agent launcher failed)' \
+        "$log.profiler.log" || return
+    restarted=-again # ends the session's name, since the old one may stay taken
+    # Each side marks and then looks for the other's mark, so the program cannot start twice.
+    : >"$scratch/abandoned"
+    [ ! -e "$scratch/begun" ] || return
+    # shellcheck disable=SC2046
+    kill -KILL $(processes_with MPIPROF_PROFILER) 2>/dev/null
+    wait_until 5 profiler_gone || return
+    rm "$scratch"/{abandoned,profiler}
+    echo "mpiprof: starting the profiler again." >&2
+    start_program
+}
+
 # run_program SCRATCH UMASK [TMPDIR]: nsys changes the umask, and was given another TMPDIR.
 run_program() {
     scratch=$1 rank=$MPIPROF_RANK
+    : >"$scratch/begun"
+    [ ! -e "$scratch/abandoned" ] || return 4
     umask "$2"
     if (($# > 2)); then export TMPDIR=$3; else unset TMPDIR; fi
     unset MPIPROF_PROFILER
@@ -220,6 +239,7 @@ program_ended() {
 watch_program() {
     local waiter ticks=0 every=$((ranks > 64 ? 20 : 3)) # many ranks must not load the shared file system
     until [ -s "$scratch/pid" ]; do
+        [ -s "$scratch/profiler" ] && restart_profiler
         if [ -s "$scratch/profiler" ] || { ((++ticks % 300 == 0)) && stop_requested; }; then
             [ -s "$scratch/pid" ] || ask_to_stop profiler "$rank"
             break
