@@ -255,7 +255,7 @@ def _scatter(table: _SideBySide) -> tuple[float, float]:
 
 def median_by_time(durations: Array) -> float:
     """Half of all the time is in occurrences at least this long."""
-    ordered = np.sort(durations)
+    ordered = np.sort(durations)  # they are their own weights, so this needs no argsort, which is slower
     reached = np.cumsum(ordered)
     return float(ordered[np.searchsorted(reached, reached[-1] / 2)])
 

@@ -154,9 +154,10 @@ class _Tracer:
 
     def collective(self, call: str, pickles: bool, root_at: int | None, form: str, method: Method) -> Method:
         add, name, comms, requests = self.recording.add, self.recording.name(call), self.comms, self.requests
-        world, in_place, immediate = self.mpi.COMM_WORLD, self.mpi.IN_PLACE, form == IMMEDIATE
+        world, in_place = self.mpi.COMM_WORLD, self.mpi.IN_PLACE
+        immediate, persistent = form == IMMEDIATE, form == PERSISTENT
         # Only a group's members make its communicator, so that is no collective on the parent.
-        kind = CALL if form == PERSISTENT or call == "MPI_Comm_create_group" else COLLECTIVE
+        kind = CALL if persistent or call == "MPI_Comm_create_group" else COLLECTIVE
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             given, size = len(args) - 1, -1
@@ -176,7 +177,7 @@ class _Tracer:
             if request:
                 made = result[1] if type(result) is tuple else result  # Idup gives the communicator first
                 requests.active[id(made)] = (request, False)
-            elif form is PERSISTENT:
+            elif persistent:
                 requests.prepared(result, name, comm, [(COLLECTIVE, root, -1, size)])
             return result
 

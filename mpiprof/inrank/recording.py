@@ -27,6 +27,8 @@ _CHUNK_BYTES = _ROW.size * 4096
 
 # A row as its chunk's 64-bit words and the index of its end there. So `words[end] = clock()` ends it.
 Place = Tuple[Any, int]
+_END_TO_PEER_BYTES = struct.calcsize("<qqqiii")
+_END_TO_NEXT_KIND_WORDS = 2 * _ROW.size // 8 - 2  # the end is a row's second word, and the kind is in its last
 clock = time.monotonic_ns
 
 
@@ -113,12 +115,12 @@ class Recording:
 
     def is_last(self, place: Place) -> bool:
         """Whether no row follows this one. The last of a chunk cannot tell."""
-        words, next_kind = place[0], place[1] + 14
+        words, next_kind = place[0], place[1] + _END_TO_NEXT_KIND_WORDS
         return next_kind < len(words) and not words[next_kind]
 
     def resolve(self, place: Place, source: int, tag: int) -> None:
         """Fill in whom a wildcard receive heard from."""
-        struct.pack_into("<ii", place[0], 8 * place[1] + 36, source, tag)
+        struct.pack_into("<ii", place[0], 8 * place[1] + _END_TO_PEER_BYTES, source, tag)
 
     def define(self, **facts: Any) -> int:
         number, text = next(self._texts), json.dumps(facts).encode()
