@@ -147,6 +147,24 @@ def test_no_room_for_scratch_files_is_an_error_that_names_the_folder(mpiprof):
     )
 
 
+@pytest.mark.parametrize(
+    ("limit", "reason"),
+    [
+        ("ulimit -f 1", "File too large"),
+        ("ulimit -f 1; trap '' XFSZ", 'nsys says "Error writing bytes"'),
+        ("echo Error writing bytes to file", 'nsys says "Error writing bytes"'),  # and exits with 0, as 2024.1 does
+    ],
+)
+def test_no_room_for_an_export_is_not_the_reports_fault(mpiprof, exports, reports, limit, reason):
+    """Like a quota, the limit does not show in the disk's free space."""
+    exports.first_run(f"[[ $report != *.1.* ]] || {{ {limit}; }}")
+    mpiprof.env["TMPDIR"] = str(mpiprof.folder)
+    assert f"Cannot write temporary files in {mpiprof.folder}: {reason}" in mpiprof.error("merge", reports)
+    exports.first_run(":")
+    result = mpiprof.json("merge", reports)
+    assert result["ranks"]["found"] == [0, 1, 2] and top_cause(result)["ranks"] == [1]
+
+
 def test_ranks_on_two_nodes_give_the_serial_result_once(slurm, exports, reports):
     report = reports / "patterns.2.nsys-rep"
     report.write_bytes(report.read_bytes()[:5000])

@@ -1,6 +1,7 @@
 """Read reports in parallel, each from its cheapest form that works."""
 
 import contextlib
+import errno
 import functools
 import shutil
 import tempfile
@@ -132,14 +133,16 @@ def _read(form: str, path: Path, nsys: str | None) -> list[Process]:
 
 @contextlib.contextmanager
 def _export_folder(room: int) -> Iterator[Path]:
-    """On a full disk nsys fails, or leaves tables out, just as it does for a damaged report."""
+    """Lack of room must not pass for a damaged report, whether or not nsys names it."""
     with scratch.writing():
         made = tempfile.TemporaryDirectory(prefix="mpiprof-")
     with made as folder:
         try:
             yield Path(folder)
-        except (UnreadableReport, OSError):
+        except (UnreadableReport, OSError) as error:
             _check_room(folder, max(room, _FULL_BELOW_BYTES))
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise scratch.no_room(str(error.strerror)) from None
             raise
         _check_room(folder, _FULL_BELOW_BYTES)
 

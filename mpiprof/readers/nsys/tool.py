@@ -1,9 +1,11 @@
 """Run nsys itself, for reports that have not been exported."""
 
+import errno
 import functools
 import os
 import re
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -11,6 +13,10 @@ from mpiprof.readers import UnreadableReport
 from mpiprof.run.nsys_export import export_options
 
 _GET_NSYS = "load its module, or name it in MPIPROF_NSYS"
+_CANNOT_WRITE = re.compile(
+    "Error writing bytes|Failed to open local file|disk is full|disk I/O error|unable to open database file"
+    "|No space left on device|Disk quota exceeded"
+)
 
 
 def find_nsys(recorded_with: str | None = None) -> str | None:
@@ -33,7 +39,7 @@ def export_report(nsys: str | None, report: Path, scratch: Path) -> Path:
     # By a link, since nsys insists on its own suffix and some versions write beside their input.
     link = scratch / "report.nsys-rep"
     link.symlink_to(report.absolute())
-    done = _run(nsys, "export", *options, f"--output={target}", str(link))
+    done = _convert(nsys, "export", *options, f"--output={target}", str(link))
     if done.returncode or not target.exists():
         said = " ".join(done.stdout.replace(str(link), report.name).split())[:200]
         raise UnreadableReport(f"nsys cannot export it, so it is damaged or from a newer nsys ({said})")
@@ -49,7 +55,7 @@ def import_stream(nsys: str | None, stream: Path, scratch: Path) -> Path:
         raise UnreadableReport(f"{needed}, and none is found: {_GET_NSYS}")
     # The importer opens its input for writing.
     copy, report = Path(shutil.copyfile(stream, scratch / "raw.qdstrm")), scratch / "imported.nsys-rep"
-    done = _run(str(importer), "--input-file", str(copy), "--output-file", str(report))
+    done = _convert(str(importer), "--input-file", str(copy), "--output-file", str(report))
     if not report.exists() or not report.stat().st_size:
         if lacking := re.search(r"loading shared libraries: ([^:]+)", done.stdout):
             raise UnreadableReport(
@@ -58,6 +64,16 @@ def import_stream(nsys: str | None, stream: Path, scratch: Path) -> Path:
             )
         raise UnreadableReport(f"{needed}, and this one failed ({' '.join(done.stdout.split())[-200:]})")
     return report
+
+
+def _convert(*command: str) -> subprocess.CompletedProcess[str]:
+    """Raises OSError where it could not write, which is no fault of the report."""
+    done = _run(*command)
+    if done.returncode in (-signal.SIGXFSZ, 128 + signal.SIGXFSZ):
+        raise OSError(errno.EFBIG, os.strerror(errno.EFBIG))
+    if said := _CANNOT_WRITE.search(done.stdout):  # many versions exit with 0 even so
+        raise OSError(errno.ENOSPC, f'nsys says "{said[0]}", as on a full disk or past a quota')
+    return done
 
 
 def _run(*command: str) -> subprocess.CompletedProcess[str]:
