@@ -60,6 +60,7 @@ def _write_rank(folder, rank, ranks, clock, began, computed, received, left):
     _write(folder, "StringIds", id=np.arange(len(_NAMES)), value=np.array(_NAMES))
     _write(folder, "TARGET_INFO_SESSION_START_TIME", utcEpochNs=_EPOCH + clock[0], systemClockNs=10**12)
     _write(folder, "TARGET_INFO_SYSTEM_ENV", name=["Hostname", "CpuCores"], value=[f"node{rank // 4}", "64"])
+    _write(folder, "META_DATA_EXPORT", name=["EXPORT_PARAM_TABLES_TO_EXPORT"], value=[".*"])
     _write(folder, "ANALYSIS_DETAILS", duration=last + _BEGIN)
     _write(folder, "MPI_RANKS", globalTid=thread, rank=rank)
     _write(

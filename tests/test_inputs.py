@@ -130,6 +130,48 @@ def test_a_qdstrm_is_imported(mpiprof, nsys, build):
     assert sorted(mpiprof.folder.glob("raw.*")) == before
 
 
+def test_an_export_that_lacks_tables_gives_way_to_its_report(mpiprof, nsys, build):
+    profile = [nsys, "profile", "-t", "mpi,nvtx", "--mpi-impl=mpich", "-s", "none", "-o", "r.%q{PMI_RANK}"]
+    mpiprof.shell("mpirun", "-n", "2", *profile, build("patterns.c"), "allreduce", "1", "20")
+    report, export, other = (mpiprof.folder / name for name in ("r.0.nsys-rep", "r.0_pqtdir", "r.1_pqtdir"))
+    mpiprof.shell(nsys, "export", "--type=parquetdir", f"--output={other}", "r.1.nsys-rep")
+
+    def exported(*options):
+        shutil.rmtree(export, ignore_errors=True)
+        mpiprof.shell(nsys, "export", "--type=parquetdir", *options, f"--output={export}", report)
+
+    def check(doubt):
+        beside = merge([report, export, other])
+        assert (beside.causes, beside.warnings) == (whole.causes, whole.warnings)
+        assert f"Rank 0: the export {doubt}" in " ".join(merge([export, other]).warnings)
+
+    exported()
+    whole = merge([export, other])
+    assert whole.causes[0].ranks == [1] and not any("export" in warning for warning in whole.warnings)
+    for table in ("DIAGNOSTIC_EVENT", "PROCESSES"):  # back from the end, as an interruption leaves it
+        (export / f"{table}.parquet").unlink()
+    check("may have been interrupted")
+    (export / "NVTX_EVENTS.parquet").unlink()
+    assert merge([report, export, other]).causes == whole.causes
+    assert ranks(merge([export, other])) == ([1], [0], [export.name])
+    exported("--lazy=false", "--tables=StringIds,NVTX_EVENTS,TARGET_INFO_SESSION_START_TIME")  # as nvtx_sum does
+    check("may have only some tables")
+    exported("--tables=StringIds,ANALYSIS_.*,META_.*,TARGET_INFO_.*,mpi_.*,NVTX_(EVENTS)")  # to nsys, plain brackets
+    check("was made with --tables that leave out NVTX_EVENTS")
+
+
+@pytest.mark.parametrize(
+    ("name", "culprit", "table"), [("cpu-anysource", 3, "MPI_P2P_EVENTS"), ("gpu-kernel", 1, "MPI_COLLECTIVES_EVENTS")]
+)
+def test_a_run_whose_waiting_ranks_lack_their_calls_is_not_balanced(recording, name, culprit, table):
+    folder = recording(name)
+    for rank, path in enumerate(sorted(folder.iterdir())):
+        if rank != culprit:
+            edit(path, f"DROP TABLE {table}")
+    result = merge(folder).to_dict()
+    assert result["verdict"] == "unknown" and "lacks calls that other ranks made with" in result["reason"]
+
+
 def test_the_layout_of_nsys_2022_is_read(recording):
     """MPI calls are NVTX ranges, and the rank is only in a thread's name."""
     folder = recording("cpu-one-report")

@@ -22,6 +22,7 @@ from mpiprof.analysis.suspects import Suspect
 from mpiprof.analysis.tape import Tape
 from mpiprof.analysis.time_slicing import TimeSlicing
 from mpiprof.analysis.timeline import Kind, Timeline
+from mpiprof.analysis.untraced import untraced_ranks
 from mpiprof.analysis.verdict import Evidence, judge
 from mpiprof.analysis.waits import Waits, end_finalize_at_last_entry, find_waits
 from mpiprof.analysis.window import choose_window, selected_calls
@@ -137,12 +138,13 @@ def _evidence(
     bookends = names.map(lambda name: operations.is_init(name) or operations.is_finalize(name) or "File" in name)
     is_transfer = (kinds == Kind.TRANSFER) & ~bookends[np.where(kinds == Kind.TRANSFER, timeline.activities.name, -1)]
     calls = int(sums["calls"][~bookends[:-1]].sum())
+    wait = float((blame.delays.cost.sum() - timeline.shares.in_two_waits) / whole)
     return Evidence(
         found=trace.size,
         expected=trace.expected,
         calls=calls,
         only_outside=calls == 0 and not bookends[trace.events.calls.name].all(),
-        wait=float((blame.delays.cost.sum() - timeline.shares.in_two_waits) / whole),
+        wait=wait,
         transfer=float(timeline.shares.by_activity[is_transfer].sum() / whole),
         unmatched=float(timeline.shares.by_activity[kinds == Kind.UNMATCHED].sum() / whole),
         hidden=float(hidden),
@@ -150,6 +152,7 @@ def _evidence(
         blamed_on_unmatched=float(blame.by_activity[kinds == Kind.UNMATCHED].sum() / whole),
         gb_per_s=float(sums["sent_bytes"].sum() / max(sums["transfer"].sum(), 1)),
         has_cause=bool(ranking.headline),
+        untraced=[] if ranking.headline and wait >= IMBALANCED else trace.numbers(untraced_ranks(trace)),
         time_slicing=slicing.circumstances(),
         unaligned_hosts=[host for host, error in zip(clocks.hosts, clocks.uncertain, strict=True) if math.isinf(error)],
         doubt=doubt,

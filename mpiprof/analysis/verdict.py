@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from mpiprof.analysis.causes import IMBALANCED
+from mpiprof.trace.wording import ranks_phrase
 
 TRANSFER_BOUND = 0.20
 _SLOWEST_REAL_TRANSFER = 0.05  # GB/s; below it, on shared cores, the time is probably spent off the core
@@ -24,6 +25,7 @@ class Evidence:
     blamed_on_unmatched: float
     gb_per_s: float
     has_cause: bool
+    untraced: list[int]  # ranks that lack a whole kind of calls which their partners have
     time_slicing: list[str]
     unaligned_hosts: list[str]
     doubt: str | None  # a reason from outside the trace
@@ -80,6 +82,11 @@ def _cannot_clear(evidence: Evidence) -> str | None:
             f" Those found spend {evidence.unmatched:.0%} of the time in calls with them." if lost >= IMBALANCED else ""
         )
         return f"None of the ranks found is to blame, but those without a report may be.{hint}"
+    if evidence.untraced:
+        return (
+            f"The trace of {ranks_phrase(evidence.untraced)} lacks calls that other ranks made with "
+            f"{'it' if len(evidence.untraced) == 1 else 'them'}, so any waiting there looks like work."
+        )
     if evidence.hidden >= IMBALANCED:
         return (
             f"Up to {evidence.hidden:.0%} of the time may be waiting in probes or polling loops, which the trace "

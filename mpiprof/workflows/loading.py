@@ -13,6 +13,7 @@ from pathlib import Path
 from mpiprof.errors import MpiprofError
 from mpiprof.readers import UnreadableReport
 from mpiprof.readers.nsys import tool
+from mpiprof.readers.nsys.completeness import why_incomplete
 from mpiprof.readers.nsys.reader import read_export
 from mpiprof.readers.recording import read_recording
 from mpiprof.trace import compiled, parallel, scratch
@@ -24,6 +25,7 @@ from mpiprof.workflows.progress import counted, notice
 
 MOST_BYTES = 500 * 10**9
 _LARGE_BYTES, _MANY_EVENTS = 20 << 20, 200_000
+_EXPORTS = ("parquet", "sqlite")
 _STALE_S = 60
 _FULL_BELOW_BYTES = 1 << 20
 
@@ -75,15 +77,16 @@ def _size_within_limits(reports: Sequence[Report]) -> int:
 
 
 def _load(report: Report, nsys: str | None, cache: Cache | None, reports: int) -> Loaded:
-    forms = list(report.forms)
-    original = next((item for item in forms if item[0] == "nsys-rep"), None)
-    # A report that was written again after its export is another run.
-    stale = original is not None and _modified(original[1]) > _modified(forms[0][1]) + _STALE_S
-    if original and stale:
-        forms.insert(0, forms.pop(forms.index(original)))
-    failures = []
-    for form, path in forms:
+    forms, failures = list(report.forms), []
+    doubts: dict[Path, str | None] = {}
+    while forms:
+        form, path = forms.pop(0)
         try:
+            if form in _EXPORTS and path not in doubts:
+                doubts[path] = _doubt(path, dict(report.forms).get("nsys-rep"))
+                if doubts[path]:  # it is the last resort
+                    forms.append((form, path))
+                    continue
             processes, not_cached = _read_or_recall(form, path, nsys, cache)
         except UnreadableReport as error:
             failures.append((path.name, str(error)))
@@ -94,11 +97,21 @@ def _load(report: Report, nsys: str | None, cache: Cache | None, reports: int) -
         else:
             if reports * sum(process.events.count() for process in processes) > _MANY_EVENTS:
                 compiled.expect_long_loops()
-            if stale and form != "nsys-rep":
-                note = "the export is older than the .nsys-rep beside it, which could not be read."
+            if note := doubts.get(path):
                 processes = [replace(process, notes=(*process.notes, note)) for process in processes]
             return Loaded(report, processes, path.name, not_cached=not_cached)
     return Loaded(report, [], *failures[0])
+
+
+def _doubt(export: Path, original: Path | None) -> str | None:
+    """The note to give, if the export has to be used all the same."""
+    # A report that was written again after its export is another run.
+    if original and _modified(original) > _modified(export) + _STALE_S:
+        return "the export is older than the .nsys-rep beside it, which could not be read."
+    if reason := why_incomplete(export):
+        remedy = "The .nsys-rep beside it could not be read" if original else "Merge the .nsys-rep instead"
+        return f"the export {reason}, so calls and kernels may be missing. {remedy}."
+    return None
 
 
 def _modified(path: Path) -> float:
@@ -107,7 +120,7 @@ def _modified(path: Path) -> float:
 
 def _read_or_recall(form: str, path: Path, nsys: str | None, cache: Cache | None) -> tuple[list[Process], str | None]:
     # A recording is in our own form already, and its rank writes it in place, which no time stamp shows.
-    entry = cache.entry(path, nsys, is_export=form in ("parquet", "sqlite")) if cache and form != "recording" else None
+    entry = cache.entry(path, nsys, is_export=form in _EXPORTS) if cache and form != "recording" else None
     if entry and (processes := entry.read()):
         return processes, None
     processes = _read(form, path, nsys)
@@ -124,7 +137,7 @@ def _read(form: str, path: Path, nsys: str | None) -> list[Process]:
         raise UnreadableReport("it is empty")
     if form == "recording":
         return read_recording(path)
-    if form in ("parquet", "sqlite"):
+    if form in _EXPORTS:
         return read_export(path, path.name)
     with _export_folder(room=path.stat().st_size) as folder:
         report = tool.import_stream(nsys, path, folder) if form == "qdstrm" else path

@@ -16,7 +16,7 @@ from mpiprof.trace.events import Calls, Names, Role, Transfers
 from mpiprof.trace.table import Array, constant, is_constant
 
 _P2P, _COLLECTIVE, _REQUEST, _OTHER, _NVTX = range(5)
-_TABLES = ("MPI_P2P_EVENTS", "MPI_COLLECTIVES_EVENTS", "MPI_START_WAIT_EVENTS", "MPI_OTHER_EVENTS")
+EVENT_TABLES = ("MPI_P2P_EVENTS", "MPI_COLLECTIVES_EVENTS", "MPI_START_WAIT_EVENTS", "MPI_OTHER_EVENTS")
 _NUMBERS = "commHandle tag remoteRank rootRank size recvSize requestHandle"
 _KEPT = ("start", "end", "process", "thread", "name", "open", *_NUMBERS.split())
 _OF_A_PART = (
@@ -42,7 +42,7 @@ class Mpi:
 
 def read_mpi_rows(session: Session, nvtx_rows: Columns) -> list[Columns]:
     """All MPI rows of a report, by table, and all with the same columns."""
-    parts = [session.read_events(table, "textId", _NUMBERS) for table in _TABLES] + [nvtx_rows]
+    parts = [session.read_events(table, "textId", _NUMBERS) for table in EVENT_TABLES] + [nvtx_rows]
     return [{name: part.get(name, constant(-1, len(part["start"]), np.int64)) for name in _KEPT} for part in parts]
 
 
