@@ -17,7 +17,8 @@ def how_to_open(result: dict[str, Any], folder: Path) -> str | None:
     which = f"this run's .nsys-rep file{'s' * (len(names) > 1)}"
     if len(names) > _FEW and (pair := _late_and_waiting(result, folder, names)):
         which = f"{pair[0]} (late) and {pair[1]} (waiting)"
-    text = f"For one timeline in Nsight Systems (nsys-ui): File > Open, and select {which} in {folder}."
+    where = "this folder" if folder == Path() else folder
+    text = f"For one timeline in Nsight Systems (nsys-ui): File > Open, and select {which} in {where}."
     offsets = [ahead for ahead in result["clocks"]["ahead_s"].values() if ahead is not None]
     if offsets and (spread := max(offsets) - min(offsets)) > _NOTABLE_OFFSET_S:
         text += f" It goes by the hosts' own clocks, which differ by {duration(spread)}."
