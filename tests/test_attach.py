@@ -90,3 +90,21 @@ def test_the_drivers_message_holds_a_rank(mpiprof, recording):
     done = mpiprof("submit", "-n", "2", "--on-exception", "wait", "--hold-limit", "1", "--", *program, status=1)
     announced(mpiprof, "after a GPU exception")
     assert "Rank 1 had a GPU exception" in done.stderr and mpiprof.processes() == []
+
+
+def test_the_backtrace_of_a_rank_that_the_driver_holds(mpiprof, recording, tmp_path):
+    folder, debugger = recording("gpu-debugger"), tmp_path / "replaying" / "cuda-gdb"
+    debugger.parent.mkdir()
+    debugger.write_text(f"#!/bin/sh\ncat '{folder}/aborted.txt'\n")
+    debugger.chmod(0o755)
+    mpiprof.env["PATH"] = f"{debugger.parent}:{mpiprof.env['PATH']}"
+    program = [Path(__file__).parent / "programs/gpu_driver.py", folder, "null"]
+    mpiprof("submit", "-n", "2", "--on-exception", "wait", "--detach", "--", *program)
+    try:
+        done = mpiprof("attach", "--batch")
+    finally:
+        mpiprof("cancel", "--all")
+    heading, fault, *host = done.stdout.splitlines()
+    assert heading.startswith("Rank 1 on") and heading.endswith("is held after a GPU exception.")
+    assert fault == "Warp Illegal Address in kernel export_samples at bugs.cu:18"
+    assert "gpu_driver.py" in "".join(host) and "It is still held" in done.stderr
