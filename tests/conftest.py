@@ -210,7 +210,8 @@ def recording(tmp_path):
 
     def unpacked(name):
         with tarfile.open(ROOT / f"tests/fixtures/{name}.tar.xz") as archive:
-            archive.extractall(tmp_path, filter="data")
+            archive.extraction_filter = getattr(tarfile, "data_filter", None)  # Debian's Python 3.11.2 has none
+            archive.extractall(tmp_path)
         return tmp_path / name
 
     return unpacked
