@@ -33,6 +33,7 @@ def test_a_broken_report_is_named_and_the_rest_is_merged(recording, content):
     assert ranks(result) == ([1, 2], [0, 3], ["app.3.sqlite"])
     assert result.causes[0].ranks == [1] and result.causes[0].predicted_gain_s is None
     assert "partial" in result.warnings[0]
+    assert ("it is empty" in result.to_dict()["ranks"]["unreadable"][0]["reason"]) == (content == b"")
 
 
 @pytest.mark.parametrize("lost", [[1], [0, 1, 3]])

@@ -82,6 +82,8 @@ def _load(report: Report, nsys: str | None, cache: Cache | None, reports: int) -
     while forms:
         form, path = forms.pop(0)
         try:
+            if form != "parquet" and path.stat().st_size == 0:
+                raise UnreadableReport("it is empty")
             if form in _EXPORTS and path not in doubts:
                 doubts[path] = _doubt(path, dict(report.forms).get("nsys-rep"))
                 if doubts[path]:  # it is the last resort
@@ -133,8 +135,6 @@ def _read_or_recall(form: str, path: Path, nsys: str | None, cache: Cache | None
 
 
 def _read(form: str, path: Path, nsys: str | None) -> list[Process]:
-    if form != "parquet" and path.stat().st_size == 0:
-        raise UnreadableReport("it is empty")
     if form == "recording":
         return read_recording(path)
     if form in _EXPORTS:
