@@ -138,13 +138,12 @@ def _evidence(
     bookends = names.map(lambda name: operations.is_init(name) or operations.is_finalize(name) or "File" in name)
     is_transfer = (kinds == Kind.TRANSFER) & ~bookends[np.where(kinds == Kind.TRANSFER, timeline.activities.name, -1)]
     calls = int(sums["calls"][~bookends[:-1]].sum())
-    wait = float((blame.delays.cost.sum() - timeline.shares.in_two_waits) / whole)
     return Evidence(
         found=trace.size,
         expected=trace.expected,
         calls=calls,
         only_outside=calls == 0 and not bookends[trace.events.calls.name].all(),
-        wait=wait,
+        wait=float((blame.delays.cost.sum() - timeline.shares.in_two_waits) / whole),
         transfer=float(timeline.shares.by_activity[is_transfer].sum() / whole),
         unmatched=float(timeline.shares.by_activity[kinds == Kind.UNMATCHED].sum() / whole),
         hidden=float(hidden),
@@ -152,7 +151,7 @@ def _evidence(
         blamed_on_unmatched=float(blame.by_activity[kinds == Kind.UNMATCHED].sum() / whole),
         gb_per_s=float(sums["sent_bytes"].sum() / max(sums["transfer"].sum(), 1)),
         has_cause=bool(ranking.headline),
-        untraced=[] if ranking.headline and wait >= IMBALANCED else trace.numbers(untraced_ranks(trace)),
+        untraced=lambda: trace.numbers(untraced_ranks(trace)),
         time_slicing=slicing.circumstances(),
         unaligned_hosts=[host for host, error in zip(clocks.hosts, clocks.uncertain, strict=True) if math.isinf(error)],
         doubt=doubt,

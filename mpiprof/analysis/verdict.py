@@ -1,5 +1,6 @@
 """Imbalanced, transfer-bound, balanced, or unknown with the reason."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from mpiprof.analysis.causes import IMBALANCED
@@ -25,7 +26,7 @@ class Evidence:
     blamed_on_unmatched: float
     gb_per_s: float
     has_cause: bool
-    untraced: list[int]  # ranks that lack a whole kind of calls which their partners have
+    untraced: Callable[[], list[int]]  # ranks that lack their partners' calls; it takes a pass over all transfers
     time_slicing: list[str]
     unaligned_hosts: list[str]
     doubt: str | None  # a reason from outside the trace
@@ -82,10 +83,10 @@ def _cannot_clear(evidence: Evidence) -> str | None:
             f" Those found spend {evidence.unmatched:.0%} of the time in calls with them." if lost >= IMBALANCED else ""
         )
         return f"None of the ranks found is to blame, but those without a report may be.{hint}"
-    if evidence.untraced:
+    if untraced := evidence.untraced():
         return (
-            f"The trace of {ranks_phrase(evidence.untraced)} lacks calls that other ranks made with "
-            f"{'it' if len(evidence.untraced) == 1 else 'them'}, so any waiting there looks like work."
+            f"The trace of {ranks_phrase(untraced)} lacks calls that other ranks made with "
+            f"{'it' if len(untraced) == 1 else 'them'}, so any waiting there looks like work."
         )
     if evidence.hidden >= IMBALANCED:
         return (
