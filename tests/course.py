@@ -91,7 +91,7 @@ class Student:
         mpiprof.env["MPIPROF_SITE_FILE"] = str(mpiprof.folder / "site.toml")
         mpiprof.folder = self.labs
 
-    def follow(self, page, *, gpu=False, exactly=False):
+    def follow(self, page, *, gpu=False, exactly=False, unchecked=()):
         """Returns the exit statuses that are not 0. `exactly` is for recorded runs, whose figures cannot vary."""
         commands = []
         for step in steps_of(page):
@@ -102,7 +102,9 @@ class Student:
                 commands.append(step)
         for command in commands:
             missing = first_missing(command.shown, command.printed, exactly)
-            assert missing is None, f"{page}: `{command.text}` printed\n{command.printed}\nand not\n{missing}"
+            assert missing is None or command.text in unchecked, (
+                f"{page}: `{command.text}` printed\n{command.printed}\nand not\n{missing}"
+            )
         return {command.text: command.status for command in commands if command.status}
 
     def type(self, command):

@@ -38,6 +38,16 @@ def result_in(folder):
     return json.loads(max(folder.glob("*/result.json"), key=lambda path: path.stat().st_mtime).read_text())
 
 
+def check_lab_4s_mends(labs):
+    """What holds on any card. Whether `diffuse` ends up bound by memory or by latency depends on the bandwidth."""
+    results = (merge(labs / run).to_dict() for run in ("before-ncu", "after-ncu"))
+    before, after = ({row["name"]: row for row in result["kernels"]} for result in results)
+    assert [run["react"]["roofline"]["precision"] for run in (before, after)] == ["fp64", "fp32"]
+    assert before["diffuse"]["coalescing"]["efficiency"] < 0.2 and after["diffuse"]["coalescing"]["efficiency"] > 0.8
+    assert all(after[name]["duration_s"] < before[name]["duration_s"] / 2 for name in ("react", "diffuse"))
+    assert [after[name]["bound"] for name in ("react", "average")] == ["compute", "memory"]
+
+
 def test_lab_1(student, mpiprof):
     mpiprof.hide("nsys")
     assert student.follow("1-first-profile.md") == {}
@@ -68,9 +78,16 @@ def test_a_lab_with_the_recordings(student, mpiprof, page):
 def test_a_lab_on_a_gpu(student, page):
     tools, failing = GPU_LABS[page]
     need_programs(*tools)
+    statuses = student.follow(page, gpu=True, unchecked=["mpiprof merge after-ncu"])
     # A GPU host may lack Plotly. The test with the recordings writes the page.
-    failures = [command for command in student.follow(page, gpu=True) if "--html" not in command]
+    failures = [command for command in statuses if "--html" not in command]
     assert {re.search(r"(?:--output|merge|--wait) (\S+)", command)[1] for command in failures} == set(failing)
+    if page == "4-roofline.md":
+        check_lab_4s_mends(student.labs)
+
+
+def test_lab_4s_recorded_mends():
+    check_lab_4s_mends(LABS / "recorded")
 
 
 def test_lab_3s_answer():
