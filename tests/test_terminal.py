@@ -44,6 +44,14 @@ def test_a_long_status_is_wrapped_on_a_terminal_only(mpiprof, recording):
     assert len(mpiprof("status", folder).stdout.splitlines()[1]) > 80
 
 
+def test_a_suggested_command_can_be_copied(recording, monkeypatch):
+    folder = recording("gpu-timelines")
+    folder = folder.rename(folder.with_name("a long name" * 8))
+    monkeypatch.chdir(folder.parent)
+    printed = CliRunner().invoke(main, ["merge", str(folder / "busy.sqlite")]).stdout
+    assert f"mpiprof drill '{folder.name}'\n" in printed
+
+
 @pytest.mark.parametrize(
     ("terminal", "printed"), [(True, f"\rReading: 1 of 3\rReading: 2 of 3\r{' ' * 15}\r"), (False, "Reading: 2 of 3\n")]
 )

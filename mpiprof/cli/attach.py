@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from mpiprof.cli.debug_options import choose_folder, run_options
-from mpiprof.cli.output import progress
+from mpiprof.cli.output import progress, short
 
 
 @click.command(short_help="Open a debugger on one rank of a running job.")
@@ -23,7 +23,6 @@ def attach(
 
     DIR is a run folder or holds some; it is reports/ by default.
     """
-    from mpiprof.cli.waiting import short
     from mpiprof.reports.debugging import printable
     from mpiprof.trace.wording import ranks_phrase
     from mpiprof.workflows.attach import find_target

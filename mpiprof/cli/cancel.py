@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from mpiprof.cli.output import progress
+from mpiprof.cli.output import progress, short
 from mpiprof.errors import MpiprofError
 
 
@@ -17,7 +17,6 @@ def cancel(folder: Path, run: str | None, every: bool) -> None:
 
     DIR is a run folder or holds some; it is reports/ by default.
     """
-    from mpiprof.cli.waiting import short
     from mpiprof.run.manifest import read_manifest
     from mpiprof.workflows import jobs
     from mpiprof.workflows.status import find_runs

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from mpiprof.cli.debug_options import choose_folder, run_options
-from mpiprof.cli.output import format_option, progress, site_options
+from mpiprof.cli.output import format_option, progress, short, site_options
 
 
 @click.command(short_help="Read a run's core dumps, and say where each rank failed.")
@@ -23,7 +23,6 @@ def cores(
 
     DIR is a run folder or holds some; it is reports/ by default.
     """
-    from mpiprof.cli.waiting import short
     from mpiprof.reports.debugging import cores_text
     from mpiprof.workflows import cores as workflow
 

@@ -27,6 +27,10 @@ def site_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return click.option("--site", metavar="NAME", help="A site in site.toml. Default: $MPIPROF_SITE.")(command)
 
 
+def short(path: Path) -> str:
+    return os.path.relpath(path) if path.absolute().is_relative_to(Path.cwd()) else str(path)
+
+
 def _width() -> int:
     return max(min(shutil.get_terminal_size().columns, 80), 60)
 
@@ -87,12 +91,10 @@ def print_result(result: dict[str, Any], output_format: str, details: bool = Fal
     from mpiprof.reports.text import print_report
     from mpiprof.workflows.nsight import how_to_open
 
+    folder = Path(short(Path(result["run"]["folder"])))
     with terminal() as console:
-        print_report(result, console, details)
+        print_report(result | {"run": result["run"] | {"folder": str(folder)}}, console, details)
     print_notes([note for note in result["warnings"] if note != result.get("reason")], after_text=True)
-    folder = Path(result["run"]["folder"])
-    if folder.is_relative_to(Path.cwd()):
-        folder = folder.relative_to(Path.cwd())
     if (folder / "manifest.json").is_file() and (folder / "report.html").is_file() and not result["run"]["region"]:
         progress(f"Charts: {folder / 'report.html'}")
     if hint := how_to_open(result, folder):

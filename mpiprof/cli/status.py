@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from mpiprof.cli.output import fitted, format_option
+from mpiprof.cli.output import fitted, format_option, short
 
 
 @click.command()
@@ -18,7 +18,7 @@ def status(context: click.Context, /, folder: Path, run: str | None, wait: bool,
 
     DIR is a run folder or holds some; it is reports/ by default.
     """
-    from mpiprof.cli.waiting import short, wait_and_report
+    from mpiprof.cli.waiting import wait_and_report
     from mpiprof.workflows.status import find_runs, summary_of
 
     folders = find_runs(folder, run)

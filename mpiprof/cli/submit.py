@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from mpiprof.cli.debug_options import debug_options, take_debugging
-from mpiprof.cli.output import format_option, progress, site_options, warn
+from mpiprof.cli.output import format_option, progress, short, site_options, warn
 from mpiprof.cli.tool_options import ncu_options, nsys_options, sanitizer_options, take_profile
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ def submit_and_report(
     directory: Path = Path(),
     on_start: Callable[["RunFolder"], None] = lambda _: None,
 ) -> None:
-    from mpiprof.cli.waiting import short, wait_and_report
+    from mpiprof.cli.waiting import wait_and_report
     from mpiprof.launch.script import render_script
     from mpiprof.workflows import submit as workflow
 

@@ -4,11 +4,10 @@ import json
 import os
 import shlex
 import signal
-from pathlib import Path
 
 import click
 
-from mpiprof.cli.output import print_result, progress, warn
+from mpiprof.cli.output import print_result, progress, short, warn
 from mpiprof.errors import MpiprofError
 from mpiprof.run.folder import RunFolder
 from mpiprof.run.manifest import read_manifest
@@ -16,10 +15,6 @@ from mpiprof.workflows import jobs
 from mpiprof.workflows.outcome import PROFILER_FAILED, outcome_of, side_notes
 
 _OUR_FILES = {"job.sh", "job.id", "job.log", "rank.sh", "manifest.json", "logs", "support", "stacks.json"}
-
-
-def short(path: Path) -> str:
-    return os.path.relpath(path) if path.absolute().is_relative_to(Path.cwd()) else str(path)
 
 
 def wait_and_report(folder: RunFolder, output_format: str, cancel_on_interrupt: bool) -> int:

@@ -1,11 +1,10 @@
 """A timeline's GPU findings, kernels, metrics and memory as text."""
 
-import shlex
-
 from rich.console import Console
 
 from mpiprof.reports.answer import Facts
-from mpiprof.reports.layout import print_table, print_text
+from mpiprof.reports.layout import print_command, print_table, print_text
+from mpiprof.reports.next_steps import job_folder
 from mpiprof.trace.wording import duration, ranks_phrase
 
 _FINDINGS, _KERNELS, _GPUS = 3, 3, 4
@@ -26,10 +25,13 @@ def print_gpu_findings(result: Facts, console: Console, details: bool) -> None:
     for number, finding in enumerate(shown, start=1):
         where = f" on {ranks_phrase(finding['ranks'])}" if result["ranks"]["expected"] > 1 else ""
         cost = "" if finding["kind"] == "low GPU use" else f", {duration(finding['cost_s'])} ({finding['share']:.0%})"
-        fix = finding["fix"] + (f" {shlex.quote(result['run']['folder'])}" if finding["kind"] == "kernel" else "")
         console.print()
-        kind = finding["kind"][0].upper() + finding["kind"][1:]
-        print_text(console, f"{kind}{where}{cost}: {finding['evidence']}\n{fix}", indent=f"{number}. ")
+        kind, label = finding["kind"][0].upper() + finding["kind"][1:], f"{number}. "
+        print_text(console, f"{kind}{where}{cost}: {finding['evidence']}", indent=label)
+        if finding["kind"] == "kernel":
+            print_command(console, f"{finding['fix']} {job_folder(result)}", " " * len(label))
+        else:
+            print_text(console, finding["fix"], indent=" " * len(label))
     if len(shown) < len(findings):
         print_text(console, f"--details lists all {len(findings)} findings.", "dim", "   ")
 

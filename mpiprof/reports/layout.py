@@ -22,6 +22,11 @@ def print_text(console: Console, text: str, style: str = "", indent: str = "") -
         console.print(Text.assemble(" " * len(indent) if number else indent, line))
 
 
+def print_command(console: Console, command: str, indent: str) -> None:
+    """In one piece however long it is, so that it can be copied."""
+    console.print(plain(indent + command), soft_wrap=True)
+
+
 def print_table(
     console: Console,
     heads: Sequence[str | Text],

@@ -43,14 +43,19 @@ def _for_kernels(result: Facts) -> Step:
     return Step("Tuning has little to gain here. See in a timeline what the GPU does between these kernels.")
 
 
+def job_folder(result: Facts) -> str:
+    """As an argument. A pack holds no job to run again, and no logs."""
+    folder = result["run"]["folder"]
+    return "RUN_FOLDER" if folder.endswith(".zip") else shlex.quote(folder)
+
+
 def _for_timeline(result: Facts) -> list[Step]:
     folder = shlex.quote(result["run"]["folder"])
     compare = Step("Run it again after the change, and compare.", f"mpiprof diff {folder} NEW_RUN")
-    # A pack holds no job to run again, and no logs.
-    own = "RUN_FOLDER" if result["run"]["folder"].endswith(".zip") else folder
-    drill = f"mpiprof drill {own}"
+    drill = f"mpiprof drill {job_folder(result)}"
     if result["cut_short"]:
-        return [Step("Find out why the run stopped early: its logs come first.", f"mpiprof status {own}")]
+        status = f"mpiprof status {job_folder(result)}"
+        return [Step("Find out why the run stopped early: its logs come first.", status)]
     if result["causes"]:
         cause = result["causes"][0]
         who = ranks_phrase(cause["ranks"])
