@@ -8,11 +8,12 @@ import subprocess
 from collections import Counter, defaultdict
 
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
 
 import mpiprof as api
-from mpiprof.reports import perfetto
+from mpiprof.reports import perfetto, tables
 from tests.conftest import need_programs
 from tests.simulated_runs import named, result_of, run_program
 from tests.simulation import patterns
@@ -169,11 +170,44 @@ def test_only_an_earlier_export_is_overwritten(tmp_path):
         with pytest.raises(api.MpiprofError, match="from mpiprof"):
             api.export(result, **{kind: tmp_path / name[0]})
         assert (tmp_path / name).read_text() == "a thesis"
-    for clash in ({"html": "f", "perfetto": "f"}, {"otf2": "g", "csv": "g/tables"}):
+    clashes = ({"html": "f", "perfetto": "f"}, {"otf2": "g", "csv": "g/t"}, {"csv": "h", "parquet": "i", "html": "i"})
+    for clash in clashes:
         with pytest.raises(api.MpiprofError, match="one place"):
             api.export(result, **{kind: tmp_path / name for kind, name in clash.items()})
     with pytest.raises(api.MpiprofError, match="Cannot write"):
         api.export(result, html=tmp_path / "a/page.html")
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+@pytest.mark.parametrize("name", ["kernels", "regions"])
+def test_a_users_table_beside_an_earlier_export_is_kept(tmp_path, kind, name):
+    api.export(named("solve"), **{kind: tmp_path})
+    own = tmp_path / f"{name}.{kind}"
+    getattr(pd.DataFrame({"name": ["mine"]}), f"to_{kind}")(own, index=False)
+    before = own.read_bytes()
+    with pytest.raises(api.MpiprofError, match=own.name):
+        api.export(named("solve"), **{kind: tmp_path})
+    assert own.read_bytes() == before
+
+
+def test_the_tables_of_unlike_runs_are_read_together_and_known_again(recording, tmp_path):
+    ncu, logs = recording("ncu"), recording("sanitizer")
+    runs = [*map(recording, ("cpu-even", "cpu-ring", "gpu-kernel")), ncu / "relax", logs / "api", logs / "racecheck"]
+    for number, run in enumerate(runs):
+        api.export(api.merge(run), csv=tmp_path / f"t{number}", parquet=tmp_path / f"t{number}")
+    types = defaultdict(set)
+    for path in tmp_path.glob("t?/*.parquet"):
+        assert tables.is_exported(path) and tables.is_exported(path.with_suffix(".csv"))
+        for column in pq.read_schema(path):
+            types[path.stem, column.name].add(str(column.type))
+    assert {column: found for column, found in types.items() if len(found) > 1 or "null" in min(found)} == {}
+    assert pd.read_parquet(sorted(tmp_path.glob("t?/causes.parquet"))).ranks.map(len).min() == 1
+
+
+@pytest.mark.parametrize("call", [api.export, api.show, lambda path: api.diff(path, path, noise="20%")])
+def test_a_path_or_text_in_the_wrong_place_is_explained(call):
+    with pytest.raises(api.MpiprofError, match=r"mpiprof\.merge returns|is a number"):
+        call("reports")
 
 
 def test_an_interrupted_export_leaves_the_earlier_one(tmp_path, monkeypatch):

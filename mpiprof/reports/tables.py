@@ -17,12 +17,36 @@ _NESTED = {
     "gpu_findings": ("gpu", "findings"),
     "stacks": ("stacks", "groups"),
 }
-NAMES = ("summary", "causes", *_LISTS, *_NESTED)
+# By these an earlier export is told from a user's file of the same name.
+_FIRST_COLUMNS = {
+    "summary": (MARK, "run", "region"),
+    "causes": ("minor", "ranks", "region"),
+    "operations": ("name", "calls", "total_s"),
+    "per_rank": ("rank", "host", "mpi_s"),
+    "wait_states": ("name", "calls", "wait_s"),
+    "regions": ("name", "calls", "min_s"),
+    "kernel_times": ("name", "calls", "min_s"),
+    "critical_path": ("rank", "region", "time_s"),
+    "kernels": ("name", "rank", "duration_s"),
+    "sanitizer_findings": ("kind", "kernel", "function"),
+    "gpu_findings": ("kind", "where", "ranks"),
+    "stacks": ("ranks", "summary", "state"),
+}
+NAMES = tuple(_FIRST_COLUMNS)
 # So that a script finds its columns in a balanced run too.
-_CAUSE_COLUMNS = ("minor", "ranks", "region", "wait_caused_s", "predicted_gain_s", "pattern")
+_CAUSE_COLUMNS = (
+    "minor", "ranks", "region", "wait_caused_s", "predicted_gain_s", "pattern", "time_s", "others_s", "nvtx_range",
+    "kernel", "os_call", "function", "calls_around", "hosts", "next_slowest_rank",
+)  # fmt: skip
+# A column without values needs its type too, for the tables of several runs to be read together. Any other is a float.
+_TEXT = {
+    "region", "reason", "pattern", "nvtx_range", "kernel", "os_call", "function", "file", "where", "call", "bound",
+    "ceiling", "roofline_precision", "occupancy_limiter", "grid", "block",
+}  # fmt: skip
+_INTEGERS = {"bytes", "line", "next_slowest_rank"}
+_LISTS_OF_TEXT, _LISTS_OF_INTEGERS = {"warnings", "calls_around", "hosts", "frames"}, {"ranks", "other_lines"}
 _SUMMARY_KEYS = ("verdict", "reason", "elapsed_s", "cut_short", "wait_share", "transfer_share", "efficiency")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-_LARGEST_SUMMARY = 50_000_000
 
 
 @dataclass(frozen=True)
@@ -80,19 +104,40 @@ def write_parquet(table: FlatTable, path: Path) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+    types = {
+        "minor": pa.bool_(),
+        "stalls": pa.list_(pa.struct({"reason": pa.string(), "share": pa.float64()})),
+        "advice": pa.list_(pa.struct({"kind": pa.string(), "text": pa.string()})),
+    }
+    types |= dict.fromkeys(_TEXT, pa.string()) | dict.fromkeys(_LISTS_OF_TEXT, pa.list_(pa.string()))
+    types |= dict.fromkeys(_INTEGERS, pa.int64()) | dict.fromkeys(_LISTS_OF_INTEGERS, pa.list_(pa.int64()))
+
     def typed(column: str) -> Any:
-        values = [row.get(column) for row in table.rows]
-        values = [value.encode(errors="replace").decode() if isinstance(value, str) else value for value in values]
-        # A time that no rank has is still a number, so that the tables of several runs can be joined.
-        return pa.array(values, pa.float64() if column.endswith("_s") else None)
+        values = [_in_utf8(row.get(column)) for row in table.rows]
+        is_float = column.endswith("_s") or all(value is None for value in values)
+        return pa.array(values, types.get(column, pa.float64() if is_float else None))
 
     with path.open("wb") as file:
         pq.write_table(pa.table({column: typed(column) for column in table.columns}), file)
 
 
-def is_summary(path: Path) -> bool:
-    """Whether the file is the summary of an earlier export. Either format holds the first column's name as it is."""
+def _in_utf8(value: Any) -> Any:
+    """File names need not be."""
+    if isinstance(value, list):
+        return list(map(_in_utf8, value))
+    return value.encode(errors="replace").decode() if isinstance(value, str) else value
+
+
+def is_exported(path: Path) -> bool:
+    """Whether the file, which has a table's name, begins with that table's columns."""
+    first = _FIRST_COLUMNS[path.stem]
     try:
-        return path.stat().st_size < _LARGEST_SUMMARY and MARK.encode() in path.read_bytes()
-    except OSError:
+        if path.suffix == ".csv":
+            with path.open("rb") as file:
+                return file.read(200).startswith(",".join(first).encode())
+        import pyarrow.parquet as pq
+
+        with path.open("rb") as file:
+            return tuple(pq.read_schema(file).names[: len(first)]) == first
+    except (OSError, ValueError):
         return False

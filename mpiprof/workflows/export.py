@@ -32,8 +32,9 @@ class Targets:
     def check(self) -> None:
         """Refuse what is bound to fail. This needs no result, so it can come before a long merge."""
         given = {item.name: path for item in fields(self) if (path := getattr(self, item.name))}
-        places = [os.path.realpath(path) for kind, path in given.items() if kind != "parquet" or not self.csv]
-        if len(set(places)) < len(places) or (self.otf2 and self._inside_otf2(given)):
+        # The two kinds of table can share a folder.
+        places = list({(os.path.realpath(path), kind.replace("parquet", "csv")) for kind, path in given.items()})
+        if len(dict(places)) < len(places) or (self.otf2 and self._inside_otf2(given)):
             raise MpiprofError("Two exports would be written to one place. Give each a name of its own.")
         if self.html:
             page.find_plotly()
@@ -69,7 +70,13 @@ def export(
     `html` and `perfetto` are files, and the others are folders. Only an earlier export is overwritten.
     """
     targets = Targets(*(None if path is None else Path(path) for path in (html, perfetto, otf2, csv, parquet)))
-    write_exports(result, targets, lambda _: None)
+    write_exports(_checked(result), targets, lambda _: None)
+
+
+def _checked(result: object) -> Result:
+    if not isinstance(result, Result):
+        raise MpiprofError(f"This takes what mpiprof.merge returns, and not a {type(result).__name__}.")
+    return result
 
 
 def write_exports(result: Result, targets: Targets, tell: Callable[[str], None]) -> None:
@@ -127,7 +134,7 @@ class _NotebookPage:
 
 def show(result: Result, *, height: int = 800) -> object:
     """The HTML report, for the last line of a notebook's cell. `height` is in pixels."""
-    return _NotebookPage(_page(result).decode(), height)
+    return _NotebookPage(_page(_checked(result)).decode(), height)
 
 
 def _check_archive(folder: Path) -> None:
@@ -145,8 +152,10 @@ def _check_archive(folder: Path) -> None:
 
 def _check_tables(folder: Path, suffix: str) -> None:
     check_folder(folder)
+    summary = folder / f"summary{suffix}"
+    has_summary = os.path.isfile(summary) and tables.is_exported(summary)
     for name in tables.NAMES:
-        check_file(folder / f"{name}{suffix}", lambda _: tables.is_summary(folder / f"summary{suffix}"))
+        check_file(folder / f"{name}{suffix}", lambda path: has_summary and tables.is_exported(path))
 
 
 def _write_tables(result: Result, folder: Path, suffix: str, write: Callable[[tables.FlatTable, Path], None]) -> int:

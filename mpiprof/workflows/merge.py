@@ -53,9 +53,15 @@ def merge(
     by name; the default is the newest. `jobs` is how many cores to use, and `cache` whether to read and
     write the cache of events. Raises MpiprofError if there is nothing to merge.
     """
-    paths = [Path(item) for item in ([path] if isinstance(path, str | os.PathLike) else path)]
     with parallel.on_cores(jobs):
-        return gather(paths, run, cache).result(region, name_other_runs=run is None)
+        return gather(as_paths(path), run, cache).result(region, name_other_runs=run is None)
+
+
+def as_paths(path: PathLike | Sequence[PathLike]) -> list[Path]:
+    try:
+        return [Path(item) for item in ([path] if isinstance(path, str | os.PathLike) else path)]
+    except TypeError:
+        raise MpiprofError(f"This takes a path or a list of paths, and not {path!r:.200}.") from None
 
 
 def gather(paths: Sequence[Path], run: str | None, cache: bool = True) -> Gathered:
@@ -63,8 +69,15 @@ def gather(paths: Sequence[Path], run: str | None, cache: bool = True) -> Gather
         raise MpiprofError("No folder or file was given.")
     candidates = _candidates(find_sources(paths), cache)
     chosen = candidates[choose_run([item.name for item in candidates], run)]
-    gathered = read_pack(chosen.source.folder) if chosen.source.is_pack else _read(chosen, cache)
-    return replace(gathered, other_runs=[other.name for other in candidates if other is not chosen])
+    others = [other for other in candidates if other is not chosen]
+    try:
+        gathered = read_pack(chosen.source.folder) if chosen.source.is_pack else _read(chosen, cache)
+    except MpiprofError as error:
+        if run is None and others and others[0].run is None:
+            earlier = others[0].source.folder
+            raise MpiprofError(f"{error}\nThat is the newest run. The one before it is {earlier}") from None
+        raise
+    return replace(gathered, other_runs=[other.name for other in others])
 
 
 def _read(chosen: _Candidate, cache: bool) -> Gathered:

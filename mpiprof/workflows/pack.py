@@ -2,24 +2,24 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from mpiprof.errors import MpiprofError
 from mpiprof.workflows.discovery import PACK_SUFFIX, is_pack
 from mpiprof.workflows.gathered import Gathered
-from mpiprof.workflows.merge import PathLike, gather
+from mpiprof.workflows.merge import PathLike, as_paths, gather
 from mpiprof.workflows.pack_file import read_index, write_pack
 from mpiprof.workflows.safe_files import check_file, written_whole
 
 
-def pack(path: PathLike, output: PathLike | None = None, *, run: str | None = None) -> Path:
+def pack(path: PathLike | Sequence[PathLike], output: PathLike | None = None, *, run: str | None = None) -> Path:
     """Write a run as one small file that merges to the same result, and holds no environment variables.
 
     `path` and `run` are as for `merge`. The file is NAME.mpiprof.zip in the current folder, unless `output` names it.
     """
-    return pack_and_tell([Path(path)], None if output is None else Path(output), run, lambda _: None)
+    return pack_and_tell(as_paths(path), None if output is None else Path(output), run, lambda _: None)
 
 
 def pack_and_tell(paths: list[Path], output: Path | None, run: str | None, warn: Callable[[str], None]) -> Path:
