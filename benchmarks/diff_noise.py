@@ -24,6 +24,11 @@ PROGRAMS = {
 REPEATS, DRAWS = 5, 200
 
 
+def verdict_of(a: mpiprof.Result, b: mpiprof.Result) -> str:
+    comparison = mpiprof.diff(a, b)
+    return "undecided" if comparison.to_dict()["undecided"] else comparison.verdict
+
+
 def simulated(cases: int) -> None:
     def run(case: Case, fixed: bool = False) -> mpiprof.Result:
         return result_of(case.simulate(fixed)[0].processes(case.per_host, case.clocks))
@@ -32,11 +37,11 @@ def simulated(cases: int) -> None:
     fixes: dict[str, Counter[str]] = defaultdict(Counter)
     for case in map(random_case, range(cases)):
         before, again = run(case), dataclasses.replace(case, seed=case.seed + cases)
-        same[mpiprof.diff(before, run(again)).verdict] += 1
+        same[verdict_of(before, run(again))] += 1
         after = run(again, fixed=True)
         gain = 1 - after.elapsed_s / before.elapsed_s
         size = "over 20%" if gain > 0.2 else "10-20%" if gain > 0.1 else "under 10%"
-        fixes[size][mpiprof.diff(before, after).verdict] += 1
+        fixes[size][verdict_of(before, after)] += 1
     print("the same program twice:", dict(same))
     for size, verdicts in sorted(fixes.items()):
         print(f"a fix that saves {size}:", dict(verdicts))
@@ -52,12 +57,12 @@ def real(runs: int) -> None:
     chance = random.Random(0)
     for name, found in results.items():
         lengths = sorted(result.elapsed_s for result in found)
-        pairs = Counter(mpiprof.diff(a, b).verdict for a, b in itertools.combinations(found, 2))
+        pairs = Counter(verdict_of(a, b) for a, b in itertools.combinations(found, 2))
         draws = (chance.sample(facts[name], 2 * REPEATS) for _ in range(DRAWS))
         sets = Counter(compare_repeats(draw[:REPEATS], draw[REPEATS:]).verdict for draw in draws)
         print(f"{name} twice, {lengths[0]:.2f} to {lengths[-1]:.2f} s: pairs {dict(pairs)}, repeats {dict(sets)}")
     for slow, fixed in (("small, delayed", "small"), ("large, skewed", "large")):
-        pairs = Counter(mpiprof.diff(a, b).verdict for a, b in itertools.product(results[slow], results[fixed]))
+        pairs = Counter(verdict_of(a, b) for a, b in itertools.product(results[slow], results[fixed]))
         sets = Counter(
             compare_repeats(chance.sample(facts[slow], REPEATS), chance.sample(facts[fixed], REPEATS)).verdict
             for _ in range(DRAWS)

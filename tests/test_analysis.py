@@ -207,6 +207,22 @@ def test_one_brief_stall_in_a_short_run_is_no_cause(stall, blamed):
     assert conclusions(run(2, program))[1] == blamed
 
 
+def test_stalls_inside_a_call_come_after_work_that_is_worth_more():
+    def program(rank):
+        for step in range(40):
+            with rank.range("work"):
+                rank.work(10e6 + 10e6 * (rank.number == 1))
+            yield from patterns.allreduce(rank)
+            if step % 3 == 0 and rank.number >= 2:  # each loses its core before the call returns
+                start, end, *rest = rank.calls[-1]
+                rank.calls[-1] = (start, end + 60_000_000 - 5_000_000 * rank.number, *rest)
+                rank.work(60e6 - 5e6 * rank.number)
+            yield from rank.collective("MPI_Barrier")
+
+    work, stalls = run(4, program).causes
+    assert (work.region, stalls.region) == ("work", "MPI_Allreduce") and stalls.wait_caused_s > work.wait_caused_s
+
+
 def test_numbered_ranges_are_one_region():
     def program(rank):
         for step in range(20):

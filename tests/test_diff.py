@@ -102,10 +102,47 @@ def test_a_pattern_of_both_runs_is_no_noise_but_one_stall_is():
     assert api.diff(loop([2e6] * 40), loop([2e6] * 20 + [5e9] + [2e6] * 19)).verdict == "slower"
 
 
+@pytest.mark.parametrize("slow", [range(50, 100), range(70, 100), range(33, 48), range(12)])
+def test_a_change_in_one_phase_counts_unless_the_iterations_scatter(slow):
+    chance = random.Random(1)
+
+    def with_phase(factor, scatter):
+        return loop([10e6 * factor ** (step in slow) * chance.lognormvariate(0, scatter) for step in range(100)])
+
+    a, b = with_phase(1, 0.02), with_phase(3, 0.02)
+    there, back = api.diff(a, b).to_dict(), api.diff(b, a).to_dict()
+    assert (there["verdict"], back["verdict"]) == ("slower", "faster") and there["regions"][0]["verdict"] == "slower"
+    assert there["elapsed"]["noise_s"] == pytest.approx(back["elapsed"]["noise_s"])
+    assert api.diff(with_phase(1, 0.3), with_phase(2, 0.3)).verdict == "within-noise"
+
+
+def test_a_large_change_within_the_noise_passes_no_gate():
+    steady, stalled = loop([20e6] * 40), loop([20e6] * 20 + [1e9] + [20e6] * 19)
+    comparison = api.diff(steady, stalled)
+    assert printed(comparison).startswith("Undecided: B takes 1.78 s")
+    assert ["cannot be checked" in text for text in failed(comparison, "slower=10%", "region-slower")] == [True] * 2
+    assert not failed(comparison, "slower=200%", "operation-slower") and not failed(api.diff(stalled, steady), "slower")
+    assert not failed(api.diff(steady, stalled, noise=0.6), "slower")
+
+
 def test_fewer_iterations_are_pointed_out():
     comparison = api.diff(loop([5e6] * 60), loop([5e6] * 25))
     assert "A has 60 iterations and B 25" in comparison.warnings[-1]
     assert comparison.to_dict()["per_iteration"]["verdict"] == "within-noise"
+
+
+def test_a_range_that_no_longer_fills_its_iterations_marks_as_many():
+    def with_rest(rest):
+        def program(rank):
+            for _ in range(20):
+                with rank.range("step"):
+                    rank.work(5e6)
+                rank.work(rest)
+                yield from patterns.allreduce(rank)
+
+        return run_program(2, program)
+
+    assert "iterations and B" not in str(api.diff(with_rest(0), with_rest(3e6)).warnings)
 
 
 def test_without_iterations_only_a_large_change_counts():

@@ -24,7 +24,7 @@ def tool_line(script, program):
 def test_the_sanitizer_gates_a_slurm_job(slurm, recording):
     replay(slurm, recording("sanitizer") / "racecheck", site="")
     result = slurm.json("submit", "-n", 4, "-N", 2, "--check", "racecheck", "--", "true", status=3)
-    assert result["sanitizer"]["findings"][0]["ranks"] == [1]
+    assert result["sanitizer"]["findings"][0]["ranks"] == [1] and result["sanitizer"]["check"] == "racecheck"
     assert sorted(path.name for path in slurm.runs[0].glob("true.*")) == [f"true.{rank}.log" for rank in range(4)]
 
 

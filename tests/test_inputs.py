@@ -199,7 +199,7 @@ def test_captures_that_begin_and_end_at_different_iterations(recording, name):
         edit(path, f"DELETE FROM NVTX_EVENTS WHERE eventType = 59 AND {outside}")
     result = merge(folder)
     assert [(cause.ranks, cause.region) for cause in result.causes] == [(whole.ranks, whole.region)]
-    assert any("began mid-run" in warning for warning in result.warnings)
+    assert any("began mid-run" in warning for warning in result.warnings) and result.to_dict()["began_mid_run"]
 
 
 def test_a_program_without_nvtx_is_described_by_its_calls(recording):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mpiprof.analysis import noise
-from mpiprof.analysis.iterations import Iterations, find_iterations
+from mpiprof.analysis.iterations import Iterations, find_iterations, find_iterations_of_both
 from mpiprof.analysis.noise import Blocks, Series, noise_between, noise_of_means
 from mpiprof.analysis.study import Study
 from mpiprof.trace.arrays import covered, union
@@ -36,10 +36,12 @@ class _Run:
         self._result, self._study, self._blocks = result, study, blocks
         self._index = {rank.number: index for index, rank in enumerate(study.trace.ranks)}
         self._names = {name: number for number, name in enumerate(study.trace.events.names)}
-        self.absent = _Part(None, Series(np.zeros(len(blocks.weights) if blocks else 0), 0))
+        self.absent = _Part(None, self._series(np.zeros(0), np.zeros(0), 0))
 
     def _series(self, starts: Array, ends: Array, total_s: float) -> Series:
-        return self._blocks.series(starts, ends, total_s) if self._blocks else Series(np.zeros(0), total_s)
+        if self._blocks is None:
+            return Series(np.zeros(0), total_s, np.zeros(0, int))
+        return self._blocks.series(starts, ends, total_s)
 
     def elapsed(self) -> Series:
         window = self._study.window
@@ -78,17 +80,15 @@ class _Run:
 
 def changes_between(results: tuple[Row, Row], studies: tuple[Study, Study], least_shift: float) -> Row:
     """Of one run from another, with the noise estimated from their iterations."""
-    first = find_iterations(studies[0])
-    second = find_iterations(studies[1], first.name if first else None)
     blocks: Sequence[Blocks | None] = (None, None)
     shift, per_iteration, warnings = max(noise.SHIFT_WITHOUT_ITERATIONS, least_shift), None, []
-    if first and second:
+    if found := find_iterations_of_both(*studies):
+        first, second = found
         shift = max(noise.possible_shift(first, second), least_shift)
-        blocks = [Blocks.of(found, min(len(first), len(second), noise.MOST_BLOCKS)) for found in (first, second)]
+        blocks = noise.blocks_of(first, second)
         if (first.name, first.every) == (second.name, second.every):
             per_iteration = _per_iteration(first, second, shift)
-            if len(first) != len(second):
-                warnings.append(f"A has {len(first)} iterations and B {len(second)}, so they may not do the same work.")
+            warnings += _other_counts([len(first)], [len(second)])
     else:
         warnings.append(
             "No iterations were found to measure the noise by, so only a large change is called one. "
@@ -149,13 +149,39 @@ def changes_of_means(before: Sequence[Row], after: Sequence[Row], least_shift: f
     for name in (name for name in shares[0][0] if all(name in run for side in shares for run in side)):
         old, new = ([run[name] for run in side] for side in shares)
         efficiency.append(_efficiency_change(name, float(np.mean(old)), float(np.mean(new)), noise_of_means(old, new)))
+    loops = [[run.get("iterations") or {} for run in side] for side in (before, after)]
+    per_iteration, warnings = None, []
+    if all(loops[0] + loops[1]) and len({loop["mark"] for side in loops for loop in side}) == 1:
+        counts, means = ([[loop[key] for loop in side] for side in loops] for key in ("count", "mean_s"))
+        per_iteration = {"name": loops[0][0]["mark"][0], "a_count": counts[0][0], "b_count": counts[1][0]}
+        per_iteration |= change(means[0], means[1], _LEAST_CHANGE * max(means[0] + means[1]))
+        warnings = _other_counts(*counts)
     return {
         "elapsed": change(lengths[0], lengths[1], least),
+        "per_iteration": per_iteration,
+        "warnings": warnings,
         "regions": table("regions"),
         "kernels": table("kernel_times"),
         "operations": _with_split(table("operations"), before, after),
         "efficiency": efficiency,
     }
+
+
+def loop_of(study: Study) -> Row | None:
+    """What `changes_of_means` needs of a run's iterations."""
+    found = find_iterations(study)
+    if found is None:
+        return None
+    return {"mark": (found.name, found.every), "count": found.marks // found.every, "mean_s": _mean_s(found)}
+
+
+def _mean_s(iterations: Iterations) -> float:
+    return float(np.ptp(iterations.common_edges)) / len(iterations) / 1e9
+
+
+def _other_counts(a: list[int], b: list[int]) -> list[str]:
+    old, new = (" to ".join(map(str, sorted({min(counts), max(counts)}))) for counts in (a, b))
+    return [f"A has {old} iterations and B {new}, so they may not do the same work."] * (len({*a, *b}) > 1)
 
 
 def changes_of_launches(before: Sequence[Row], after: Sequence[Row], least_shift: float) -> Row:
@@ -209,10 +235,9 @@ def _with_split(rows: list[Row], before: Sequence[Row], after: Sequence[Row]) ->
 
 
 def _per_iteration(a: Iterations, b: Iterations, shift: float) -> Row:
-    count = min(len(a), len(b), noise.MOST_BLOCKS)
-    means, series = [float(np.ptp(found.common_edges)) / len(found) / 1e9 for found in (a, b)], []
-    for found, mean in zip((a, b), means, strict=True):
-        series.append(Blocks.of(found, count).series(found.common_edges[:1], found.common_edges[-1:], mean))
+    means, series = [_mean_s(a), _mean_s(b)], []
+    for found, blocks, mean in zip((a, b), noise.blocks_of(a, b), means, strict=True):
+        series.append(blocks.series(found.common_edges[:1], found.common_edges[-1:], mean))
     change = _change(means[0], means[1], noise_between(series[0], series[1], shift))
     return {"name": a.name, "a_count": len(a), "b_count": len(b), **change}
 

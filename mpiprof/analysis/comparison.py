@@ -6,7 +6,8 @@ import copy
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from mpiprof.analysis.changes import Row, changes_between, changes_of_launches, changes_of_means
+from mpiprof.analysis.changes import WITHIN_NOISE, Row, changes_between, changes_of_launches, changes_of_means
+from mpiprof.analysis.likeness import kind_of, obstacle, odd_run, other_program, other_ranks
 from mpiprof.analysis.result import Result, study_of
 from mpiprof.errors import MpiprofError
 from mpiprof.trace.wording import ranks_phrase
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 SCHEMA = 1
 _GROWN = 3
+_LARGE = 0.3
 Facts = dict[str, Any]
 _TABLES = ("regions", "kernels", "operations", "efficiency")
 _NOTHING: Facts = {
@@ -71,17 +73,17 @@ def compare(before: Result, after: Result, least_noise: float = 0) -> Comparison
     elif a.get("kernels") and b.get("kernels"):
         found = changes_of_launches(a["kernels"], b["kernels"], least_noise)
     elif a.get("sanitizer") and b.get("sanitizer"):
-        found = _findings(a["sanitizer"], b["sanitizer"])
+        found = _findings(a["sanitizer"], b["sanitizer"], b["ranks"].get("not_profiled", []))
     else:
         raise MpiprofError(
             f"A is {kind_of(a)} and B is {kind_of(b)}, so they have nothing to compare. "
             "Submit both with the same --tool."
         )
-    return _comparison([a], [b], found)
+    return _comparison([a], [b], found, least_noise)
 
 
 def compare_repeats(before: Sequence[Facts], after: Sequence[Facts], least_noise: float = 0) -> Comparison:
-    """Each side is the results of one program, the newest first."""
+    """Each side is the results of one program, the newest first. They may have the key `iterations`."""
     for label, side in (("A", before), ("B", after)):
         for result in side:
             if "verdict" not in result or result["ranks"]["expected"] != side[0]["ranks"]["expected"]:
@@ -89,52 +91,44 @@ def compare_repeats(before: Sequence[Facts], after: Sequence[Facts], least_noise
                     f"For --repeats, {label} must hold only timelines with one number of ranks. "
                     f"Move {result['run']['name']} out of it."
                 )
-    return _comparison(before, after, changes_of_means(before, after, least_noise))
+    found = changes_of_means(before, after, least_noise)
+    found["warnings"] += filter(None, (odd_run("A", before), odd_run("B", after)))
+    return _comparison(before, after, found, least_noise)
 
 
-def _comparison(before: Sequence[Facts], after: Sequence[Facts], found: Facts) -> Comparison:
+def _comparison(before: Sequence[Facts], after: Sequence[Facts], found: Facts, least_noise: float) -> Comparison:
+    runs = [*before, *after]
     content: Facts = {"schema": SCHEMA, "a": _about(before), "b": _about(after), "verdict": None, "reason": None}
-    content |= copy.deepcopy(_NOTHING) | found
-    sides = (("A", before), ("B", after))
-    reasons = (_incomplete(label, run, named=len(side) > 1) for label, side in sides for run in side)
-    if reason := next(filter(None, reasons), content["reason"]):
+    content |= {"doubt": other_program(runs), "undecided": False} | copy.deepcopy(_NOTHING) | found
+    content["warnings"][:0] = filter(None, [content["doubt"]])
+    unknown = []
+    if reason := obstacle(before, after) or content["reason"]:
         content |= {"verdict": "unknown", "reason": reason}
-        tables = (row for key in _TABLES for row in content[key])
-        for row in filter(None, [content["elapsed"], content["per_iteration"], *tables]):
-            row["verdict"] = "unknown"
+        unknown = [content["elapsed"], content["per_iteration"], *(row for key in _TABLES for row in content[key])]
+        if content["sanitizer"]:
+            content["sanitizer"]["gone"], content["warnings"] = [], []
     elif elapsed := content["elapsed"]:
-        content |= {"verdict": elapsed["verdict"], **_causes(before[0], after[0], elapsed)}
+        content |= {"verdict": elapsed["verdict"], "undecided": _is_undecided(elapsed, least_noise)}
         content["scaling"] = _scaling(elapsed, content["b"]["ranks"] / content["a"]["ranks"])
+        if warning := other_ranks(runs):
+            content["warnings"].append(warning)
+            unknown = [row for key in _TABLES for row in content[key]]
+        else:
+            content |= _causes(before[0], after[0], elapsed)
+    for row in filter(None, unknown):
+        row["verdict"] = "unknown"
     return Comparison(content)
+
+
+def _is_undecided(elapsed: Row, least_noise: float) -> bool:
+    """A large change that only the estimated noise hides must not pass for none."""
+    shorter, longer = sorted((elapsed["a_s"], elapsed["b_s"]))
+    return bool(elapsed["verdict"] == WITHIN_NOISE and longer - shorter > max(_LARGE * shorter, least_noise * longer))
 
 
 def _about(side: Sequence[Facts]) -> Facts:
     run = {key: side[0]["run"][key] for key in ("name", "folder", "region")}
     return run | {"ranks": side[0]["ranks"]["expected"], "verdict": side[0].get("verdict"), "runs": len(side)}
-
-
-def kind_of(result: Facts) -> str:
-    if "verdict" in result:
-        return "a timeline"
-    return (
-        "a run of the sanitizer" if result.get("sanitizer") else "a run of ncu" if "kernels" in result else "no profile"
-    )
-
-
-def _incomplete(label: str, result: Facts, named: bool) -> str | None:
-    """A run that crashed early is not a fast one."""
-    run = f"{label} ({result['run']['name']})" if named else label
-    if missing := result["ranks"]["missing"]:
-        return f"{run} has no report of {ranks_phrase(missing)}."
-    if result.get("cut_short"):
-        return f"The trace of {run} stops before the run's end."
-    if "verdict" in result and (failed := result["ranks"].get("failed")):
-        return f"In {run}, the program failed on {ranks_phrase(failed)}."
-    if result.get("elapsed_s") == 0:
-        return f"{run} has no length."
-    if label == "B" and (result.get("sanitizer") or {}).get("verdict") == "incomplete":
-        return f"In B, {ranks_phrase(result['sanitizer']['incomplete_ranks'])} did not finish."
-    return None
 
 
 def _scaling(elapsed: Row, ratio: float) -> Facts | None:
@@ -171,7 +165,7 @@ def _causes(a: Facts, b: Facts, elapsed: Row) -> Facts:
     return {"predictions": predictions, "new_causes": list(filter(is_new, b["causes"]))}
 
 
-def _findings(a: Facts, b: Facts) -> Facts:
+def _findings(a: Facts, b: Facts, unchecked_in_b: list[int]) -> Facts:
     def place(finding: Facts) -> tuple[Any, ...]:
         """Without the line, which any edit above it moves."""
         return finding["kind"], finding["kernel"], finding["function"]
@@ -182,9 +176,12 @@ def _findings(a: Facts, b: Facts) -> Facts:
             if twin := next((other for other in gone if key(other) == key(finding)), None):
                 new.remove(finding)
                 gone.remove(twin)
-    doubt = "B did not run to its end, so it may not have got as far." if b["incomplete_ranks"] else ""
+    doubts = ["B did not run to its end, so it may not have got as far."] * bool(b["incomplete_ranks"])
+    if unchecked := {rank for finding in gone for rank in finding["ranks"]} & set(unchecked_in_b):
+        doubts.append(f"B did not check {ranks_phrase(unchecked)}, where A has a finding.")
+    unsure = ["A finding is gone only if B ran the same --check as A."] * (not (a.get("check") and b.get("check")))
     return {
-        "verdict": "worse" if new else "better" if gone and not doubt else "same",
+        "verdict": "worse" if new else "better" if gone and not doubts else "same",
         "sanitizer": {"new": new, "gone": gone, "remaining": [row for row in b["findings"] if row not in new]},
-        "warnings": [f"A finding is gone only if B ran the same --check as A. {doubt}".strip()] * bool(gone),
+        "warnings": (unsure + doubts) * bool(gone),
     }

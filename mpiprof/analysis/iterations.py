@@ -1,8 +1,9 @@
 """Find a run's iterations, from an NVTX range, a call or a kernel that all ranks repeat."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,9 +28,15 @@ class Iterations:
     every: int  # occurrences of the name in one iteration
     ranks: Array  # those that have the usual number
     edges: Array  # a row for each of these ranks: when each iteration begins, and when the last one ends
+    marks: int  # occurrences of the name on a rank; some at the ends may be no edge
+    is_range: bool
 
     def __len__(self) -> int:
         return self.edges.shape[1] - 1
+
+    def cut_to(self, count: int) -> "Iterations":
+        """A range's last iteration may be left out, and a call's first ones."""
+        return replace(self, edges=self.edges[:, : count + 1] if self.is_range else self.edges[:, -count - 1 :])
 
     @property
     def common_edges(self) -> Array:
@@ -45,13 +52,32 @@ class Iterations:
         return int(min(middle * len(self) / (len(self) - 2 * skipped), whole))
 
 
-def find_iterations(study: Study, preferred: str | None = None) -> Iterations | None:
+def find_iterations(study: Study) -> Iterations | None:
+    return next(iter(_pacing(study)), None)
+
+
+def find_iterations_of_both(a: Study, b: Study) -> tuple[Iterations, Iterations] | None:
+    """By the same mark if there is one, whichever run comes first."""
+
+    def rank(pair: tuple[tuple[int, Iterations], ...]) -> tuple[bool, int, list[str]]:
+        (place, one), (other_place, other) = pair
+        return one.name != other.name, place + other_place, sorted((one.name, other.name))
+
+    best = min(itertools.product(enumerate(_pacing(a)), enumerate(_pacing(b))), key=rank, default=None)
+    if best is None:
+        return None
+    (_, one), (_, other) = best
+    if (one.name, one.every, one.marks) == (other.name, other.every, other.marks):
+        return one.cut_to(min(len(one), len(other))), other.cut_to(min(len(one), len(other)))
+    return one, other
+
+
+def _pacing(study: Study) -> list[Iterations]:
     found = list(_candidates(study))
     # A host that runs ahead of its GPU is through its ranges early, so they do not pace the run.
     longest = max((candidate.reach for candidate in found), default=0)
     least = max(_NEARLY_AS_LONG * longest, _LEAST_SHARE * study.window.length(), 1)
-    found = [candidate for candidate in found if candidate.reach >= least]
-    return min(found, key=lambda candidate: candidate.name != preferred, default=None)
+    return [candidate for candidate in found if candidate.reach >= least]
 
 
 def _candidates(study: Study) -> Iterator[Iterations]:
@@ -106,7 +132,7 @@ def _repeated(study: Study, spans_of: Callable[[Block], tuple[Spans, Array]], ar
         edges = np.maximum.accumulate(edges, axis=1)
         edges = edges if are_ranges else _without_warm_up(edges)
         every = 1 if are_ranges else _period(np.diff(np.median(edges, axis=0)))
-        yield Iterations(study.trace.events.names[name], every, ranks, edges[:, ::every])
+        yield Iterations(study.trace.events.names[name], every, ranks, edges[:, ::every], usual, are_ranges)
 
 
 def _edges_of_ranges(starts: Array, ends: Array) -> Array:

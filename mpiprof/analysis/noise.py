@@ -5,6 +5,7 @@ warm GPU or a slow node lasts for many of them, or for the whole run. So three t
 the scatter between blocks of iterations, a shift of the whole run, and what happens only once.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,11 +13,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpiprof.analysis.iterations import Iterations
+from mpiprof.analysis.phases import find_phases, levelled
 from mpiprof.trace.table import Array
 
 LEAST_SHIFT = 0.05
 SHIFT_WITHOUT_ITERATIONS = 0.3
-MOST_BLOCKS = 10
+_MOST_BLOCKS = 10
 _SIGMAS = 3
 _DECILE_IN_SIGMAS = 1.2816
 # Student's t for 99.9% and 99%, by degrees of freedom. A diff asks many questions at once.
@@ -33,6 +35,7 @@ class Series:
 
     blocks: Array
     once: float
+    phases: Array  # of each block
 
     @property
     def total(self) -> float:
@@ -43,17 +46,35 @@ class Series:
 class Blocks:
     edges: Array  # when the blocks begin, and the last one ends
     weights: Array  # make blocks with an iteration more or less alike
+    phases: Array
 
     @classmethod
-    def of(cls, iterations: Iterations, count: int) -> "Blocks":
-        firsts = np.linspace(0, len(iterations), count + 1).round().astype(np.int64)
-        return cls(iterations.common_edges[firsts], len(iterations) / count / np.diff(firsts))
+    def of(cls, iterations: Iterations, count: int, phases: Array) -> "Blocks":
+        """About `count` blocks, none of which spans two phases. `phases` are their edges, as shares of the run."""
+        parts = []
+        for start, end in itertools.pairwise(phases):
+            own = max(round(count * (end - start)), 1)
+            parts.append((np.linspace(start, end, own + 1) * len(iterations)).round().astype(np.int64))
+        firsts = np.concatenate([[0], *(part[1:] for part in parts)])
+        weights = np.concatenate([np.diff(part).mean() / np.diff(part) for part in parts])
+        numbers = np.repeat(np.arange(len(parts)), [len(part) - 1 for part in parts])
+        return cls(iterations.common_edges[firsts], weights, numbers)
 
     def series(self, starts: Array, ends: Array, total_s: float) -> Series:
         """The total, shared out as the time of these intervals is."""
         before = np.array([(np.clip(edge, starts, ends) - starts).sum(dtype=float) for edge in self.edges])
         inside = np.diff(before) * total_s / max((ends - starts).sum(dtype=float), 1)
-        return Series(inside * self.weights, max(total_s - float(inside.sum()), 0))
+        return Series(inside * self.weights, max(total_s - float(inside.sum()), 0), self.phases)
+
+
+def _log_lengths(iterations: Iterations) -> Array:
+    return np.log(np.maximum(np.diff(iterations.common_edges), 1))
+
+
+def blocks_of(a: Iterations, b: Iterations) -> tuple[Blocks, Blocks]:
+    phases = find_phases(_log_lengths(b) - _log_lengths(a)) / len(a) if len(a) == len(b) else np.array([0, 1])
+    count = min(len(a), len(b), _MOST_BLOCKS)
+    return Blocks.of(a, count, phases), Blocks.of(b, count, phases)
 
 
 def possible_shift(a: Iterations, b: Iterations) -> float:
@@ -66,10 +87,11 @@ def possible_shift(a: Iterations, b: Iterations) -> float:
     def shift(sigma: float) -> float:
         return 1 - math.exp(-math.hypot(_SIGMAS * sigma, LEAST_SHIFT))
 
-    first, second = (np.log(np.maximum(np.diff(iterations.common_edges), 1)) for iterations in (a, b))
+    first, second = _log_lengths(a), _log_lengths(b)
     sigma = math.hypot(scatter(first), scatter(second))
     if len(first) == len(second):  # what differs between iterations in both runs alike is the program's doing
-        sigma = min(sigma, max(scatter(second - first), scatter(first - second)))
+        rest = levelled(second - first, find_phases(second - first))
+        sigma = min(sigma, max(scatter(rest), scatter(-rest)))
     # A lost time slice is much of a short iteration. Only the longer run's scatter can explain a change of many times.
     most = max(_NO_CHANCE, shift(scatter(max(first, second, key=lambda logs: float(np.median(logs))))))
     return min(shift(sigma), most)
@@ -79,15 +101,25 @@ def noise_between(a: Series, b: Series, shift: float) -> float:
     """The largest change that chance explains. Both series have the same number of blocks."""
     within, longer = 0.0, max(a.total, b.total)
     if count := len(a.blocks):
-        # Block by block, so that a pattern which both runs have, such as a checkpoint, is no noise.
-        # Nor is a change that scales that pattern.
-        scales = [1.0, b.blocks.sum() / a.blocks.sum()] if a.blocks.sum() > 0 and b.blocks.sum() > 0 else [1.0]
-        scatter = min(float(np.std(b.blocks - scale * a.blocks, ddof=1)) for scale in scales)
-        within = _T_BLOCKS[count - 1] * math.sqrt(count) * scatter
+        phases = a.phases
+        squares = sum(_unexplained(a.blocks[phases == n], b.blocks[phases == n]) for n in range(phases[-1] + 1))
+        freedom = count - phases[-1] - 1
+        student = float(np.interp(freedom, list(_T_BLOCKS), list(_T_BLOCKS.values())))
+        within = student * math.sqrt(count * squares / freedom)
     once = max(a.once, b.once)
     noise = math.hypot(within, _ONCE * once + min(once, _STALL_S), shift * longer)
     # One long event inflates the scatter as much as the total. When it dwarfs all else, it is no chance either.
     return min(noise, max(_NO_CHANCE, shift) * longer + _LONGEST_STALL_S)
+
+
+def _unexplained(a: Array, b: Array) -> float:
+    """The sum of squares that is left, block by block.
+
+    So a pattern which both runs have, such as a checkpoint, is no noise. Nor is a change that scales that pattern.
+    """
+    shorter, longer = sorted((a, b), key=np.sum)
+    scales = [1.0, longer.sum() / shorter.sum()] if shorter.sum() > 0 else [1.0]
+    return len(a) * min(float(np.var(longer - scale * shorter)) for scale in scales)
 
 
 def noise_of_means(a: Sequence[float], b: Sequence[float]) -> float:

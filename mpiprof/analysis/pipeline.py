@@ -77,6 +77,9 @@ def analyse(
         return replay.gain(*suspect.workload.spread_over_pieces(suspect.excess))
 
     causes = [describe(trace, timeline, suspect, gain(suspect)) for suspect in (*headline, *minor)]
+    # Time inside a call is often a lost core. It comes first only if it is worth the most too.
+    if headline and timeline.activities.kind[headline[0].workload.activity] == Kind.TRANSFER:
+        causes[: len(headline)] = sorted(causes[: len(headline)], key=lambda cause: -(cause.predicted_gain_s or 0))
     replay = None  # its graph is the largest thing held
     step_done()
 
@@ -88,6 +91,7 @@ def analyse(
         verdict=verdict,
         reason=reason,
         cut_short=any(rank.cut_short for rank in trace.ranks),
+        began_mid_run=bool(_begun_mid_run(trace, times).size),
         wait_share=evidence.wait if knowable else None,
         transfer_share=evidence.transfer if knowable else None,
         causes=causes[: len(headline)],
@@ -171,6 +175,10 @@ def _clock_facts(clocks: Clocks, waits: Waits) -> dict[str, object]:
     }
 
 
+def _begun_mid_run(trace: Trace, times: CallTimes) -> np.ndarray:
+    return np.flatnonzero((times.by_rank["mpi_calls"] > 0) & ~trace.ranks_with(trace.inits))
+
+
 def _warnings(
     trace: Trace, waits: Waits, times: CallTimes, evidence: Evidence, verdict: str, reason: str | None
 ) -> list[str]:
@@ -179,7 +187,7 @@ def _warnings(
         warnings.append(
             f"{ranks_phrase(cut).capitalize()}: no MPI_Finalize. The job failed, or the capture stopped early."
         )
-    if (late := np.flatnonzero((times.by_rank["mpi_calls"] > 0) & ~trace.ranks_with(trace.inits))).size:
+    if (late := _begun_mid_run(trace, times)).size:
         warnings.append(
             f"{ranks_phrase(trace.numbers(late)).capitalize()}: the capture began mid-run, so calls are paired by time."
         )

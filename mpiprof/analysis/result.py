@@ -44,6 +44,7 @@ class Findings:
     verdict: str
     reason: str | None
     cut_short: bool
+    began_mid_run: bool
     wait_share: float | None
     transfer_share: float | None
     causes: list[Cause]

@@ -3,12 +3,15 @@ from pathlib import Path
 import click
 
 from mpiprof.cli.fail_on import fail_on_option, list_of_conditions, status_after
-from mpiprof.cli.output import format_option, print_json, print_notes, terminal
+from mpiprof.cli.output import format_option, print_json, print_notes, terminal, warn
 from mpiprof.workflows.gates import DIFF_RULES, Condition
 
 
 def percent(text: str) -> float:
-    return float(text.removesuffix("%")) / 100
+    number = float(text.removesuffix("%"))
+    if 0 < number < 1 and "%" not in text:
+        warn(f"--noise {text} means {text}%. For a share, write {number:.0%}.")
+    return number / 100
 
 
 @click.command(epilog=list_of_conditions(DIFF_RULES))
@@ -27,8 +30,8 @@ def diff(
 ) -> None:  # fmt: skip
     """Say what changed from run A to run B, beyond the noise.
 
-    Each is a folder or a pack, as for merge. Without B, the two newest runs of a kind in A are compared;
-    A is reports/ by default.
+    Each is a folder or a pack, as for merge. Without B, the newest run in A is compared with the one of its job
+    before it; A is reports/ by default.
     """
     from mpiprof.reports.diff_text import print_comparison
     from mpiprof.workflows.diff import diff as diff_runs
@@ -39,5 +42,6 @@ def diff(
     else:
         with terminal() as console:
             print_comparison(comparison, console, details)
-    print_notes(comparison["warnings"], after_text=output_format == "text")
+    is_text = output_format == "text"
+    print_notes([note for note in comparison["warnings"] if not is_text or note != comparison["doubt"]], is_text)
     context.exit(status_after(conditions, comparison))

@@ -31,6 +31,11 @@ def short(path: Path) -> str:
     return os.path.relpath(path) if path.absolute().is_relative_to(Path.cwd()) else str(path)
 
 
+def shortened(text: str, folder: Path) -> str:
+    """With the paths into this folder as the user would type them."""
+    return text.replace(f" {folder}/", f" {short(folder)}/") if folder.is_absolute() else text
+
+
 def _width() -> int:
     return max(min(shutil.get_terminal_size().columns, 80), 60)
 
@@ -39,7 +44,14 @@ def fitted(text: str, stream: TextIO) -> str:
     if not stream.isatty():  # in a log, one line is easier to search
         return text
     wrapper = textwrap.TextWrapper(_width(), subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
-    return "\n".join(map(wrapper.fill, text.split("\n")))
+
+    def fill(line: str) -> str:
+        """Half of a command would run too, on another folder."""
+        if len(line) > wrapper.width and (found := re.fullmatch(r"(.*:) (mpiprof (?:(?!\. ).)*)", line)):
+            return f"{wrapper.fill(found[1])}\n  {found[2]}"
+        return wrapper.fill(line)
+
+    return "\n".join(map(fill, text.split("\n")))
 
 
 def warn(message: str, label: str = "Note") -> None:
@@ -94,7 +106,8 @@ def print_result(result: dict[str, Any], output_format: str, details: bool = Fal
     folder = Path(short(Path(result["run"]["folder"])))
     with terminal() as console:
         print_report(result | {"run": result["run"] | {"folder": str(folder)}}, console, details)
-    print_notes([note for note in result["warnings"] if note != result.get("reason")], after_text=True)
+    notes = [note for note in result["warnings"] if note != result.get("reason")]
+    print_notes([shortened(note, Path(result["run"]["folder"])) for note in notes], after_text=True)
     if (folder / "manifest.json").is_file() and (folder / "report.html").is_file() and not result["run"]["region"]:
         progress(f"Charts: {folder / 'report.html'}")
     if hint := how_to_open(result, folder):

@@ -16,6 +16,8 @@ _TABLES = (("regions", "NVTX range"), ("kernels", "kernel"), ("operations", "ope
 
 
 def print_comparison(comparison: Facts, console: Console, details: bool = False) -> None:
+    if comparison["doubt"]:
+        print_text(console, comparison["doubt"], "bold")
     print_text(console, _headline(comparison), "bold")
     for paragraph in _explanations(comparison):
         print_text(console, paragraph)
@@ -79,6 +81,8 @@ def _headline(comparison: Facts) -> str:
         return f"The runs cannot be compared. {comparison['reason']}"
     if found := comparison["sanitizer"]:
         return f"Findings in B: {len(found['new'])} new, {len(found['remaining'])} as in A, {len(found['gone'])} gone."
+    if comparison["undecided"]:
+        return f"Undecided: B takes {_against(elapsed)}, but the noise could be as large."
     if elapsed:
         hides = ", which could hide a large one" * (elapsed["noise_s"] > _BLIND * max(elapsed["a_s"], elapsed["b_s"]))
         opening = f"B is {verdict}:" if verdict in _STYLES else f"No change in length beyond the noise{hides}:"

@@ -3,8 +3,10 @@
 import os
 from typing import Any
 
-from mpiprof.analysis.comparison import Comparison, compare, compare_repeats, kind_of
-from mpiprof.analysis.result import Result
+from mpiprof.analysis.changes import loop_of
+from mpiprof.analysis.comparison import Comparison, compare, compare_repeats
+from mpiprof.analysis.likeness import job_of, kind_of
+from mpiprof.analysis.result import Result, study_of
 from mpiprof.errors import MpiprofError
 from mpiprof.workflows.merge import PathLike, merge
 from mpiprof.workflows.progress import counted
@@ -23,9 +25,12 @@ def diff(
 ) -> Comparison:
     """What changed from run A to run B. Each is a result, or a path as for `merge`.
 
-    Without `b`, the two newest runs of one kind in the folder `a` are compared. With `repeats`, each is a folder of
-    runs of one program, and their means are compared. `noise` is a share, such as 0.2, below which no change counts.
+    Without `b`, the newest run in the folder `a` is compared with the one before it under the same tool, and of the
+    same job if there is one. With `repeats`, each is a folder of runs of one program, and their means are compared.
+    `noise` is a share, such as 0.2, below which no change counts.
     """
+    if isinstance(noise, str):
+        raise MpiprofError("`noise` is a number, such as 0.2 for 20%.")
     if not 0 <= noise < 1:
         raise MpiprofError("The noise must be at least 0% and below 100%.")
     if (isinstance(a, Result) or isinstance(b, Result)) and (region or repeats or b is None):
@@ -46,9 +51,11 @@ def _merged(source: Result | PathLike, region: str | None, run: str | None = Non
 
 
 def _previous_run(newest: Result, folder: Result | PathLike, region: str | None) -> Result:
-    """A drill, or a run that left no report, may lie between the two."""
+    """Another job, a drill, or a run that left no report may lie between the two."""
     facts, reason = newest.to_dict(), ""
-    for name in facts["run"]["other_runs"][:_MOST_LOOKED_AT]:
+    job = job_of(facts["run"]["name"])
+    own_job_first = sorted(facts["run"]["other_runs"], key=lambda name: bool(job) and job_of(name) != job)
+    for name in own_job_first[:_MOST_LOOKED_AT]:
         try:
             earlier = _merged(folder, region, name)
         except MpiprofError as error:
@@ -64,19 +71,25 @@ def _previous_run(newest: Result, folder: Result | PathLike, region: str | None)
 
 def _all_runs(folder: Result | PathLike, region: str | None) -> list[dict[str, Any]]:
     """Only their figures are kept, so that the events of one run are in memory at a time."""
-    results = [_merged(folder, region).to_dict()]
+
+    def figures(run: str | None) -> dict[str, Any]:
+        result = _merged(folder, region, run)
+        study = study_of(result)
+        return result.to_dict() | {"iterations": loop_of(study) if study else None}
+
+    results = [figures(None)]
     others = results[0]["run"]["other_runs"]
     if not _FEWEST_REPEATS <= len(others) + 1 <= _MOST_REPEATS:
         raise MpiprofError(
             f"--repeats needs {_FEWEST_REPEATS} to {_MOST_REPEATS} runs in each folder, and '{folder}' holds "
             f"{len(others) + 1}. Each `mpiprof submit --output {folder}` adds one."
         )
-    return results + [_merged(folder, region, name).to_dict() for name in counted("Merging runs", others, len(others))]
+    return results + list(map(figures, counted("Merging runs", others, len(others))))
 
 
 def _warnings(a: dict[str, Any], b: dict[str, Any], chosen: bool) -> list[str]:
     warnings = [
-        f"{label} is the newest of the {len(run['other_runs']) + 1} runs in its folder."
+        f"{label} is the newest of the {len(run['other_runs']) + 1} runs in its folder. For another, give its own path."
         for label, run in (("A", a), ("B", b))
         if run["other_runs"] and not chosen
     ]

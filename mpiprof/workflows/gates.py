@@ -142,8 +142,22 @@ def _grown(row: Facts, limit: float) -> bool:
     return bool(row["verdict"] == "slower" and row["change_s"] > limit * (row["a_s"] or 0))
 
 
+def _check_known(rows: Sequence[Facts]) -> None:
+    if all(row["verdict"] == "unknown" for row in rows):
+        raise _Unknown("The runs have the profiler on different ranks.")
+
+
+def _check_decided(comparison: Facts, rows: Sequence[Facts], limit: float) -> None:
+    """B is much longer, mostly in one of these rows, and yet that is within the noise."""
+    if comparison["undecided"] and (growth := comparison["elapsed"]["change_s"]) > 0:
+        for row in rows:
+            if row["change_s"] > max(limit * (row["a_s"] or 0), growth / 2):
+                raise _Unknown(f"B takes {duration(growth)} longer, but the noise could be as large. Use --repeats.")
+
+
 def _slower(comparison: Facts, limit: float) -> str | None:
     row = _compared(comparison, "elapsed")
+    _check_decided(comparison, [row], limit)
     return f"B takes {duration(row['b_s'])} against A's {duration(row['a_s'])}." if _grown(row, limit) else None
 
 
@@ -152,7 +166,10 @@ def _slower_part(key: str) -> Rule:
         rows = _compared(comparison, key)
         if not any(row["a_s"] is not None and row["b_s"] is not None for row in rows):
             raise _Unknown(f"The runs have no {key} in common.")
+        _check_known(rows)
         names = [f"'{row['name'][:60]}'" for row in rows if _grown(row, limit)]
+        if not names:
+            _check_decided(comparison, rows, limit)
         return f"B spends longer in {', '.join(names[:5])}{', ...' if names[5:] else '.'}" if names else None
 
     return Rule(test, "share", 0)
@@ -162,6 +179,7 @@ def _less_efficient(comparison: Facts, limit: float) -> str | None:
     rows = [row for row in _compared(comparison, "efficiency") if row["name"].endswith("parallel")]
     if not rows:
         raise _Unknown("One of the runs has no efficiency.")
+    _check_known(rows)
     fallen = [row for row in rows if row["verdict"] == "worse" and -row["change"] > limit]
     return f"it falls from {fallen[0]['a']:.0%} to {fallen[0]['b']:.0%}." if fallen else None
 

@@ -149,11 +149,17 @@ class _Reader:
         ]
         logs += [SanitizerLog(name, unfinished=f"{name} cannot be read") for name in lost]
         self.output.parts["sanitizer"], warnings = fold_logs(logs, sorted(set(wanted) - set(ranks)))
+        self.output.parts["sanitizer"]["check"] = self.check()
         self.output.warnings += warnings
         if len({log.rank for log in logs}) < len({(log.rank, log.file) for log in logs}):
             self.output.warnings.append(
                 "There are several logs of one rank, perhaps from several runs. All are counted."
             )
+
+    def check(self) -> str | None:
+        """A log does not name it."""
+        arguments = self.manifest.tool_args if self.manifest and self.recorded_with("sanitizer") else None
+        return dict(str(argument).partition("=")[::2] for argument in arguments or ()).get("--tool")
 
     def read_logs(self, group: Sequence[ToolFile]) -> list[SanitizerLog]:
         first, sanitizer = group[0], find_sanitizer(self.recorded_with("sanitizer"))
