@@ -13,13 +13,15 @@ from playwright.sync_api import sync_playwright
 import mpiprof as api
 from mpiprof.analysis import lanes
 from mpiprof.analysis.result import study_of
+from mpiprof.reports.next_steps import next_steps
 from mpiprof.run.folder import RunFolder
 from mpiprof.trace.events import Role
 from mpiprof.workflows import export as exporting
 from mpiprof.workflows.merge import gather
 from mpiprof.workflows.results import save_results
 from tests.conftest import PATH, need
-from tests.simulated_runs import named, run_program
+from tests.simulated_runs import named, result_of, run_program
+from tests.simulation.cases import Case
 
 CHARTS = ["times", "heat", "pacing", "timeline", "waits", "traffic"]
 
@@ -183,6 +185,19 @@ def test_a_gpu_run_with_the_output_of_every_tool(open_page, recording):
     lines = traces(page, "roofline")
     measured = [kernel["roofline"]["flop_per_s"] / 1e9 for kernel in gathered.parts["kernels"] if kernel["roofline"]]
     assert len(measured) > 3 and sorted(y for points in lines[1::2] for y in points["y"]) == sorted(measured)
+
+
+def test_one_rank_gets_no_charts_of_waiting(open_page):
+    page = open_page(result_of(Case(size=1, slow=(0,)).processes()))
+    assert "two or more ranks" in page.inner_text("body") and page.locator("#heat, #traffic").count() == 0
+
+
+def test_the_next_step_fits_the_run():
+    processes = Case().processes()
+    inside = result_of(processes).to_dict()
+    inside["run"]["region"] = "main loop"
+    assert next_steps(inside)[-1].command.endswith(" --region 'main loop'")
+    assert not any(step.command for step in next_steps(result_of(processes[:3], expected=4).to_dict()))
 
 
 def test_a_run_without_a_timeline_needs_no_script(mpiprof, open_page, recording):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from mpiprof.trace.operations import is_finalize, is_init
 from mpiprof.trace.wording import duration, ranks_phrase
 
 Facts = dict[str, Any]
@@ -33,9 +34,13 @@ def _timeline_headline(result: Facts) -> list[str]:
         f"The trace stops before the run's end. What follows is about the {duration(result['elapsed_s'])} "
         "up to there, and does not explain a hang or a crash."
     )
-    gpu = _gpu_verdict(result)
+    gpu, failed = _gpu_verdict(result), result["ranks"].get("failed")
     balance = [] if gpu and result["ranks"]["expected"] == 1 else _findings(result)
-    return [caveat] * result["cut_short"] + balance + gpu
+    if failed and all(is_init(row["name"]) or is_finalize(row["name"]) for row in result["operations"]):
+        return [f"The program failed on {ranks_phrase(failed)}, before any communication was traced.", *gpu]
+    if failed and not result["cut_short"]:
+        caveat = f"The program failed on {ranks_phrase(failed)}. What follows is about the time up to there."
+    return [caveat] * bool(result["cut_short"] or failed) + balance + gpu
 
 
 def _gpu_verdict(result: Facts) -> list[str]:
@@ -145,7 +150,9 @@ def cause_text(cause: Facts, result: Facts) -> str:
     text += f"{it} the others wait {duration(cause['wait_caused_s'])} in all."
     if cause["predicted_gain_s"] is not None:
         saving = f"{duration(cause['predicted_gain_s'])} of {duration(result['elapsed_s'])}"
-        if 2 * len(cause["ranks"]) > len(result["ranks"]["found"]) and cause["pattern"] != "moving":
+        if cause["predicted_gain_s"] < result["elapsed_s"] / 1000:
+            text += "\nFixing it alone would save next to nothing."
+        elif 2 * len(cause["ranks"]) > len(result["ranks"]["found"]) and cause["pattern"] != "moving":
             text += f"\nIf they were as fast as the rest, that would save about {saving}."
         else:
             text += f"\nFixing it would save about {saving}."

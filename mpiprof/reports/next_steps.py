@@ -51,9 +51,12 @@ def job_folder(result: Facts) -> str:
 
 def _for_timeline(result: Facts) -> list[Step]:
     folder = shlex.quote(result["run"]["folder"])
-    compare = Step("Run it again after the change, and compare.", f"mpiprof diff {folder} NEW_RUN")
+    region = f" --region {shlex.quote(result['run']['region'])}" if result["run"]["region"] else ""
+    compare = Step("Run it again after the change, and compare.", f"mpiprof diff {folder} NEW_RUN{region}")
+    if missing := result["ranks"]["missing"]:
+        compare = Step(f"To compare runs later, record one that has {ranks_phrase(missing)} too.")
     drill = f"mpiprof drill {job_folder(result)}"
-    if result["cut_short"]:
+    if result["cut_short"] or result["ranks"].get("failed"):
         status = f"mpiprof status {job_folder(result)}"
         return [Step("Find out why the run stopped early: its logs come first.", status)]
     if result["causes"]:
@@ -62,6 +65,9 @@ def _for_timeline(result: Facts) -> list[Step]:
         if cause["kernel"]:
             text = f"Give {who} less work in {cause['kernel']}. If the work is even, look at the kernel and that GPU."
             return [Step(text, drill), compare]
+        if any(row["name"] == cause["region"] for row in result["operations"]):
+            text = f"That time is inside the call. See if {who} had larger messages, a slow link, or a busy host."
+            return [Step(text), compare]
         if not cause["nvtx_range"]:
             text = f"Find what {who} does there: put NVTX ranges around that code, or sample the CPU."
             return [Step(text, "mpiprof submit --sample ..."), compare]
@@ -74,6 +80,8 @@ def _for_timeline(result: Facts) -> list[Step]:
         return [Step(text), compare]
     if findings := (result.get("gpu") or {}).get("findings"):
         return [Step(findings[0]["fix"]), compare]
+    if result["ranks"]["expected"] == 1:
+        return [Step("To see who makes whom wait, run it on two or more ranks.")]
     if result["verdict"] == "unknown":
         return [Step("Remove the reason given above, and profile again. The charts still show what was recorded.")]
     if result["verdict"] == "transfer-bound":

@@ -99,7 +99,10 @@ async function drawHeat({ heat, rows, length, ranks }, timeline) {
     zmax: 100,
     ygap: 1,
     colorscale: [[0, "#005a8e"], [1, "#ffb524"]],
-    colorbar: { title: { text: "waiting" }, ticksuffix: "%", thickness: 12, outlinewidth: 0, ypad: 0, dtick: 50 },
+    colorbar: {
+      title: { text: "waiting" }, ticksuffix: "%", thickness: 12, outlinewidth: 0, ypad: 0,
+      dtick: heat.length > 2 ? 50 : 100,
+    },
     text: rowNames(rows).map((name) => heat[0].map(() => name)),
     hoverongaps: false,
     hovertemplate: `rank %{text} at %{x:.4~r} ${unit.name}: waiting %{z:.0f}%`,
