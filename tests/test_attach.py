@@ -13,7 +13,7 @@ def announced(mpiprof, why):
     """The pid, from the lines that tell the user what to run."""
     folder = re.escape(f"reports/{mpiprof.runs[0].name}")
     found = re.search(
-        rf"rank 1 on \S+ \(pid (\d+)\) is held {why},.*\n +mpiprof attach {folder} --rank 1", log_of(mpiprof)
+        rf"rank 1 on \S+ \(pid (\d+)\) is held {why}\.\n.*\n +mpiprof attach {folder} --rank 1", log_of(mpiprof)
     )
     assert found, log_of(mpiprof)
     return int(found[1])
@@ -83,6 +83,15 @@ def test_holds_end_at_their_limit(job):  # noqa: F811
     done = job.run("abort", "--wait-for-attach", "0", "--on-exception", "wait", "--hold-limit", "1", status=7)
     assert "is held at start-up" in done.stderr and "is held after MPI_Abort" in done.stderr
     assert done.stderr.count("which is the limit") == 2
+
+
+def test_attach_takes_the_run_that_still_runs(mpiprof):
+    mpiprof("submit", "-n", "1", "--tool", "none", "--detach", "--", "sleep", "100")
+    try:
+        mpiprof("submit", "-n", "1", "--tool", "none", "--", "true")
+        assert "newest that still runs, sleep-" in mpiprof.error("attach")
+    finally:
+        mpiprof("cancel")
 
 
 def test_the_drivers_message_holds_a_rank(mpiprof, recording):

@@ -1,9 +1,11 @@
 """Each mistake gets one clear message, no traceback, and costs no queue time."""
 
+import shutil
 import sys
 
 import pytest
 
+import mpiprof as api
 from mpiprof.run.folder import RunFolder
 from mpiprof.run.manifest import read_manifest
 from mpiprof.workflows.outcome import outcome_of
@@ -79,6 +81,20 @@ def test_an_unknown_region_lists_the_known_ones(mpiprof, recording):
 def test_the_programs_exit_status_is_passed_on(mpiprof):
     done = mpiprof("submit", "-n", "1", "--tool", "builtin", "--", sys.executable, "-c", "exit(7)", status=7)
     assert "Rank 0 ended with exit status 7" in done.stderr
+
+
+def test_a_program_that_fails_at_once_is_not_told_to_trace_differently(mpiprof):
+    program = (sys.executable, "-c", "from mpi4py import MPI; nvtx.annotate")
+    assert "Its output: reports/" in mpiprof("submit", "-n", "2", "--tool", "builtin", "--", *program, status=1).stderr
+    printed = mpiprof("merge").stdout
+    assert printed.startswith("The program failed on rank") and "nsys" not in printed
+
+
+def test_a_newest_run_without_reports_points_to_the_one_before(recording, tmp_path):
+    good = shutil.copytree(recording("format-1"), tmp_path / "runs/a")
+    shutil.copytree(good, tmp_path / "runs/b", ignore=shutil.ignore_patterns("*.mpiprof"))
+    with pytest.raises(api.MpiprofError, match=f"no usable report(?s:.*)The one before it is {good}$"):
+        api.merge(tmp_path / "runs")
 
 
 def test_a_program_that_leaves_no_recording_says_why(mpiprof):

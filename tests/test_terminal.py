@@ -12,6 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 from mpiprof.cli import counter, main
+from mpiprof.cli.output import fitted
 
 ESCAPE = re.compile(r"\x1b\[[0-9;]*m")
 
@@ -52,6 +53,11 @@ def test_a_suggested_command_can_be_copied(recording, monkeypatch):
     assert f"mpiprof drill '{folder.name}'\n" in printed
 
 
+def test_a_note_is_wrapped_before_its_command_and_not_in_it():
+    command = f"mpiprof status --wait reports/{'x' * 40}"
+    assert fitted(f"To follow it: {command}", SimpleNamespace(isatty=lambda: True)) == f"To follow it:\n  {command}"
+
+
 @pytest.mark.parametrize(
     ("terminal", "printed"), [(True, f"\rReading: 1 of 3\rReading: 2 of 3\r{' ' * 15}\r"), (False, "Reading: 2 of 3\n")]
 )
@@ -86,11 +92,12 @@ def test_every_help_fits_80_columns():
 def test_tab_completes_in_bash(mpiprof):
     script = """
         eval "$(mpiprof completion bash)"
-        for line in "mer" "merge --per" "merge --fail-on wait"; do
+        for line in "mer" "merge --per" "merge --fail-on wait" "submit jacobi-ra" "submit --tool bu"; do
             COMP_WORDS=(mpiprof $line) COMPREPLY=()
             COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
             _mpiprof_completion mpiprof
             echo "${COMPREPLY[@]}"
         done
     """
-    assert mpiprof.shell("bash", "-c", script).stdout.splitlines() == ["merge", "--perfetto", "wait-above"]
+    completed = mpiprof.shell("bash", "-c", script).stdout.splitlines()
+    assert completed == ["merge", "--perfetto", "wait-above", "jacobi-race", "builtin"]

@@ -33,8 +33,8 @@ def run(comm: MPI.Comm, device: devices.Device, options: argparse.Namespace) -> 
 
     complete(options, comm.size, device.default_size)
     solver = Solver(comm, device, options)
-    how = f"{device.name}, {solver.exchange.description}{', overlapped' * solver.exchange.overlaps}"
-    say(f"Jacobi on {options.ny} x {options.nx} points, {comm.size} rank{'s' * (comm.size > 1)}, {how}")
+    say(f"Jacobi on {options.ny} x {options.nx} points, {comm.size} rank{'s' * (comm.size > 1)}")
+    say(f"{device.name}, {solver.exchange.description}{', overlapped' * solver.exchange.overlaps}")
     result = solver.solve(report)
     solver.exchange.close()
     say(f"{result.iterations} iterations in {result.seconds:.3f} s")

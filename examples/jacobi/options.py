@@ -39,7 +39,7 @@ def parse_options(arguments: list[str] | None = None) -> argparse.Namespace:
     add("--delay-ms", type=float, default=0, metavar="D", help="it sleeps in each compute")
     add("--skew", type=float, default=1, metavar="FACTOR", help="it gets more rows")
     add("--fault", choices=FAULTS, help="waste time on every rank")
-    add("--bug", choices=BUGS, help="go wrong on one rank")
+    add("--bug", choices=BUGS, metavar="BUG", help="go wrong on one rank: %(choices)s")
     add("--bug-rank", type=int, metavar="R", help="that rank (default: the last)")
     options = parser.parse_args(arguments)
     planted = options.delay_ms != 0 or options.skew != 1

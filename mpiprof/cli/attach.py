@@ -27,7 +27,7 @@ def attach(
     from mpiprof.trace.wording import ranks_phrase
     from mpiprof.workflows.attach import find_target
 
-    chosen = choose_folder(folder, run)
+    chosen = choose_folder(folder, run, running=True)
     target = find_target(chosen, rank, debugger, progress)
     if target.also_held:
         progress(f"Also held: {ranks_phrase(target.also_held)}. Each needs an attach of its own, with --rank.")

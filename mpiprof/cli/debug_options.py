@@ -59,11 +59,17 @@ def take_debugging(options: dict[str, Any]) -> "Debugging":
     return Debugging(**{name: value for name in names if (value := options.pop(name)) is not None})
 
 
-def choose_folder(path: Path, run: str | None) -> "RunFolder":
+def choose_folder(path: Path, run: str | None, *, running: bool = False) -> "RunFolder":
+    """The newest run; with `running`, the newest that has not ended, if there is one."""
+    from mpiprof.workflows.jobs import state_of
     from mpiprof.workflows.status import find_runs
 
-    chosen, *others = find_runs(path, run)
-    if others:
-        names = ", ".join(other.path.name for other in others[:3]) + ", ..." * (len(others) > 3)
-        progress(f"This is the newest run, {chosen.path.name}. --run chooses another: {names}")
+    runs = find_runs(path, run)
+    chosen = runs[0]
+    if running and runs[1:] and state_of(chosen).phase == "ended":
+        chosen = next((found for found in runs[1:] if state_of(found).phase == "running"), chosen)
+    if others := [found.path.name for found in runs if found is not chosen]:
+        names = ", ".join(others[:3]) + ", ..." * (len(others) > 3)
+        which = "run" if chosen is runs[0] else "that still runs"
+        progress(f"This is the newest {which}, {chosen.path.name}. --run chooses another: {names}")
     return chosen

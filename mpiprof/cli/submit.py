@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from mpiprof.run.folder import RunFolder
     from mpiprof.workflows.submit import Options
 
+_TOOLS = ("nsys", "ncu", "sanitizer", "builtin", "none")
+
 
 class _WithProgram(click.Command):
     """Click drops the `--`, but only it tells `submit app` (a job) from `submit -- app` (a program)."""
@@ -27,7 +29,8 @@ class _WithProgram(click.Command):
         except click.UsageError as error:
             if isinstance(error, click.NoSuchOption) or "extra argument" in error.message:
                 advice = "The program and its own arguments go after `--`."
-                raise click.UsageError(f"{error.format_message()}\n{advice}", context) from None
+                message = error.format_message().replace(" (Did you", "\n(Did you")
+                raise click.UsageError(f"{message}\n{advice}", context) from None
             raise
         context.params["arguments"] = tuple(args[at + 1 :])
         return rest
@@ -36,8 +39,14 @@ class _WithProgram(click.Command):
         return ["[JOB]", "[OPTIONS]", "[-- ARGS]"]
 
 
+def _complete_job(context: click.Context, _: click.Parameter, begun: str) -> list[str]:
+    from mpiprof.config.job import known_jobs
+
+    return [name for name in known_jobs() if name.startswith(begun)]
+
+
 @click.command(cls=_WithProgram, short_help="Run a job with a profiler on every rank, and merge.")
-@click.argument("job", required=False)
+@click.argument("job", required=False, shell_complete=_complete_job)
 @click.option("--ranks", "-n", type=click.IntRange(min=1), metavar="N", help="MPI ranks. Default: the job file's.")
 @click.option("--nodes", "-N", type=click.IntRange(min=1), metavar="N", help="Nodes, under Slurm.")
 @click.option("--time", metavar="TIME", help="Slurm's time limit, such as 30 (minutes) or 1:30:00.")
@@ -46,6 +55,7 @@ class _WithProgram(click.Command):
     "--tool",
     default="auto",
     metavar="NAME",
+    shell_complete=lambda _, __, begun: [name for name in _TOOLS if name.startswith(begun)],
     help="nsys, ncu, sanitizer, builtin (the recorder for mpi4py), none, or one of the site's. "
     "Default: nsys, or else builtin.",
 )

@@ -7,7 +7,7 @@ import signal
 
 import click
 
-from mpiprof.cli.output import print_result, progress, short, warn
+from mpiprof.cli.output import print_result, progress, short, shortened, warn
 from mpiprof.errors import MpiprofError
 from mpiprof.run.folder import RunFolder
 from mpiprof.run.manifest import read_manifest
@@ -50,9 +50,9 @@ def wait_and_report(folder: RunFolder, output_format: str, cancel_on_interrupt: 
     if not printed and any(stop.reason == "timeout" for stop in folder.stops()):
         _print_stacks(folder, output_format)
     for note in side_notes(folder):
-        warn(note)
+        warn(shortened(note, folder.path))
     if failure:
-        warn(failure, "Error")
+        warn(shortened(failure, folder.path), "Error")
     if manifest.on_exception == "core" and (outcome.state == "failed" or folder.dumps("nvcudmp")):
         progress(f"To read its core dumps: mpiprof cores {shlex.quote(short(folder.path))}")
     return status

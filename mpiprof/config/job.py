@@ -80,10 +80,14 @@ def _file_name(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]+", "_", name).strip("_-")[:60] or "job"
 
 
+def known_jobs() -> dict[str, Path]:
+    return {path.stem: path for folder in (BUNDLED, Path()) for path in sorted(folder.glob("jobs/*.toml"))}
+
+
 def _find(name: str) -> Path:
     if name.lower().endswith(".toml") and Path(name).is_file():
         return Path(name)
-    jobs = {path.stem: path for folder in (BUNDLED, Path()) for path in sorted(folder.glob("jobs/*.toml"))}
+    jobs = known_jobs()
     if path := jobs.get(name.removesuffix(".toml")):
         return path
     if Path(name).is_file():

@@ -91,7 +91,10 @@ def _choose(
             return min(held, key=lambda status: not (status.hold and status.hold.has_failed))
         if coming or manifest.on_exception == "wait":
             return None
-        raise MpiprofError("No rank is held. Choose one with --rank R; `mpiprof stacks` shows where each is.")
+        raise MpiprofError(
+            "No rank is held. If one is yet to reach a breakpoint(), try again once the job's output says so. "
+            "Or choose one with --rank R; `mpiprof stacks` shows where each is."
+        )
     status = statuses.get(rank)
     if status and has_ended(status):
         raise MpiprofError(f"Rank {rank} has ended. `mpiprof stacks` shows where the others are.")

@@ -63,7 +63,7 @@ class Source:
 def find_sources(paths: Sequence[Path]) -> list[Source]:
     for path in paths:
         if not path.exists():
-            raise MpiprofError(f"There is no file or folder '{path}'. To make a run: mpiprof submit jacobi")
+            raise MpiprofError(f"There is no file or folder '{path}'.{_if_absent(path)}")
     packs = [path for path in paths if is_pack(path)]
     if packs:
         rest = [path for path in paths if path not in packs]
@@ -90,6 +90,14 @@ def find_sources(paths: Sequence[Path]) -> list[Source]:
     return sources
 
 
+def _if_absent(path: Path) -> str:
+    if path.name == "reports":
+        return " To make a run: mpiprof submit jacobi"
+    with contextlib.suppress(OSError):
+        return did_you_mean(path.name, os.listdir(path.parent)[:1000])
+    return ""
+
+
 def is_pack(path: Path) -> bool:
     """By its first bytes, so that one which is cut or renamed is known too."""
     with contextlib.suppress(OSError):
@@ -108,7 +116,7 @@ def find_run_folders(path: Path) -> list[RunFolder]:
     if is_pack(path):
         raise MpiprofError(f"'{path}' is a pack, which holds no job. Give the run's folder, or merge the pack.")
     if not path.is_dir():
-        raise MpiprofError(f"There is no folder '{path}'. To make a run: mpiprof submit jacobi")
+        raise MpiprofError(f"There is no folder '{path}'.{_if_absent(path)}")
     folders = (
         [RunFolder(path)] if RunFolder(path).is_ours() else map(RunFolder, filter(_may_hold_a_run, _entries(path)))
     )

@@ -49,7 +49,8 @@ announce_hold() {
     gpu) why='after a GPU exception' ;;
     *) why="after $reason" ;;
     esac
-    say "rank $rank on $node (pid $process) is held $why, for $hold_s s. In another terminal:" \
+    say "rank $rank on $node (pid $process) is held $why." \
+        "It waits for $hold_s s. In another terminal:" \
         "$(printf '  mpiprof attach %q --rank %s' "${run#"$PWD"/}" "$rank")"
 }
 
