@@ -223,6 +223,17 @@ def test_stalls_inside_a_call_come_after_work_that_is_worth_more():
     assert (work.region, stalls.region) == ("work", "MPI_Allreduce") and stalls.wait_caused_s > work.wait_caused_s
 
 
+@pytest.mark.parametrize("size", [1, 2])
+@pytest.mark.parametrize("launches", [1, 2])
+def test_a_program_with_next_to_no_kernels(size, launches):
+    def program(rank):
+        for _ in range(launches * (rank.number == 0)):
+            rank.launch("only", 50e6)
+        yield from rank.synchronize()
+
+    assert run(size, program).tables["kernel_times"][0]["max_s"] == pytest.approx(0.05 * launches)
+
+
 def test_numbered_ranges_are_one_region():
     def program(rank):
         for step in range(20):

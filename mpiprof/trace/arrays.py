@@ -15,10 +15,9 @@ def pick(values: Array, index: Array, default: Any = -1) -> Array:
     """values[index], with the default where the index is negative."""
     if len(values) == 0:
         return np.full(len(index), default, values.dtype)
-    picked = take(values, index)
-    if index.min(initial=0) < 0:
-        picked = np.where(index >= 0, picked, default)
-    return picked
+    least = index.min(initial=0)
+    picked = take(values, index if least >= -len(values) else np.maximum(index, 0))
+    return picked if least == 0 else np.where(index >= 0, picked, default)
 
 
 def take(values: Array, index: Array) -> Array:
