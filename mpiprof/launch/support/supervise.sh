@@ -193,9 +193,7 @@ restart_profiler() {
     # Each side marks and then looks for the other's mark, so the program cannot start twice.
     : >"$scratch/abandoned"
     [ ! -e "$scratch/begun" ] || return
-    # shellcheck disable=SC2046
-    kill -KILL $(processes_with MPIPROF_PROFILER) 2>/dev/null
-    wait_until 5 profiler_gone || return
+    wait_until 5 kill_profiler || return
     rm "$scratch"/{abandoned,profiler}
     echo "mpiprof: starting the profiler again." >&2
     start_program
@@ -330,8 +328,14 @@ finish_profiler() {
     in_background after after_profiler
     wait_until "$REPORT_S" test -s "$scratch/after" || kill -KILL -- "-$!"
     # nsys's agent is a daemon, which stays if nsys has failed.
+    wait_until 3 profiler_gone || wait_until 3 kill_profiler
+}
+
+# It is to be repeated until it succeeds: a process may start another just before it is killed.
+kill_profiler() {
     # shellcheck disable=SC2046
-    wait_until 3 profiler_gone || kill -KILL $(processes_with MPIPROF_PROFILER)
+    kill -KILL $(processes_with MPIPROF_PROFILER) 2>/dev/null
+    profiler_gone
 }
 
 profiler_gone() {
