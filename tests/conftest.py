@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -26,7 +27,16 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--soak", type=int, default=0, metavar="TIMES", help="repeat the tests of survival")
+    parser.addoption("--soak", type=int, default=0, metavar="TIMES", help="all cases; repeat those of survival")
+
+
+def pytest_configure(config):
+    Mpiprof.traces_cuda = bool(config.getoption("soak")) or os.path.exists("/dev/nvidiactl")
+
+
+def in_soak(*values):
+    """A case that only tests/soak runs."""
+    return pytest.param(*values, marks=pytest.mark.soak)
 
 
 def pytest_generate_tests(metafunc):
@@ -62,6 +72,8 @@ class Done(subprocess.CompletedProcess):
 class Mpiprof:
     """The command line, run in an empty folder, out of reach of the user's own site and cluster."""
 
+    traces_cuda = True  # without a GPU that records nothing, and is a third of what nsys costs
+
     def __init__(self, folder):
         self.folder = folder
         # Without bytecode, each of some 600 commands would compile mpiprof again.
@@ -74,7 +86,14 @@ class Mpiprof:
         self.site('scheduler = "local"')
 
     def site(self, text):
-        (self.folder / "site.toml").write_text(text)
+        self._site, has_tables = text, re.search(r"(?m)^\s*\[", text)
+        lean = "" if self.traces_cuda or has_tables else '\n[profile]\ntrace = "nvtx,mpi,osrt"'
+        (self.folder / "site.toml").write_text(text + lean)
+
+    def trace_cuda(self):
+        """As it does for a user."""
+        self.traces_cuda = True
+        self.site(self._site)
 
     def let_ranks_spin(self):
         """As they do for a user."""

@@ -9,6 +9,7 @@ import time
 
 import pytest
 
+from tests import conftest
 from tests.cluster import wait_until
 from tests.conftest import OPEN_MPI, PROGRAMS, need_programs
 
@@ -61,8 +62,7 @@ def job(request, mpiprof, build):
 
 
 def on(*launchers, in_soak=()):
-    more = [pytest.param(launcher, marks=pytest.mark.soak) for launcher in in_soak]
-    return pytest.mark.parametrize("job", [*launchers, *more], indirect=True)
+    return pytest.mark.parametrize("job", [*launchers, *map(conftest.in_soak, in_soak)], indirect=True)
 
 
 class Terminal:

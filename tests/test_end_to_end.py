@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.conftest import PROGRAMS, operations, top_cause
+from tests.conftest import PROGRAMS, in_soak, operations, top_cause
 
 DEMO = ("jacobi", "--ranks", "4", "--", "--slow-rank", "2", "--delay-ms", "20", "-niter", "30", "--device", "cpu")
 
@@ -33,18 +33,13 @@ def test_without_nsys_the_recorder_names_the_planted_rank(mpiprof):
 
 
 def test_nsys_traces_mpi4py_and_the_folder_merges_without_nsys(mpiprof, nsys):
+    mpiprof.trace_cuda()
     result = mpiprof.json("submit", *DEMO)
     assert_names_rank_2(result)
     assert len(list(mpiprof.runs[0].glob("jacobi.?.nsys-rep"))) == 4
     laptop = shutil.move(mpiprof.runs[0], mpiprof.folder / "laptop")
     mpiprof.hide("nsys")
     assert mpiprof.json("merge", laptop)["causes"] == result["causes"]
-
-
-def test_a_postponed_export_is_made_by_the_merge(mpiprof, nsys, build):
-    result = mpiprof.json("submit", "-n", "2", "--postpone-export", "--", build("patterns.c"), "halo", 1, 20)
-    assert top_cause(result)["ranks"] == [1]
-    assert {path.suffix for path in mpiprof.runs[0].glob("patterns.*")} == {".nsys-rep"}
 
 
 @pytest.mark.parametrize("tool", ["builtin", "nsys"])
@@ -57,6 +52,7 @@ def test_a_rank_that_waits_in_a_pickled_receive_is_no_culprit(mpiprof, request, 
     assert max(work[0], work[2]) < work[1] - 0.2
 
 
+@pytest.mark.soak
 def test_open_mpi_is_found_from_the_program(mpiprof, nsys, build):
     result = mpiprof.json("submit", "-n", "3", "--", build("patterns.c", open_mpi=True), "groups", 2, 25)
     assert top_cause(result)["ranks"] == [2]
@@ -82,7 +78,7 @@ def test_the_script_of_a_dry_run_runs(mpiprof):
     assert_names_rank_2(mpiprof.json("merge"))
 
 
-@pytest.mark.parametrize("tool", ["builtin", "nsys"])
+@pytest.mark.parametrize("tool", ["builtin", in_soak("nsys")])
 def test_two_slurm_nodes(slurm, request, tool):
     if tool == "nsys":
         request.getfixturevalue("nsys")
@@ -90,7 +86,7 @@ def test_two_slurm_nodes(slurm, request, tool):
     assert {path.read_text().split()[0] for path in slurm.runs[0].glob("logs/rank.*.status")} == {"host=n1", "host=n2"}
 
 
-@pytest.mark.parametrize("launcher", ["srun", "mpirun"])
+@pytest.mark.parametrize("launcher", ["srun", in_soak("mpirun")])
 def test_a_c_program_on_two_slurm_nodes(slurm, nsys, build, launcher):
     slurm.site(f'launcher = "{launcher}"\nranks_per_node = 2')
     result = slurm.json("submit", "-n", "4", "-N", "2", "--", build("patterns.c"), "halo", 3, 25)

@@ -1,5 +1,6 @@
 """The cache, a full disk, and a merge that ranks share, on real nsys reports."""
 
+import json
 import os
 import shutil
 import signal
@@ -64,6 +65,11 @@ def reports(mpiprof, recorded):
 
 def cached(mpiprof):
     return sorted((mpiprof.folder / "cache/mpiprof").glob("*"))
+
+
+def test_a_postponed_export_is_made_by_the_merge(recorded):
+    assert top_cause(json.loads((recorded / "result.json").read_text()))["ranks"] == [1]
+    assert {path.suffix for path in recorded.glob("patterns.*")} == {".nsys-rep"}
 
 
 def test_only_what_has_changed_or_is_damaged_is_read_again(mpiprof, exports, reports):
@@ -186,7 +192,7 @@ def test_ranks_that_cannot_meet_leave_the_merge_to_the_first(slurm, recording):
 
 
 def test_under_mpirun(mpiprof, recording):
-    folder, mpirun = recording("cpu-anysource"), (need_programs("mpirun"), "-n", "3")
+    folder, mpirun = recording("cpu-anysource"), (need_programs("mpirun"), "-n", "2")
     serial = mpiprof("merge", "--format=json", folder).stdout
     assert mpiprof.shell(*mpirun, *MERGE, folder).stdout == serial
     assert mpiprof.shell(*mpirun, *MERGE, "nowhere", status=2).stderr.count("Error:") == 1

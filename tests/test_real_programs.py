@@ -12,7 +12,7 @@ import pytest
 
 from mpiprof.readers.nsys.host import sampling_period
 from tests.cluster import wait_until
-from tests.conftest import need, operations, top_cause
+from tests.conftest import in_soak, need, operations, top_cause
 
 
 def nsys_survives(mpiprof, command):
@@ -83,18 +83,16 @@ def test_fortran_with_mpi_f08(mpiprof, nsys, build):
     result = mpiprof.json("submit", "-n", "3", "--", build("wave.f90", open_mpi=True))
     assert top_cause(result)["ranks"] == [1]
     assert operations(result)["MPI_Waitall"]["calls"] == 60
+    assert "%q{OMPI_COMM_WORLD_RANK}" in (mpiprof.runs[0] / "job.sh").read_text()
 
 
-def test_reports_of_older_nsys(mpiprof, nsys, build):
+@pytest.mark.parametrize("age", [in_soak(0), in_soak(1), -1])
+def test_reports_of_older_nsys(mpiprof, nsys, build, age):
     """Each is merged from its .nsys-rep by the newest nsys, and from an export of its own."""
     older = [path for path in os.environ.get("MPIPROF_TEST_OLD_NSYS", "").split(os.pathsep) if path]
-    need("older versions of nsys in MPIPROF_TEST_OLD_NSYS", older)
-    top = mpiprof.folder
-    for number, old in enumerate(older):
-        mpiprof.folder = top / str(number)
-        mpiprof.folder.mkdir()
-        assert top_cause(record(mpiprof, old, 2, build("patterns.c"), "allreduce", 1, 20))["ranks"] == [1]
-        for report in mpiprof.folder.glob("*.nsys-rep"):
-            mpiprof.shell(old, "export", "--type=sqlite", report)
-            Path(report).unlink()
-        assert top_cause(mpiprof.json("merge", "."))["ranks"] == [1]
+    need("older versions of nsys in MPIPROF_TEST_OLD_NSYS", len(older) > max(age, 0))
+    assert top_cause(record(mpiprof, older[age], 2, build("patterns.c"), "allreduce", 1, 20))["ranks"] == [1]
+    for report in mpiprof.folder.glob("*.nsys-rep"):
+        mpiprof.shell(older[age], "export", "--type=sqlite", report)
+        Path(report).unlink()
+    assert top_cause(mpiprof.json("merge", "."))["ranks"] == [1]

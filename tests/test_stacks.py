@@ -42,9 +42,6 @@ def test_a_deadlock_in_c_behind_a_wrapper(job):  # noqa: F811
     assert summaries(result) == [IN_BARRIER, f"rank 1 in MPI_Recv at {receive}"]
     assert result["groups"][1]["frames"] == ["MPI_Recv", f"main at {receive}"]
     assert (result["verdict"], result["odd_ranks"]) == (STUCK, [1])
-    assert "No rank is held" in mpiprof.error("attach")
-    assert "no rank 3" in mpiprof.error("attach", "--rank", "3")
-    assert "--on-exception core" in mpiprof.error("cores", "--now")
     assert "merge" not in mpiprof("cancel").stderr  # with no tool, nothing was recorded
     assert mpiprof.json("stacks") == result
     assert "has ended" in mpiprof.error("attach", "--rank", "1")
@@ -71,6 +68,9 @@ def test_the_jacobis_deadlock(job):  # noqa: F811
     assert "The odd one out: rank 2 is in MPI_Recv at faults.py:" in " ".join(printed.split())
     assert "ranks 0-1 in MPI_Allreduce at solver.py:" in printed and "sitecustomize" not in printed
     assert max(map(len, printed.splitlines())) <= 80
+    assert "No rank is held" in mpiprof.error("attach")
+    assert "no rank 3" in mpiprof.error("attach", "--rank", "3")
+    assert "--on-exception core" in mpiprof.error("cores", "--now")
     assert "await_go_ahead at faults.py" in mpiprof("attach", "--rank", "2", "--batch").stdout
     mpiprof("cancel")
 

@@ -61,17 +61,18 @@ def assert_fails(job, fault, status, message):
     return done
 
 
-@on("hydra", "openmpi", "slurm")
+@on("openmpi", "slurm", in_soak=["hydra"])
 def test_mpi_abort(job):
     assert_fails(job, "abort", 7, "ended with exit status 7")
 
 
-@on("hydra", "slurm", in_soak=["openmpi", "slurm-pmix"])
+@on("hydra", in_soak=["openmpi", "slurm", "slurm-pmix"])
 def test_a_segfault(job):
+    job.mpiprof.trace_cuda()
     assert_fails(job, "segfault", 139, "was killed by SIGSEGV")
 
 
-@on("hydra", "slurm-pmix", in_soak=["openmpi"])
+@on("slurm-pmix", in_soak=["hydra", "openmpi"])
 def test_a_fatal_error_inside_mpi(job):
     """Open MPI then has the launcher kill the ranks."""
     done = job.mpiprof.finish(job.start("bad-call"), None)
@@ -92,19 +93,19 @@ def test_without_a_profiler(job, fault, status):
     assert "Rank 1 ended with" in done.stderr and job.mpiprof.processes() == []
 
 
-@on("hydra", "slurm")
+@on("hydra", in_soak=["slurm"])
 def test_a_python_exception(job):
     assert "ValueError: a bad cell" in assert_fails(job, "python-raise", 1, "ended with exit status 1").stderr
 
 
-@on("hydra", "slurm")
+@on("hydra", in_soak=["slurm"])
 def test_a_lingering_child(job):
     done = job.mpiprof.finish(job.start("child"))
     assert "left processes running on rank 1" in done.stderr
     job.assert_nothing_is_lost_or_left(done.json())
 
 
-@on("hydra", "slurm", in_soak=["openmpi"])
+@on("hydra", in_soak=["openmpi", "slurm"])
 def test_ctrl_c(job):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # in a background job it is inherited as ignored
     submit = job.start("hang")
@@ -113,7 +114,7 @@ def test_ctrl_c(job):
     job.assert_nothing_is_lost_or_left(job.mpiprof.finish(submit, 130).json())
 
 
-@on("hydra", "slurm")
+@on("slurm", in_soak=["hydra"])
 def test_detach_status_and_cancel(job):
     mpiprof = job.mpiprof
     folder = mpiprof.finish(job.start("hang", "--detach")).json()["folder"]
