@@ -8,7 +8,7 @@ import pytest
 from options import BUGS, EXCHANGES, FAULTS, KERNELS, parse_options
 
 from mpiprof.config.job import load_job
-from tests.conftest import ROOT, operations, top_cause
+from tests.conftest import ROOT, in_soak, operations, top_cause
 
 EXAMPLE = ROOT / "examples/jacobi"
 JACOBI = EXAMPLE / "jacobi.py"
@@ -39,7 +39,7 @@ def planted_line(file, bug):
     return "|".join(lines)
 
 
-@pytest.mark.parametrize("ranks", [1, 2, 3])
+@pytest.mark.parametrize("ranks", [1, in_soak(2), 3])
 def test_the_solver(mpiprof, ranks):
     assert_passes_on_ranks(mpiprof, ranks, "test_solver.py")
 

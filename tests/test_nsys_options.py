@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.conftest import need, operations, top_cause
+from tests.conftest import in_soak, need, operations, top_cause
 
 JACOBI = ("jacobi", "-n", "2", "--", "--slow-rank", "1", "--delay-ms", "20", "--device", "cpu")
 pytestmark = pytest.mark.usefixtures("nsys")
@@ -107,7 +107,7 @@ def test_a_profiler_that_does_not_start_ends_the_job(mpiprof, nsys, build):
     assert mpiprof.processes() == []
 
 
-@pytest.mark.parametrize("deaths", [1, 2])
+@pytest.mark.parametrize("deaths", [1, in_soak(2)])
 def test_nsys_is_started_once_more_if_its_agent_dies_before_the_program(mpiprof, nsys, build, deaths):
     # Read by the shell that is about to start the program. It then lingers, as if it had been too slow.
     (mpiprof.folder / "kill-agent").write_text("""

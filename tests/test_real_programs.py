@@ -43,7 +43,7 @@ def record(mpiprof, nsys, ranks, *command, options=(), name="app.%h_%p"):
     return mpiprof.json("merge", ".")
 
 
-@pytest.mark.parametrize("pattern", ["master", "rooted", "persistent"])
+@pytest.mark.parametrize("pattern", ["master", in_soak("rooted"), "persistent"])
 def test_patterns(mpiprof, nsys, build, pattern):
     result = record(mpiprof, nsys, 3, build("patterns.c"), pattern, 2, 25)
     assert top_cause(result)["ranks"] == [2]

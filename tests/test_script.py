@@ -15,7 +15,7 @@ from mpiprof.launch.launchers.srun import srun
 from mpiprof.launch.plan import Nsys, Plan
 from mpiprof.launch.program import Program
 from mpiprof.launch.script import render_script
-from tests.conftest import ROOT, need_programs
+from tests.conftest import ROOT, in_soak, need_programs
 
 
 def test_the_whole_script_for_slurm_and_nsys(monkeypatch):
@@ -97,7 +97,7 @@ def test_any_text_reaches_the_program_or_is_refused(mpiprof, request, tmp_path, 
     assert not list(tmp_path.rglob("pwned"))
 
 
-@pytest.mark.parametrize("where", ["local", "slurm"])
+@pytest.mark.parametrize("where", [in_soak("local"), "slurm"])
 def test_odd_arguments_and_paths_reach_the_program_unchanged(mpiprof, request, nsys, where):
     if where == "slurm":
         request.getfixturevalue("slurm")
