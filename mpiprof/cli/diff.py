@@ -4,6 +4,7 @@ import click
 
 from mpiprof.cli.fail_on import fail_on_option, list_of_conditions, status_after
 from mpiprof.cli.output import format_option, print_json, print_notes, terminal, warn
+from mpiprof.cli.tuning import tune_for_merging
 from mpiprof.workflows.gates import DIFF_RULES, Condition
 
 
@@ -33,6 +34,7 @@ def diff(
     Each is a folder or a pack, as for merge. Without B, the newest run in A is compared with the one of its job
     before it; A is reports/ by default.
     """
+    tune_for_merging()
     from mpiprof.reports.diff_text import print_comparison
     from mpiprof.workflows.diff import diff as diff_runs
 

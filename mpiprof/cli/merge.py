@@ -1,12 +1,10 @@
-import atexit
-import gc
-import os
 from pathlib import Path
 
 import click
 
 from mpiprof.cli.fail_on import fail_on_option, list_of_conditions, status_after
 from mpiprof.cli.output import format_option, print_result, progress
+from mpiprof.cli.tuning import tune_for_merging
 from mpiprof.workflows.gates import FAILED, MERGE_RULES, Condition
 
 _FILE = click.Path(path_type=Path)
@@ -38,11 +36,7 @@ def merge(
     Reads .nsys-rep files, their SQLite and Parquet exports, the built-in recorder's files, packs, and the output of
     ncu and compute-sanitizer. DIR is reports/ by default.
     """
-    # NumPy's BLAS would start a thread for each core of a login node, and nothing here uses it.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Arrays make no cycles, and searching the libraries' objects for some takes a tenth of a short merge.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    tune_for_merging()
     from mpiprof.trace.parallel import on_cores
     from mpiprof.workflows.export import Targets, write_exports
     from mpiprof.workflows.merge import merge as merge_reports

@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from mpiprof.cli.output import progress, warn
+from mpiprof.cli.tuning import tune_for_merging
 
 
 @click.command()
@@ -14,6 +15,7 @@ def pack(paths: tuple[Path, ...], run: str | None, output: Path | None) -> None:
 
     It merges to the same result, and holds no environment variables, command line or logs. DIR is reports/ by default.
     """
+    tune_for_merging()
     from mpiprof.workflows.pack import pack_and_tell
 
     written = pack_and_tell(list(paths) or [Path("reports")], output, run, warn)

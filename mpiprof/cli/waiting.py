@@ -8,6 +8,7 @@ import signal
 import click
 
 from mpiprof.cli.output import print_result, progress, short, shortened, warn
+from mpiprof.cli.tuning import tune_for_merging
 from mpiprof.errors import MpiprofError
 from mpiprof.run.folder import RunFolder
 from mpiprof.run.manifest import read_manifest
@@ -70,6 +71,7 @@ def _print_stacks(folder: RunFolder, output_format: str) -> None:
 
 
 def _print_merged(folder: RunFolder, output_format: str) -> int:
+    tune_for_merging()
     from mpiprof.workflows.merge import exit_status_of, merge
     from mpiprof.workflows.results import save_results
 
