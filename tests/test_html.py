@@ -13,13 +13,13 @@ from playwright.sync_api import sync_playwright
 import mpiprof as api
 from mpiprof.analysis import lanes
 from mpiprof.analysis.result import study_of
-from mpiprof.reports.next_steps import next_steps
+from mpiprof.reports.next_steps import Step, next_steps
 from mpiprof.run.folder import RunFolder
 from mpiprof.trace.events import Role
 from mpiprof.workflows import export as exporting
 from mpiprof.workflows.merge import gather
 from mpiprof.workflows.results import save_results
-from tests.conftest import PATH, need
+from tests.conftest import PATH, ROOT, need
 from tests.simulated_runs import named, result_of, run_program
 from tests.simulation.cases import Case
 
@@ -193,6 +193,8 @@ def test_one_rank_gets_no_charts_of_waiting(open_page):
 
 
 def test_the_next_step_fits_the_run():
+    packed = api.merge(ROOT / "examples/labs/recorded/before").to_dict()
+    assert next_steps(packed)[0] == Step("See what limits react.", "mpiprof drill RUN_FOLDER")
     processes = Case().processes()
     inside = result_of(processes).to_dict()
     inside["run"]["region"] = "main loop"

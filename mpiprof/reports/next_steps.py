@@ -79,7 +79,9 @@ def _for_timeline(result: Facts) -> list[Step]:
         text = f"Find why '{cause['region']}' takes longer on {who}: {lead}."
         return [Step(text), compare]
     if findings := (result.get("gpu") or {}).get("findings"):
-        return [Step(findings[0]["fix"]), compare]
+        top = findings[0]
+        first = Step(f"See what limits {top['where']}.", drill) if top["kind"] == "kernel" else Step(top["fix"])
+        return [first, compare]
     if result["ranks"]["expected"] == 1:
         return [Step("To see who makes whom wait, run it on two or more ranks.")]
     if result["verdict"] == "unknown":
