@@ -2,9 +2,11 @@
 
 import os
 import re
+import sqlite3
 import subprocess
 import tempfile
 import warnings
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -57,9 +59,25 @@ def test_waiting_in_a_polling_loop_is_not_called_balanced(mpiprof, nsys, build):
     assert result["verdict"] == "unknown" and "polling loops" in result["reason"]
 
 
+def nsys_resolved(mpiprof, nsys, function):
+    """Now and then nsys puts all of a rank's samples in the module [Unknown]."""
+    found = []
+    for report in mpiprof.folder.glob("*.nsys-rep"):
+        with tempfile.TemporaryDirectory() as scratch:
+            mpiprof.shell(nsys, "export", "--type=sqlite", f"--output={scratch}/r.sqlite", report)
+            with closing(sqlite3.connect(f"{scratch}/r.sqlite")) as database:
+                found.append(database.execute("SELECT 1 FROM StringIds WHERE value = ?", [function]).fetchone())
+    return all(found)
+
+
 def test_uneven_work_is_traced_to_its_function(mpiprof, nsys, build):
     sampling = "Environment (process-tree): OK" in mpiprof.shell(nsys, "status", "-e").stdout
     cause = top_cause(record(mpiprof, nsys, 2, build("uneven.c"), options=["-s", "process-tree"]))
+    if sampling and not cause["function"] and not nsys_resolved(mpiprof, nsys, "count_primes"):
+        warnings.warn("nsys resolved no symbols on a rank, so the run is recorded again", stacklevel=1)
+        mpiprof.folder /= "resolved"
+        mpiprof.folder.mkdir()
+        cause = top_cause(record(mpiprof, nsys, 2, build("uneven.c"), options=["-s", "process-tree"]))
     assert cause["ranks"] == [1]
     # Samples cover only the time on a core, so no function explains a rank that was mostly preempted.
     had_a_core = float((mpiprof.folder / "share_of_a_core").read_text()) > 0.6
