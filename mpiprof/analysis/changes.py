@@ -84,10 +84,11 @@ def changes_between(results: tuple[Row, Row], studies: tuple[Study, Study], leas
     shift, per_iteration, warnings = max(noise.SHIFT_WITHOUT_ITERATIONS, least_shift), None, []
     if found := find_iterations_of_both(*studies):
         first, second = found
-        shift = max(noise.possible_shift(first, second), least_shift)
-        blocks = noise.blocks_of(first, second)
+        phases = noise.phases_of(first, second)
+        shift = max(noise.possible_shift(first, second, phases), least_shift)
+        blocks = noise.blocks_of(first, second, phases)
         if (first.name, first.every) == (second.name, second.every):
-            per_iteration = _per_iteration(first, second, shift)
+            per_iteration = _per_iteration(first, second, blocks, shift)
             warnings += _other_counts([len(first)], [len(second)])
     else:
         warnings.append(
@@ -234,10 +235,10 @@ def _with_split(rows: list[Row], before: Sequence[Row], after: Sequence[Row]) ->
     return rows
 
 
-def _per_iteration(a: Iterations, b: Iterations, shift: float) -> Row:
+def _per_iteration(a: Iterations, b: Iterations, blocks: Sequence[Blocks], shift: float) -> Row:
     means, series = [_mean_s(a), _mean_s(b)], []
-    for found, blocks, mean in zip((a, b), noise.blocks_of(a, b), means, strict=True):
-        series.append(blocks.series(found.common_edges[:1], found.common_edges[-1:], mean))
+    for found, own, mean in zip((a, b), blocks, means, strict=True):
+        series.append(own.series(found.common_edges[:1], found.common_edges[-1:], mean))
     change = _change(means[0], means[1], noise_between(series[0], series[1], shift))
     return {"name": a.name, "a_count": len(a), "b_count": len(b), **change}
 

@@ -71,13 +71,17 @@ def _log_lengths(iterations: Iterations) -> Array:
     return np.log(np.maximum(np.diff(iterations.common_edges), 1))
 
 
-def blocks_of(a: Iterations, b: Iterations) -> tuple[Blocks, Blocks]:
-    phases = find_phases(_log_lengths(b) - _log_lengths(a)) / len(a) if len(a) == len(b) else np.array([0, 1])
-    count = min(len(a), len(b), _MOST_BLOCKS)
-    return Blocks.of(a, count, phases), Blocks.of(b, count, phases)
+def phases_of(a: Iterations, b: Iterations) -> Array:
+    """As `find_phases`, in A's iterations. Runs with different numbers of them are one phase."""
+    return find_phases(_log_lengths(b) - _log_lengths(a)) if len(a) == len(b) else np.array([0, len(a)])
 
 
-def possible_shift(a: Iterations, b: Iterations) -> float:
+def blocks_of(a: Iterations, b: Iterations, phases: Array) -> tuple[Blocks, Blocks]:
+    count, shares = min(len(a), len(b), _MOST_BLOCKS), phases / len(a)
+    return Blocks.of(a, count, shares), Blocks.of(b, count, shares)
+
+
+def possible_shift(a: Iterations, b: Iterations, phases: Array) -> float:
     """By what share of the longer one two runs can differ as a whole: as much as single iterations do."""
 
     def scatter(logs: Array) -> float:
@@ -90,7 +94,7 @@ def possible_shift(a: Iterations, b: Iterations) -> float:
     first, second = _log_lengths(a), _log_lengths(b)
     sigma = math.hypot(scatter(first), scatter(second))
     if len(first) == len(second):  # what differs between iterations in both runs alike is the program's doing
-        rest = levelled(second - first, find_phases(second - first))
+        rest = levelled(second - first, phases)
         sigma = min(sigma, max(scatter(rest), scatter(-rest)))
     # A lost time slice is much of a short iteration. Only the longer run's scatter can explain a change of many times.
     most = max(_NO_CHANCE, shift(scatter(max(first, second, key=lambda logs: float(np.median(logs))))))

@@ -16,8 +16,6 @@ if TYPE_CHECKING:
     from mpiprof.run.folder import RunFolder
     from mpiprof.workflows.submit import Options
 
-_TOOLS = ("nsys", "ncu", "sanitizer", "builtin", "none")
-
 
 class _WithProgram(click.Command):
     """Click drops the `--`, but only it tells `submit app` (a job) from `submit -- app` (a program)."""
@@ -45,6 +43,12 @@ def _complete_job(context: click.Context, _: click.Parameter, begun: str) -> lis
     return [name for name in known_jobs() if name.startswith(begun)]
 
 
+def _complete_tool(context: click.Context, _: click.Parameter, begun: str) -> list[str]:
+    from mpiprof.config.tools import BUILT_IN, GPU_TOOLS
+
+    return [name for name in dict.fromkeys([*BUILT_IN, *GPU_TOOLS]) if name.startswith(begun)]
+
+
 @click.command(cls=_WithProgram, short_help="Run a job with a profiler on every rank, and merge.")
 @click.argument("job", required=False, shell_complete=_complete_job)
 @click.option("--ranks", "-n", type=click.IntRange(min=1), metavar="N", help="MPI ranks. Default: the job file's.")
@@ -55,7 +59,7 @@ def _complete_job(context: click.Context, _: click.Parameter, begun: str) -> lis
     "--tool",
     default="auto",
     metavar="NAME",
-    shell_complete=lambda _, __, begun: [name for name in _TOOLS if name.startswith(begun)],
+    shell_complete=_complete_tool,
     help="nsys, ncu, sanitizer, builtin (the recorder for mpi4py), none, or one of the site's. "
     "Default: nsys, or else builtin.",
 )

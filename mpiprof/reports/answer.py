@@ -35,11 +35,11 @@ def _timeline_headline(result: Facts) -> list[str]:
         "up to there, and does not explain a hang or a crash."
     )
     gpu, failed = _gpu_verdict(result), result["ranks"].get("failed")
-    balance = [] if gpu and result["ranks"]["expected"] == 1 else _findings(result)
     if failed and all(is_init(row["name"]) or is_finalize(row["name"]) for row in result["operations"]):
         return [f"The program failed on {ranks_phrase(failed)}, before any communication was traced.", *gpu]
     if failed and not result["cut_short"]:
         caveat = f"The program failed on {ranks_phrase(failed)}. What follows is about the time up to there."
+    balance = [] if gpu and result["ranks"]["expected"] == 1 else _findings(result)
     return [caveat] * bool(result["cut_short"] or failed) + balance + gpu
 
 

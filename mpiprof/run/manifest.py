@@ -47,6 +47,11 @@ class Manifest:
         return json.dumps({"format": FORMAT, **asdict(self)}, indent=2) + "\n"
 
 
+def options_in(arguments: list[str] | None) -> dict[str, str]:
+    """A tool's arguments of the form --name=value, by their names."""
+    return dict(str(argument).partition("=")[::2] for argument in arguments or ())
+
+
 class DamagedManifest(MpiprofError):
     """The reports beside it can still be merged."""
 

@@ -32,9 +32,10 @@ class Targets:
     def check(self) -> None:
         """Refuse what is bound to fail. This needs no result, so it can come before a long merge."""
         given = {item.name: path for item in fields(self) if (path := getattr(self, item.name))}
-        # The two kinds of table can share a folder.
-        places = list({(os.path.realpath(path), kind.replace("parquet", "csv")) for kind, path in given.items()})
-        if len(dict(places)) < len(places) or (self.otf2 and self._inside_otf2(given)):
+        places = {kind: os.path.realpath(path) for kind, path in given.items()}
+        if places.get("parquet") == places.get("csv"):  # the two kinds of table can share a folder
+            places.pop("parquet", None)
+        if len(set(places.values())) < len(places) or (self.otf2 and self._inside_otf2(given)):
             raise MpiprofError("Two exports would be written to one place. Give each a name of its own.")
         if self.html:
             page.find_plotly()

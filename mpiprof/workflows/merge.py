@@ -11,7 +11,7 @@ from mpiprof.analysis.result import Result
 from mpiprof.errors import MpiprofError
 from mpiprof.readers.nsys.tool import find_nsys
 from mpiprof.run.folder import RankStatus, RunFolder
-from mpiprof.run.manifest import DamagedManifest, Manifest, read_manifest
+from mpiprof.run.manifest import DamagedManifest, Manifest, options_in, read_manifest
 from mpiprof.trace import parallel
 from mpiprof.trace.events import Process
 from mpiprof.trace.wording import ranks_phrase
@@ -219,7 +219,7 @@ def _why_nothing(source: Source, manifest: Manifest | None, causes: Sequence[str
 
 
 def _capture_trigger(manifest: Manifest) -> str | None:
-    options = dict(str(argument).partition("=")[::2] for argument in manifest.nsys_args or ())
+    options = options_in(manifest.nsys_args)
     if "--nvtx-capture" in options:
         return f"an NVTX range '{options['--nvtx-capture']}' began"
     if "--capture-range" in options:

@@ -16,7 +16,7 @@ from mpiprof.readers.ncu.table import read_csv
 from mpiprof.readers.sanitizer.saved import find_sanitizer, read_save, read_xml
 from mpiprof.readers.sanitizer.text import lines_of, read_text
 from mpiprof.run.folder import RunFolder
-from mpiprof.run.manifest import Manifest
+from mpiprof.run.manifest import Manifest, options_in
 from mpiprof.trace.counters import CounterReport
 from mpiprof.trace.sanitizer import SanitizerLog
 from mpiprof.trace.wording import ranks_phrase
@@ -159,7 +159,7 @@ class _Reader:
     def check(self) -> str | None:
         """A log does not name it."""
         arguments = self.manifest.tool_args if self.manifest and self.recorded_with("sanitizer") else None
-        return dict(str(argument).partition("=")[::2] for argument in arguments or ()).get("--tool")
+        return options_in(arguments).get("--tool")
 
     def read_logs(self, group: Sequence[ToolFile]) -> list[SanitizerLog]:
         first, sanitizer = group[0], find_sanitizer(self.recorded_with("sanitizer"))
