@@ -11,6 +11,7 @@ from typing import Any
 
 from mpiprof.config import toml_file
 from mpiprof.config.bundled import BUNDLED
+from mpiprof.config.commands import program_name
 from mpiprof.config.profile import profile_table
 from mpiprof.config.site import slurm_time
 from mpiprof.config.toml_file import count, environment, line, words
@@ -87,8 +88,7 @@ def with_python(command: Sequence[str], python: str) -> tuple[str, ...]:
 
 
 def name_of_command(command: Sequence[str]) -> str:
-    program = next((word for word in command if word.endswith(".py")), command[0])
-    return _safe_name(Path(program).stem)
+    return _safe_name(program_name(command))
 
 
 def _starts_by_itself(script: str) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import sys
+from importlib.util import find_spec
 from typing import Any
 
 _LIBMPI_MAPPING = re.compile(r" (/.*/libmpi(ch|_cray|_gnu[_\d]*|_intel|_nvidia|_amd|_aocc)?\.so[.\d]*)\n")
@@ -19,7 +20,7 @@ def describe() -> dict[str, Any]:
         from mpi4py import MPI
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and error.name == "mpi4py":
-            return {"error": "no mpi4py", "not_installed": True}
+            return {"error": "no mpi4py", "not_installed": True, "has_torch": find_spec("torch") is not None}
         return {"error": str(error).strip().split("\n")[0]}
     return {
         "vendor": MPI.get_vendor()[0],

@@ -13,6 +13,7 @@ from mpiprof.launch.environment import Environment
 from mpiprof.launch.launchers import mpirun
 from mpiprof.launch.launchers.base import Launcher
 from mpiprof.launch.launchers.site_command import site_launcher
+from mpiprof.launch.launchers.torchrun import torchrun_launcher
 from mpiprof.launch.own_python import own_module
 from mpiprof.launch.plan import Plan
 from mpiprof.launch.program import Mpi4pyFault
@@ -21,12 +22,14 @@ from mpiprof.launch.schedulers.base import Scheduler
 from mpiprof.launch.schedulers.choice import choose_scheduler
 from mpiprof.launch.survey import Messages, Survey, survey_job
 from mpiprof.launch.tools.choice import check_flags, choose_tool, requested_tool
+from mpiprof.launch.torchrun_command import parse_torchrun
 
 log = logging.getLogger(__name__)
 
 
 def make_plan(request: Request, notify: Callable[[str], None]) -> tuple[Plan, Environment]:
     """Plan a run. Return the plan, and the environment that its job script will have."""
+    _check_torchrun(request)
     # Wrong flags come first: they are wrong on any machine, whatever is installed here.
     check_debugging_flags(request.debugging)
     tool = requested_tool(request)
@@ -36,6 +39,7 @@ def make_plan(request: Request, notify: Callable[[str], None]) -> tuple[Plan, En
 
     messages = Messages(notify, request.dry_run)
     survey = survey_job(request.site, request.job, request.commands, request.run_folder, messages)
+    request = replace(request, worker_command=survey.program.worker_command)
     scheduler = choose_scheduler(request, survey)
     nodes = _choose_nodes(request, scheduler)
     launcher, mpi = _choose_launcher(request, survey, scheduler, nodes)
@@ -68,13 +72,27 @@ def make_plan(request: Request, notify: Callable[[str], None]) -> tuple[Plan, En
     return plan, survey.environment
 
 
+def _check_torchrun(request: Request) -> None:
+    """Refuse torchrun where it cannot be the launcher."""
+    if not any(map(parse_torchrun, request.commands)):
+        return
+    if request.programs:
+        raise MpiprofError("torchrun starts one program, so it cannot be part of a command with several.")
+    if request.step:
+        raise MpiprofError(
+            "`mpiprof run` belongs to one rank, so it comes after torchrun.",
+            fix="Write: torchrun [OPTIONS] --no-python mpiprof run -- python train.py",
+        )
+
+
 def _choose_nodes(request: Request, scheduler: Scheduler) -> int | None:
     """Return the number of nodes to ask for, or None to leave that open."""
     nodes = request.nodes
     site = request.site
     if scheduler.is_one_machine and not site.launch:
         if nodes and nodes > 1:
-            raise MpiprofError(f"--nodes {nodes} needs Slurm, but this run is {scheduler.name}.")
+            asked = f"torchrun on {nodes} nodes" if request.worker_command else f"--nodes {nodes}"
+            raise MpiprofError(f"{asked} needs Slurm, but this run is {scheduler.name}.")
         return nodes
     if nodes and site.ranks_per_node and request.ranks > nodes * site.ranks_per_node:
         raise MpiprofError(
@@ -82,6 +100,9 @@ def _choose_nodes(request: Request, scheduler: Scheduler) -> int | None:
         )
     # Plan for one rank on each GPU, or Slurm would pack all ranks onto one node.
     ranks_per_node = site.ranks_per_node or site.gpus_per_node
+    if request.worker_command and nodes is None:
+        # torchrun must be told the number, so it cannot be left to the scheduler.
+        return math.ceil(request.ranks / ranks_per_node) if ranks_per_node else 1
     # Inside an allocation nothing is queued, and the nodes are already there.
     asks_for_nodes = site.launch or scheduler.queues()
     if nodes is None and ranks_per_node and asks_for_nodes:
@@ -98,19 +119,22 @@ def _choose_launcher(
         # `mpiprof run` has found the rank already.
         users_launcher = Launcher(request.step.launcher, line="", rank_variables=("MPIPROF_RANK",), fix="")
         return users_launcher, site.mpi or request.step.mpi or survey.mpi
-    uses_mpirun = scheduler.own_launcher is None or site.launcher == "mpirun"
-    if site.container_args and (site.launch or uses_mpirun):
+    torchrun = parse_torchrun(request.job.command)
+    own_launcher = None if site.launcher == "mpirun" and not torchrun else scheduler.own_launcher
+    if site.container_args and (site.launch or own_launcher is None):
         raise MpiprofError(
             f"Site '{site.name}' has `container_args`, which are options of srun, but its ranks are not started by "
             "mpiprof's srun. For a container under any launcher, use `container`."
         )
+    if torchrun:
+        return torchrun_launcher(torchrun, request, survey, nodes or 1, uses_srun=own_launcher is not None), None
     if site.launch:
         mpi = mpirun.guess_mpi(site, survey)
         return site_launcher(request, survey, nodes), mpi
 
     if survey.program.mpi4py_fault is Mpi4pyFault.NO_MPI_LIBRARY:
         survey.messages.refuse(f"No MPI library is found. {mpirun.how_to_get_mpi(survey.program)}")
-    if scheduler.own_launcher is None or uses_mpirun:
+    if own_launcher is None:
         return mpirun.choose_mpirun(request, survey, scheduler.is_one_machine, nodes)
     mpi = mpirun.guess_mpi(site, survey)
-    return scheduler.own_launcher(request, replace(survey, mpi=mpi), nodes), mpi
+    return own_launcher(request, replace(survey, mpi=mpi), nodes), mpi

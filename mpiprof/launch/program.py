@@ -11,15 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from mpiprof import inrank
+from mpiprof.config.commands import ENVIRONMENT_RUNNERS, SHELLS, WRAPPERS
 from mpiprof.inrank import large_count
 from mpiprof.launch import mpi_f08
 from mpiprof.launch.environment import Environment, last_words
+from mpiprof.launch.torchrun_command import TorchrunCommand, parse_torchrun
 from mpiprof.launch.wrappers import files_behind
 
 _PYTHON = re.compile(r"python[\d.]*t?")
 _LAUNCHERS = ("mpirun", "mpiexec", "srun")
-_SHELLS = ("bash", "sh", "zsh", "dash")
-_WRAPPERS = ("env", "numactl", "taskset", "nice", "time", "stdbuf", "timeout")  # the real program is an argument
 
 _ELF_MAGIC = b"\x7fELF"
 _BINARY_MAGIC = (_ELF_MAGIC, b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")  # the other two are macOS's
@@ -70,6 +70,7 @@ class Program:
     mpi4py_error: str | None = None  # the fault in words
     hidden_from_nsys: bool = False  # its mpi4py calls MPI's large-count functions, which nsys does not wrap
     is_guess: bool = False  # `mpi` and `library` are those of a file that a wrapper names, and may never start
+    worker_command: tuple[str, ...] = ()  # of a torchrun command. The other fields then describe the workers
 
 
 def inspect_program(command: Sequence[str], environment: Environment) -> Program:
@@ -78,6 +79,8 @@ def inspect_program(command: Sequence[str], environment: Environment) -> Program
     if Path(name).name in _LAUNCHERS:
         problem = f"Leave {name} and its options out: mpiprof starts the ranks itself."
         return Program(ProgramKind.SCRIPT, problem=problem)
+    if torchrun := parse_torchrun(command):
+        return _inspect_torchrun(torchrun, environment)
     if environment.is_out_of_reach:
         return Program(ProgramKind.PYTHON if _is_python(name) else ProgramKind.SCRIPT)
     path = environment.which(name)
@@ -110,6 +113,31 @@ def as_one_program(programs: Sequence[Program]) -> Program:
         linked=tuple(dict.fromkeys(path for program in programs for path in program.linked)),
         hidden_from_nsys=any(program.hidden_from_nsys for program in programs),
     )
+
+
+def _inspect_torchrun(torchrun: TorchrunCommand, environment: Environment) -> Program:
+    """Inspect the program that torchrun's workers run."""
+    if Path(torchrun.start[0]).name in ENVIRONMENT_RUNNERS:
+        # The workers inherit an environment that cannot be seen from here, with its Python first on PATH.
+        return Program(ProgramKind.PYTHON, worker_command=torchrun.worker_command("python"))
+    path = environment.which(torchrun.program)
+    python = environment.variables.get("PYTHON_EXEC") or _python_of_torchrun(path or torchrun.program, environment)
+    command = torchrun.worker_command(python)
+    if path is None:
+        return Program(ProgramKind.PYTHON, problem=_why_not_found(torchrun.program), worker_command=command)
+    return replace(inspect_program(command, environment), worker_command=command)
+
+
+def _python_of_torchrun(path: str, environment: Environment) -> str:
+    """Return the Python in which torchrun runs, since its workers run in the same."""
+    if _is_python(path):
+        return path
+    # Where the interpreter's path is long or has a space, pip and conda start it from the second line.
+    first_lines = environment.output("head", "-n", "2", path).removeprefix("#!")
+    words = [quoted or plain for quoted, plain in re.findall(r'"(/[^"]+)"|(\S+)', first_lines)]
+    beside_torchrun = str(Path(path).with_name("python"))
+    pythons = (environment.which(word) for word in (*words, beside_torchrun) if _is_python(word))
+    return next(filter(None, pythons), "python3")
 
 
 def _with_guessed_mpi(program: Program, files: Sequence[str], environment: Environment) -> Program:
@@ -186,11 +214,11 @@ def _inspect_binary(path: str, command: Sequence[str], environment: Environment)
         )
 
     # This binary has no MPI, but it may start a program that has.
-    if Path(path).name in _WRAPPERS:
+    if Path(path).name in WRAPPERS:
         for position, word in enumerate(command[1:], start=1):
             if environment.which(word):
                 return inspect_program(command[position:], environment)
-    if Path(path).name in _SHELLS or any(_PYTHON.fullmatch(word) for word in command):
+    if Path(path).name in SHELLS or any(_PYTHON.fullmatch(word) for word in command):
         return Program(ProgramKind.SCRIPT)
     return Program(ProgramKind.COMPILED)
 
@@ -210,6 +238,8 @@ def _inspect_python(python: str, arguments: Sequence[str], environment: Environm
     if arguments and arguments[0].endswith(".py") and not os.path.isfile(arguments[0]):
         problem = f"The script '{arguments[0]}' is not found."
     facts = _describe_mpi4py(python, environment)
+    if facts.get("not_installed") and facts["has_torch"]:
+        return Program(ProgramKind.PYTHON, problem, python=python)  # PyTorch has collectives of its own
     if "error" in facts:
         fault = Mpi4pyFault.OTHER
         if facts.get("not_installed"):

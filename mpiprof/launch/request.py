@@ -35,11 +35,12 @@ class Request:
     keeps_stdout: bool = False  # the program's standard output is kept apart from all other output
     piped_input: bytes | None = None  # what is to be written to the job's `stdin`
     step: Placement | None = None  # under `mpiprof run`: the place of the rank that makes this request
+    worker_command: tuple[str, ...] = ()  # what each rank runs, if the job's command starts torchrun
 
     @property
     def commands(self) -> list[tuple[str, ...]]:
         """The command of each program."""
-        return [part.command for part in self.programs] or [self.job.command]
+        return [part.command for part in self.programs] or [self.worker_command or self.job.command]
 
     @property
     def profile_layers(self) -> tuple[Mapping[str, Any], ...]:

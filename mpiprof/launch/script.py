@@ -111,20 +111,21 @@ def tool_macros(tool: ToolPlan, request: Request, rank_variable: str) -> jinja2.
 
 def _command(request: Request) -> str:
     """Return a rank's command as bash. Where the ranks' commands may differ, each has its own in an array."""
-    return '"${program_words[@]}"' if request.step or request.programs else shlex.join(request.job.command)
+    return '"${program_words[@]}"' if request.step or request.programs else shlex.join(request.commands[0])
 
 
 def _launch_line(plan: Plan) -> str:
     """Return the launcher's line. Unless the tool wraps the launcher, `launch_ranks` adds what the ranks run."""
     request = plan.request
-    launchers = [plan.launcher.line, *(plan.launcher.later_programs or ())]
+    launchers = [plan.launcher.line, *plan.launcher.later_programs]
     commands: Sequence[Sequence[str]] = [()] * len(launchers)
     if plan.tool.wraps is Wraps.LAUNCHER:
         commands = request.commands
         if len(commands) != len(launchers):
             raise MpiprofError(f"Under {plan.tool.name}, only mpirun can start several programs.")
+    container = shlex.join(request.site.container)
     parts = [
-        f"{launcher} {shlex.join([*request.site.container, *command])}".rstrip()
+        " ".join(filter(None, [launcher, container, plan.launcher.on_each_node, shlex.join(command)]))
         for launcher, command in zip(launchers, commands, strict=True)
     ]
     return " : ".join(parts)

@@ -61,6 +61,16 @@ def _cpus_per_rank(site: Site, ranks_per_node: int) -> int | None:
     return None
 
 
+def cpus_on_each_node(site: Site, ranks_per_node: int) -> int | None:
+    """Return the CPUs that the job has on each node, for a single task that starts all ranks there."""
+    if in_allocation():
+        # Such as 72(x2),36. The allocation may have been made for one task on each node, or for one on each GPU.
+        counts = re.findall(r"(?:^|,)(\d+)", os.environ.get("SLURM_JOB_CPUS_PER_NODE", ""))
+        return min(map(int, counts), default=None)
+    cpus_per_rank = _cpus_per_rank(site, ranks_per_node)
+    return cpus_per_rank * ranks_per_node if cpus_per_rank else None
+
+
 def ranks_of_allocation() -> int | None:
     """Return the number of tasks that the current allocation was asked for, if it was."""
 

@@ -26,6 +26,7 @@ from mpiprof.launch.script import render_script
 from mpiprof.launch.slurm_facts import ranks_of_allocation
 from mpiprof.launch.standard_input import OWN_INPUT, ProgramInput, read_own_input, redirected_input
 from mpiprof.launch.support_files import write_support
+from mpiprof.launch.torchrun_command import parse_torchrun, ranks_and_nodes
 from mpiprof.run.folder import RunFolder
 from mpiprof.run.manifest import Manifest
 from mpiprof.run.placement import find_placement
@@ -189,8 +190,10 @@ def _job_for_arguments(arguments: Sequence[str], python: str) -> Job:
 def _ranks_and_nodes(options: Options, job: Job, parts: Sequence[mpmd.CountedCommand]) -> tuple[int, int | None]:
     """Return the ranks of all programs together. As with mpirun, --ranks counts only those of the first program."""
     first_count = parts[0].count or options.ranks or job.ranks
-    ranks = first_count + mpmd.ranks_of_later_programs(parts) if first_count else ranks_of_allocation()
     nodes = options.nodes or job.nodes
+    if torchrun := parse_torchrun(job.command):
+        first_count, nodes = ranks_and_nodes(torchrun, first_count, nodes)
+    ranks = first_count + mpmd.ranks_of_later_programs(parts) if first_count else ranks_of_allocation()
     if ranks is None:
         raise MpiprofError("Say how many ranks to start, such as --ranks 4.")
     if options.ranks and options.ranks not in (first_count, ranks):

@@ -12,6 +12,7 @@ from mpiprof.run.rank_variables import RANK_AND_SIZE
 # An option that gives the number of ranks. The group is the number, or the $ of a shell variable.
 _RANK_COUNT = re.compile(r"(?:^|\s)(?:-np?|--np|--ntasks)[=\s]*(\d+|\$)(?=\S*(?:\s|$))")
 _STARTS_RANKS = re.compile(r"srun|mpirun|mpiexec|torchrun|\$")  # a shell variable may hold a launcher
+_TORCHRUN = re.compile(r"\btorchrun\b|\btorch\.distributed\.run\b")
 _FIX = "Make the site's launch line fit its MPI; srun needs the right --mpi."
 
 
@@ -27,7 +28,15 @@ def site_launcher(request: Request, survey: Survey, nodes: int | None) -> Launch
     if line.startswith(("salloc ", "sbatch ")) and not _STARTS_RANKS.search(line):
         raise MpiprofError(f"The launch line of site '{site.name}' only allocates. Add srun or mpirun to its end.")
 
-    line = _with_ranks(line, site, request.ranks)
+    if starts_torchrun(line):
+        line = _with_torchrun_options(line)
+    if "{ranks_per_node}" in line:
+        line = line.replace("{ranks_per_node}", str(_ranks_per_node(site, request.ranks, nodes or 1)))
+        line = line.replace("{ranks}", str(request.ranks))
+    elif starts_torchrun(line):
+        line = line.replace("{ranks}", str(request.ranks))  # a count before torchrun is that of the nodes
+    else:
+        line = _with_ranks(line, site, request.ranks)
     if nodes is None and "{nodes}" in line:
         raise MpiprofError(f"The launch line of site '{site.name}' has {{nodes}}. Add --nodes, or set ranks_per_node.")
     if request.nodes and "{nodes}" not in line:
@@ -37,6 +46,27 @@ def site_launcher(request: Request, survey: Survey, nodes: int | None) -> Launch
 
     rank_variables = (site.rank_variable,) if site.rank_variable else tuple(RANK_AND_SIZE)
     return Launcher("site", line.replace("{nodes}", str(nodes)), rank_variables, _FIX)
+
+
+def starts_torchrun(line: str) -> bool:
+    return _TORCHRUN.search(line) is not None
+
+
+def _with_torchrun_options(line: str) -> str:
+    """Add what a line that ends with torchrun needs in order to start the ranks' supervisors."""
+    if not re.search(r"--nproc", line):
+        line += " --nproc_per_node={ranks_per_node}"
+    if not re.search(r"--no[-_]python", line):
+        line += " --no_python"
+    return line
+
+
+def _ranks_per_node(site: Site, ranks: int, nodes: int) -> int:
+    if ranks % nodes:
+        raise MpiprofError(
+            f"The launch line of site '{site.name}' has {{ranks_per_node}}, but {nodes} nodes do not divide {ranks}."
+        )
+    return ranks // nodes
 
 
 def _with_ranks(line: str, site: Site, ranks: int) -> str:

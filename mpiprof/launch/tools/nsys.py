@@ -3,7 +3,7 @@
 import math
 import re
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mpiprof.config.profile import NsysOptions
@@ -127,10 +127,11 @@ class Nsys(Tool):
             messages.notify(f"{program.python} cannot import mpi4py here ({program.mpi4py_error}).")
 
     def plan(self, request: Request, survey: Survey) -> ToolPlan:
-        options = NsysOptions.of(*request.profile_layers)
+        asked = NsysOptions.of(*request.profile_layers)
+        options = _without_mpi(asked) if request.worker_command and survey.mpi is None else asked
         settings = _choose_settings(options, request, survey)
         # The trial takes longer than a rank of `mpiprof run` may, and nsys is about to say the same.
-        if options != NsysOptions() and not request.step:
+        if asked != NsysOptions() and not request.step:
             _try_arguments(settings, survey)
         return ToolPlan(
             self.name,
@@ -156,6 +157,11 @@ def _program(request: Request) -> str:
 
 def _find_nsys(request: Request, survey: Survey) -> str | None:
     return survey.in_rank.which(_program(request))
+
+
+def _without_mpi(options: NsysOptions) -> NsysOptions:
+    """Leave MPI out of what is traced. torchrun's workers form no MPI world, and their host may have no MPI."""
+    return replace(options, trace=tuple(api for api in options.trace if api != "mpi") or ("nvtx",))
 
 
 def _choose_settings(options: NsysOptions, request: Request, survey: Survey) -> NsysSettings:
