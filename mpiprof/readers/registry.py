@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from mpiprof.readers.interface import ReportFile, TraceReader
+from mpiprof.readers.kineto.reader import KinetoReader
 from mpiprof.readers.nsys.reader import NsysReader
 from mpiprof.readers.recording import RecordingReader
 
@@ -10,6 +11,7 @@ from mpiprof.readers.recording import RecordingReader
 READERS: list[TraceReader] = [
     NsysReader(),
     RecordingReader(),
+    KinetoReader(),
 ]
 
 

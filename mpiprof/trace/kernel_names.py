@@ -5,6 +5,8 @@ import re
 _BRACKET_OR_SPACE = re.compile(r"operator\(\)|[<>( ]")  # the brackets of `operator()` are part of a name
 _RETURN_TYPE = re.compile(r"void|(\w+ )?[\w:]+ ?\*?")
 _INNERMOST_TEMPLATE_ARGUMENTS = re.compile(r"<[^<>]*>")
+_NCCL_KERNEL = re.compile(r"nccl\w*Kernel")
+_NCCL_OPERATION = re.compile("SendRecv|AllReduce|AllGather|ReduceScatter|AlltoAll|Broadcast|Reduce|Gather|Scatter")
 _GENERIC_NAME = re.compile(
     r"_*([Kk]ernel\d*|(device|static|global|generic)_kernel|kernel_agent)"  # CUTLASS, Thrust, CUB and others
     r"|(cuda|hip)_parallel_launch_\w+"  # Kokkos
@@ -49,3 +51,14 @@ def short_name(signature: str) -> str:
 def is_generic(name: str) -> bool:
     """Whether a short name is that of a library's launcher, whose template arguments say what the kernel does."""
     return bool(_GENERIC_NAME.fullmatch(name))
+
+
+def is_nccl_kernel(name: str) -> bool:
+    """Whether a short name is that of one of NCCL's kernels."""
+    return bool(_NCCL_KERNEL.match(name))
+
+
+def nccl_operation(kernel_name: str) -> str:
+    """Return the operation after which a NCCL kernel is named, such as ncclAllReduce. The kernel may run others too."""
+    operation = _NCCL_OPERATION.search(kernel_name)
+    return f"nccl{operation[0]}" if operation else "ncclKernel"

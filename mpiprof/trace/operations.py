@@ -1,4 +1,4 @@
-"""Tell from the name of an MPI or NCCL operation what the operation does."""
+"""Tell from the name of an MPI, NCCL or gloo operation what the operation does."""
 
 import functools
 import re
@@ -36,6 +36,7 @@ _LOCAL = re.compile(
     )""",
     re.IGNORECASE | re.VERBOSE,
 )
+_POSTS_TO_GLOO = "c10d::"  # the operators of PyTorch's that hand a transfer to gloo's threads
 
 _FILE_COLLECTIVE = re.compile(
     r"""MPI_File_(
@@ -50,9 +51,9 @@ _FILE_COLLECTIVE = re.compile(
 def stem(name: str) -> str:
     """Return what an operation's variants share.
 
-    That is 'allreduce' for MPI_Allreduce, MPI_Iallreduce, MPI_Allreduce_init and ncclAllReduce.
+    That is 'allreduce' for MPI_Allreduce, MPI_Iallreduce, MPI_Allreduce_init, ncclAllReduce and gloo:all_reduce.
     """
-    bare = re.sub(r"^(mpi_i?|nccl)|_init$", "", name.lower())
+    bare = re.sub(r"^(mpi_i?|nccl|gloo:)|_init$", "", name.lower())
     return bare.replace("_", "")
 
 
@@ -83,7 +84,7 @@ def pattern(name: str) -> Pattern:
 @functools.lru_cache(4096)
 def is_local(name: str) -> bool:
     """Return whether this call, where it completes no transfer, returns without the help of another rank."""
-    return _LOCAL.fullmatch(name) is not None
+    return _LOCAL.fullmatch(name) is not None or name.startswith(_POSTS_TO_GLOO)
 
 
 def is_init(name: str) -> bool:

@@ -1,16 +1,14 @@
 """Read the kernels and copies, and the CUDA calls in which the host can wait for them."""
 
-import re
-from typing import NamedTuple
-
 import numpy as np
 
-from mpiprof.columnar.arrays import containing, find, for_each_value, once_for_each, pick, run_starts, union
+from mpiprof.columnar.arrays import find, for_each_value, once_for_each, pick
 from mpiprof.columnar.table import Array
+from mpiprof.readers.cuda_calls import CudaEvents, cuda_events, stream_number
 from mpiprof.readers.nsys.columns import Columns, concat_rows, rows_where
 from mpiprof.readers.nsys.session import Session, pid_of, process_of, spans
 from mpiprof.trace.events import Calls, GpuKind, GpuOps, Route, Spans
-from mpiprof.trace.kernel_names import function_name, is_generic
+from mpiprof.trace.kernel_names import function_name, is_generic, is_nccl_kernel
 
 _OP_COLUMNS = "globalPid deviceId contextId streamId correlationId gridX gridY gridZ bytes copyKind srcKind dstKind"
 # The tables whose rows have no names, with the name and the kind that we give them.
@@ -19,11 +17,6 @@ _UNNAMED_OPS = (
     ("CUPTI_ACTIVITY_KIND_MEMSET", "memset", GpuKind.COPY),
     ("CUPTI_ACTIVITY_KIND_GRAPH_TRACE", "CUDA graph", GpuKind.KERNEL),  # graphs that are traced as a whole
 )
-_NCCL_KERNEL = re.compile(r"nccl\w*Kernel")
-_BLOCKING_CALL = re.compile(r"Synchronize|Memcpy|Free|Query")
-_ALLOCATING_CALL = re.compile(
-    r"cu(da)?(Malloc|Free|Mem(Alloc|Free|Create|Release|Map|Unmap)|(Mem)?Host(Alloc|Register|Unreg))"
-)
 
 # CUPTI's values of copyKind.
 _COPIES_FROM_HOST = (1, 3)
@@ -31,18 +24,6 @@ _COPIES_TO_HOST = (2, 4)
 _PEER_COPY = 10
 _MIGRATIONS = (11, 12, 13)
 _PAGEABLE_MEMORY = 0  # as srcKind or dstKind
-
-_STREAM_BITS = 20  # a stream's number has its context's id above these
-_FULL_QUEUE_NS = 200_000  # a launch this slow was waiting for room in the queue
-_POLL_GAP_NS = 20_000  # queries that follow each other this closely are one polling loop
-
-
-class CudaEvents(NamedTuple):
-    """One process's tables `gpu_ops`, `cuda_waits` and `cuda_allocations`."""
-
-    ops: GpuOps
-    waits: Spans
-    allocations: Spans
 
 
 class Cuda:
@@ -61,8 +42,7 @@ class Cuda:
             return CudaEvents(GpuOps.of(), Spans.of(), Spans.of())
         api_calls = rows_where(self._api_calls, self._api_calls["process"] == process)
         ops = self._ops_of_process(process, api_calls)
-        allocates = self._names.map(lambda name: bool(_ALLOCATING_CALL.match(name)))[api_calls["name"]]
-        return CudaEvents(ops, self._waits(spans(api_calls), mpi_calls), spans(rows_where(api_calls, allocates)))
+        return cuda_events(ops, spans(api_calls), mpi_calls, self._names)
 
     def _ops_of_process(self, process: int, api_calls: Columns) -> GpuOps:
         ops = rows_where(self.ops, (self.ops["process"] == process) & ~self.ops["open"])
@@ -76,7 +56,7 @@ class Cuda:
             name=ops["name"],
             kind=ops["kind"],
             device=for_each_value(ops["deviceId"], lambda device: self._uuid(process, device)),
-            stream=ops["contextId"] << _STREAM_BITS | ops["streamId"],
+            stream=stream_number(ops["contextId"], ops["streamId"]),
             launch=np.where(launcher >= 0, launch_time, ops["start"]),
             size=np.where(ops["gridX"] > 0, ops["gridX"] * ops["gridY"] * ops["gridZ"], ops["bytes"]),
             route=_routes(ops),
@@ -109,27 +89,11 @@ class Cuda:
             uuids.append(gpus["uuid"][0])
         return next((self._names.add(uuid) for uuid in uuids if uuid), -1)
 
-    def _waits(self, calls: Spans, mpi_calls: Calls) -> Spans:
-        """Select the CUDA calls in which the program can wait for the GPU."""
-        is_launch = self._names.map(lambda name: "Launch" in name)[calls.name]
-        can_block = self._names.map(lambda name: bool(_BLOCKING_CALL.search(name)))[calls.name]
-        calls = calls[can_block | (is_launch & (calls.duration > _FULL_QUEUE_NS))]
-        # CUDA-aware MPI polls inside its own calls. That is MPI's time.
-        calls = calls[containing(*union(mpi_calls.start, mpi_calls.end), calls.start) < 0]
-        calls = calls[np.lexsort((calls.start, calls.thread))]
-
-        # A loop of queries is one wait.
-        is_query = self._names.map(lambda name: "Query" in name)[calls.name]
-        begins_wait = run_starts(calls.thread, is_query) | ~is_query
-        begins_wait[1:] |= calls.start[1:] - calls.end[:-1] > _POLL_GAP_NS
-        ends_wait = np.roll(begins_wait, -1)
-        return calls[begins_wait].but(end=calls.end[ends_wait])
-
 
 def _read_ops(session: Session) -> Columns:
     kernels = session.read_events("CUPTI_ACTIVITY_KIND_KERNEL", "shortName", f"{_OP_COLUMNS} demangledName")
     kernels["name"] = _telling_names(session, kernels["name"], kernels.pop("demangledName"))
-    is_nccl = session.names.map(lambda name: bool(_NCCL_KERNEL.match(name)))[kernels["name"]]
+    is_nccl = session.names.map(is_nccl_kernel)[kernels["name"]]
     kernels["kind"] = np.where(is_nccl, GpuKind.NCCL, GpuKind.KERNEL)
     tables = [kernels]
     for table, name, kind in _UNNAMED_OPS:

@@ -5,7 +5,6 @@ JSON payload, which names the communicator, the peer and the size.
 """
 
 import json
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,10 +14,8 @@ from mpiprof.columnar.table import Array
 from mpiprof.readers.nsys.columns import Columns, rows_where
 from mpiprof.trace import operations
 from mpiprof.trace.events import Calls, GpuKind, GpuOps, Membership, Names, Role, Transfers
+from mpiprof.trace.kernel_names import nccl_operation
 
-_OPERATION_IN_KERNEL_NAME = re.compile(
-    "SendRecv|AllReduce|AllGather|ReduceScatter|AlltoAll|Broadcast|Reduce|Gather|Scatter"
-)
 _MESSAGE_ROLES = {"ncclSend": Role.SEND, "ncclRecv": Role.RECEIVE}
 _GROUP_DEPTH_CHANGES = {"ncclGroupStart": 1, "ncclGroupEnd": -1}
 # Operations that name no communicator are put on one of all ranks.
@@ -173,14 +170,9 @@ def _launching_calls(api_calls: Columns, names: Names) -> Array:
 
 def _call_names(kernels: GpuOps, described: Transfers, names: Names) -> Array:
     """Name each kernel after its operation, such as ncclAllReduce."""
-    name = for_each_value(kernels.name, lambda kernel_name: names.add(_operation_of_kernel(names[kernel_name])))
+    name = for_each_value(kernels.name, lambda kernel_name: names.add(nccl_operation(names[kernel_name])))
     # One kernel can serve many operations, so the API call that launched it knows better than the kernel's name.
     collectives = described[described.role == Role.COLLECTIVE]
     name[described.posted] = names.add("ncclSendRecv")
     name[collectives.posted] = collectives.operation
     return name
-
-
-def _operation_of_kernel(kernel_name: str) -> str:
-    operation = _OPERATION_IN_KERNEL_NAME.search(kernel_name)
-    return f"nccl{operation[0]}" if operation else "ncclKernel"

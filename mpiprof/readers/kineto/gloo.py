@@ -1,0 +1,163 @@
+"""Turn gloo's operations into calls and transfers.
+
+An operator such as c10d::allreduce_ only queues a collective. One of gloo's threads runs it, under an annotation such
+as gloo:all_reduce. The trace has no event for the main thread's wait, which shows only as a stretch without events that
+ends when the collective does. If that stretch follows the operator at once, the two are one blocking call.
+"""
+
+from collections import defaultdict, deque
+from typing import NamedTuple
+
+import numpy as np
+
+from mpiprof.columnar.arrays import union
+from mpiprof.columnar.table import Array
+from mpiprof.readers.kineto.groups import Groups
+from mpiprof.readers.kineto.rows import Category, Rows, TraceRows
+from mpiprof.readers.kineto.schema import ProcessGroup
+from mpiprof.readers.kineto.tensors import first_input_bytes
+from mpiprof.trace.events import Calls, Names, Role, Transfers
+
+_ROLES = {"gloo:send": Role.SEND, "gloo:recv": Role.RECEIVE}
+_THREADS_OF_A_GROUP = 2
+_AT_ONCE_NS = 200_000  # Python needs no longer than this to get from the operator to its wait()
+# The operators that can queue each collective, by the start of their names without underscores.
+_QUEUED_BY = {
+    "gloo:all_reduce": ("allreduce", "reducescatter"),  # gloo has no reduce-scatter of its own
+    "gloo:sparse_all_reduce": ("allreduce",),
+    "gloo:all_gather": ("allgather",),
+    "gloo:all_to_all": ("alltoall",),
+}
+# The place of the root or peer among the arguments of an operator, after its tensors and its group.
+_PEER_ARGUMENT = {"c10d::broadcast_": 2, "c10d::send": 2, "c10d::recv_": 2, "c10d::reduce_": 3}
+
+UNKNOWN_GROUPS = "the trace does not say in which of several gloo groups each collective ran, so they stay unmatched."
+
+
+class Gloo(NamedTuple):
+    """One rank's events of gloo's, and warnings about them."""
+
+    calls: Calls
+    transfers: Transfers
+    notes: tuple[str, ...] = ()
+
+
+def read_gloo(trace: TraceRows, main_thread: int, groups: Groups, names: Names) -> Gloo:
+    """Return the calls in which the main thread queues gloo's operations and waits for them."""
+    annotations = trace.tables[Category.ANNOTATION]
+    runs = annotations[trace.named(annotations, lambda name: name.startswith("gloo:"))]
+    if len(runs) == 0:
+        return Gloo(Calls.of(), Transfers.of())
+    operators = trace.tables[Category.OPERATOR]
+    posts = operators[trace.named(operators, lambda name: name.startswith("c10d::"))]
+    post = _queueing_operators(trace, runs, posts)
+    runs = runs[post >= 0]  # the others were queued before the capture began
+    posts = posts[post[post >= 0]]
+
+    operation = np.array([names.add(trace.texts[text]) for text in runs.name.tolist()], np.int32)
+    wait_start, wait_end = _waits(_quiet_stretches(trace, main_thread), posts.end, runs.end)
+    is_blocking = wait_start - posts.end <= _AT_ONCE_NS
+    waits_later = ~is_blocking & (wait_end > wait_start)
+    post_name = np.array([names.add(trace.texts[text]) for text in posts.name.tolist()], np.int32)
+    first_calls = Calls.of(
+        thread=posts.thread,
+        start=posts.start,
+        end=np.where(is_blocking, np.maximum(wait_end, posts.end), posts.end),
+        name=np.where(is_blocking, operation, post_name),
+    )
+    later_calls = Calls.of(thread=main_thread, start=wait_start, end=wait_end, name=operation)[waits_later]
+
+    posted = np.arange(len(posts))
+    done = np.where(is_blocking, posted, -1)
+    done[waits_later] = len(posts) + np.arange(len(later_calls))
+    role = names.map(lambda name: _ROLES.get(name, Role.COLLECTIVE), np.int8)[operation]
+    comm, peer = _groups_and_peers(trace, runs, posts, role, groups)
+    size = [first_input_bytes(trace.descriptions[number]) for number in runs.described.tolist()]
+    transfers = Transfers.of(
+        posted=posted, done=done, role=role, operation=operation, comm=comm, peer=peer, tag=0, size=size
+    )
+    notes = (UNKNOWN_GROUPS,) if (comm[role == Role.COLLECTIVE] < 0).any() else ()
+    return Gloo(Calls.concat([first_calls, later_calls]), transfers, notes)
+
+
+def _queueing_operators(trace: TraceRows, runs: Rows, posts: Rows) -> Array:
+    """Return for each of gloo's operations the operator that queued it, or -1. They start in the order of the queue."""
+    post_names = [trace.texts[text].removeprefix("c10d::").replace("_", "") for text in posts.name.tolist()]
+    post = np.full(len(runs), -1)
+    for text in np.unique(runs.name).tolist():
+        name = trace.texts[text]
+        prefixes = _QUEUED_BY.get(name, (name.removeprefix("gloo:").replace("_", "").lower(),))
+        queue = deque(row for row, post_name in enumerate(post_names) if post_name.startswith(prefixes))
+        for run in np.flatnonzero(runs.name == text).tolist():
+            if queue and posts.start[queue[0]] <= runs.start[run]:
+                post[run] = queue.popleft()
+    return post
+
+
+def _quiet_stretches(trace: TraceRows, main_thread: int) -> tuple[Array, Array]:
+    """Return the starts and ends of the stretches in which the main thread computes nothing and has no events."""
+    starts = []
+    ends = []
+    for category in (Category.OPERATOR, Category.ANNOTATION, Category.PYTHON):
+        events = trace.tables[category].spans()
+        events = events[events.thread == main_thread]
+        # A thread can wait inside any other event, as inside a node of the backward pass.
+        computes = trace.named(events, lambda name: name.startswith("aten::"))
+        starts += [events.start, events.end]
+        ends += [np.where(computes, events.end, events.start), events.end]
+    busy_start, busy_end = union(np.concatenate(starts), np.concatenate(ends))
+    return busy_end, np.append(busy_start[1:], np.iinfo(np.int64).max)
+
+
+def _waits(quiet: tuple[Array, Array], queued: Array, finished: Array) -> tuple[Array, Array]:
+    """Return when the main thread began and ceased to wait for each operation. A wait may have no length."""
+    quiet_start, quiet_end = quiet
+    wait_start = finished.copy()
+    wait_end = finished.copy()
+    previous_end = 0
+    for row in np.argsort(finished, kind="stable").tolist():
+        earliest = max(queued[row], previous_end)
+        stretches = slice(np.searchsorted(quiet_end, earliest, "right"), np.searchsorted(quiet_start, finished[row]))
+        start = np.maximum(quiet_start[stretches], earliest)
+        end = np.minimum(quiet_end[stretches], finished[row])
+        # The main thread can wake before gloo's thread has noted the end. So take a long stretch near the end.
+        score = (end - start) - (finished[row] - end)
+        if len(score) and score.max() > 0:
+            wait_start[row] = start[np.argmax(score)]
+            wait_end[row] = previous_end = end[np.argmax(score)]
+    return wait_start, wait_end
+
+
+def _groups_and_peers(trace: TraceRows, runs: Rows, posts: Rows, role: Array, groups: Groups) -> tuple[Array, Array]:
+    """Return the communicator of each operation, and its root or peer. Either is -1 where the trace does not tell."""
+    info = groups.info
+    world = ProcessGroup(name="0", size=info.world_size)
+    candidates = [group for group in info.groups if "gloo" in group.backends] or [world]
+    threads = np.unique(runs.thread[role == Role.COLLECTIVE]).tolist()
+    group_of_thread: dict[int, ProcessGroup | None] = defaultdict(lambda: None)
+    if len(candidates) == 1:
+        group_of_thread = defaultdict(lambda: candidates[0])
+    elif len(threads) == _THREADS_OF_A_GROUP * len(candidates):
+        # Each group starts its own threads, so their ids are in the order of the groups.
+        group_of_thread |= {thread: candidates[place // _THREADS_OF_A_GROUP] for place, thread in enumerate(threads)}
+
+    comm = np.full(len(runs), -1)
+    peer = np.full(len(runs), -1)
+    for row, thread in enumerate(runs.thread.tolist()):
+        group = group_of_thread[thread]
+        if group is None:
+            continue
+        peer[row] = _peer(trace, posts, row, group)
+        if role[row] == Role.COLLECTIVE or peer[row] >= 0:
+            comm[row] = groups.of_gloo(group)
+    return comm, peer
+
+
+def _peer(trace: TraceRows, posts: Rows, row: int, group: ProcessGroup) -> int:
+    """Return an operator's root or peer as a rank of the world, or -1. It is recorded with record_shapes=True."""
+    values = trace.descriptions[posts.described[row]].input_values
+    place = _PEER_ARGUMENT.get(trace.texts[posts.name[row]], len(values))
+    if place >= len(values) or not str(values[place]).isdecimal():
+        return -1
+    in_group = int(str(values[place]))
+    return group.ranks[in_group] if group.ranks and in_group < len(group.ranks) else in_group
