@@ -152,6 +152,7 @@ def analyse(
         unseen_calls=unseen_calls,
         io=io.summary,
         threads=threads.use,
+        time_slicing=list(evidence.time_slicing),
         profile=profile,
         efficiency=replace(efficiencies, threads=threads.efficiency),
         clocks=summaries.clock_offsets(clocks, waits),

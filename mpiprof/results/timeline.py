@@ -251,6 +251,8 @@ class TimelineSummary:
     io: FileIo | None = None
     threads: ThreadUse | None = None
     wait_sites: list[WaitSite] = field(default_factory=list)
+    # What the ranks share, in clauses such as "4 ranks share 2 cores on n1".
+    time_slicing: list[str] = field(default_factory=list, metadata=NOT_IN_JSON)
     profile: Profile = field(default_factory=Profile, metadata=INLINE)
     # The AnalysedTrace behind these figures. Only the analysis unwraps it.
     analysed: object = field(default=None, compare=False, repr=False, metadata=NOT_IN_JSON)

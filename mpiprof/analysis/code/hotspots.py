@@ -103,7 +103,7 @@ def _hotspots(trace: Trace, tree: CallTree, samples: _WindowSamples) -> list[Hot
     time_by_line: dict[int, dict[Frame, float]] = defaultdict(lambda: defaultdict(float))  # for each function
     sampled_paths = np.flatnonzero(samples.time_by_path)
     for path, time in zip(sampled_paths.tolist(), samples.time_by_path[sampled_paths].tolist(), strict=True):
-        frame = _unnamed_frame(trace, path) or tree.own_frame(path) or _UNKNOWN_CODE
+        frame = hotspot_frame(trace, tree, path)
         number = numbers.setdefault(Function.of(frame), len(numbers))
         number_of_path[path] = number
         time_by_line[number][frame] += time
@@ -116,6 +116,11 @@ def _hotspots(trace: Trace, tree: CallTree, samples: _WindowSamples) -> list[Hot
         frame = _busiest_line(time_by_line[number])
         hotspots.append(Hotspot(frame.function, frame.file, frame.line, frame.module, *times.of(number)))
     return sorted(hotspots, key=lambda hotspot: -hotspot.mean_s)
+
+
+def hotspot_frame(trace: Trace, tree: CallTree, path: int) -> Frame:
+    """Return the frame whose own time the samples of a path count as."""
+    return _unnamed_frame(trace, path) or tree.own_frame(path) or _UNKNOWN_CODE
 
 
 def _unnamed_frame(trace: Trace, path: int) -> Frame | None:
