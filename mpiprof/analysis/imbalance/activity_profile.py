@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -152,8 +153,9 @@ class ActivityProfile:
                 above[matrix.occurrence_rows] = (matrix.durations - matrix.durations.min(axis=0)).ravel()
         return above
 
+    @cached_property
     def noise(self) -> Noise:
-        """Estimate the scatter that chance alone gives each occurrence, and a rank's total."""
+        """The scatter that chance alone gives each occurrence, and a rank's total."""
         sigmas = []
         total_variance = 0.0
         for part, matrix in zip(self._parts, self._matrices, strict=True):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpiprof.analysis.imbalance.activity_profile import ActivityProfile, Noise
+from mpiprof.analysis.imbalance.activity_profile import ActivityProfile
 from mpiprof.analysis.thresholds import imbalance as thresholds
 from mpiprof.columnar.arrays import group_max
 from mpiprof.columnar.table import Array
@@ -65,14 +65,13 @@ def find_candidates(profile: ActivityProfile, outskirts: Outskirts, maybe_waitin
 
     `maybe_waiting` marks the ranks that may be waiting unseen.
     """
-    noise = profile.noise()
-    far_out = _beyond_main_part(profile, outskirts, noise) & (profile.occurrences.cost > 0)
+    far_out = _beyond_main_part(profile, outskirts) & (profile.occurrences.cost > 0)
     start_up = outskirts.early & profile.in_same_turn(outskirts.early & far_out)
     tear_down = outskirts.late & profile.in_same_turn(outskirts.late & far_out)
-    candidates = list(_Search(profile, ~start_up & ~tear_down, maybe_waiting, noise).candidates())
+    candidates = list(_Search(profile, ~start_up & ~tear_down, maybe_waiting).candidates())
     for counted, pattern in ((start_up, DelayPattern.START_UP), (tear_down, DelayPattern.ONCE)):
         if counted.any():
-            search = _Search(profile, counted, maybe_waiting, noise)
+            search = _Search(profile, counted, maybe_waiting)
             for group in search.groups(search.cost, profile.by_rank(far_out & counted) > 0):
                 candidates.append(search.candidate(group, pattern, search.cost[group].sum()))
     return [candidate for candidate in candidates if candidate.excess.sum() > 0]
@@ -84,7 +83,7 @@ def pooled(steady: list[CauseCandidate], eligible: Array) -> CauseCandidate | No
     The eligible ranks that are nearly as slow join it too. They get no blame, since they are never the last.
     """
     first = steady[0]
-    search = _Search(first.profile, first.counted, ~eligible, first.profile.noise())
+    search = _Search(first.profile, first.counted, ~eligible)
     least_excess = thresholds.NEARLY_AS_SLOW_SHARE * search.total_excess[first.group].max()
     added = eligible & (search.total_excess > max(least_excess, search.beyond_chance))
     group = np.logical_or.reduce([added, *(candidate.group for candidate in steady)])
@@ -95,37 +94,36 @@ def pooled(steady: list[CauseCandidate], eligible: Array) -> CauseCandidate | No
 
 def candidate_of_group(profile: ActivityProfile, counted: Array, group: Array, pattern: DelayPattern) -> CauseCandidate:
     """Compare a given group of ranks with all others."""
-    search = _Search(profile, counted, np.zeros(profile.ranks, bool), profile.noise())
+    search = _Search(profile, counted, np.zeros(profile.ranks, bool))
     make = search.once_or if pattern is DelayPattern.STEADY else search.candidate
     return make(group, pattern, search.cost[group].sum())
 
 
-def _beyond_main_part(profile: ActivityProfile, outskirts: Outskirts, noise: Noise) -> Array:
+def _beyond_main_part(profile: ActivityProfile, outskirts: Outskirts) -> Array:
     """Mark the outliers whose excess is far above that of any occurrence in the main part of the run."""
     excess = profile.excess()
     worst_inside = excess.max(initial=0, where=~outskirts.early & ~outskirts.late)
-    limit = np.maximum(thresholds.START_UP_FACTOR * worst_inside, thresholds.OUTLIER_SIGMAS * noise.of_occurrence)
-    return excess > limit
+    is_outlier = excess > thresholds.OUTLIER_SIGMAS * profile.noise.of_occurrence
+    return is_outlier & (excess > thresholds.START_UP_FACTOR * worst_inside)
 
 
 class _Search:
     """A search among some of an activity's occurrences. Its arrays have a value for each rank."""
 
-    def __init__(self, profile: ActivityProfile, counted: Array, maybe_waiting: Array, noise: Noise) -> None:
+    def __init__(self, profile: ActivityProfile, counted: Array, maybe_waiting: Array) -> None:
         self.profile = profile
         self.counted = counted
         self.may_be_late = profile.peers & ~maybe_waiting
-        self.noise = noise
         self.totals = profile.by_rank(profile.occurrences.duration * counted)
         self.total_excess = profile.above_other_peers(self.totals)
         self.cost = profile.by_rank(profile.occurrences.cost * counted)
-        self.beyond_chance = thresholds.SLOW_TOTAL_SIGMAS * noise.of_total
+        self.beyond_chance = thresholds.SLOW_TOTAL_SIGMAS * profile.noise.of_total
 
     def candidates(self) -> Iterator[CauseCandidate]:
         """Yield a slow majority, then other ranks that are always slow, then those that are slow now and then."""
         profile = self.profile
         excess = profile.excess(None, self.counted)
-        is_outlier = (excess > thresholds.OUTLIER_SIGMAS * self.noise.of_occurrence) & profile.aligned & self.counted
+        is_outlier = (excess > thresholds.OUTLIER_SIGMAS * profile.noise.of_occurrence) & profile.aligned & self.counted
         is_slow = self.total_excess > self.beyond_chance
 
         taken = np.zeros(profile.ranks, bool)

@@ -65,7 +65,7 @@ class Search:
         """Return the ranks whose work as a whole is steadily slower."""
         candidates = []
         for profile in self._profiles(ALL_WORK):
-            maybe_waiting = _ranks_maybe_waiting(self.run.timeline, profile) | ranks_waiting_unseen(self.run, profile)
+            maybe_waiting = _ranks_maybe_waiting(self.run, profile)
             candidates += find_candidates(profile, outskirts_of(self.run, profile.occurrences), maybe_waiting)
         return [
             candidate
@@ -79,7 +79,7 @@ class Search:
         profile = self._profile(ALL_WORK, all_ranks) if self.run.trace.is_mpmd else None
         if profile is None:
             return []
-        maybe_waiting = _ranks_maybe_waiting(self.run.timeline, profile) | ranks_waiting_unseen(self.run, profile)
+        maybe_waiting = _ranks_maybe_waiting(self.run, profile)
         late = []
         for candidate in program_candidates(self.run, profile, findings):
             objection = RejectedFor.MAYBE_WAITING if maybe_waiting[candidate.group].all() else None
@@ -102,7 +102,7 @@ class Search:
         return ActivityProfile(self.run.timeline, activity, peers, collected) if len(collected.occurrences) else None
 
     def _parts_of(self, profile: ActivityProfile) -> list[Part]:
-        maybe_waiting = _ranks_maybe_waiting(self.run.timeline, profile) | ranks_waiting_unseen(self.run, profile)
+        maybe_waiting = _ranks_maybe_waiting(self.run, profile)
         candidates = find_candidates(profile, outskirts_of(self.run, profile.occurrences), maybe_waiting)
         in_no_candidate = profile.peers.copy()
         for candidate in candidates:
@@ -171,8 +171,13 @@ def _leading_function(parts: list[Part]) -> Function | None:
     return parts[0].holder.function if parts[0].holder else None
 
 
-def _ranks_maybe_waiting(timeline: Timeline, profile: ActivityProfile) -> Array:
-    """Mark the ranks whose time in this activity may mostly be waiting in calls that the tool does not see."""
+def _ranks_maybe_waiting(run: BlamedRun, profile: ActivityProfile) -> Array:
+    """Mark the ranks that may look slow in this activity only because they wait in calls that the tool does not see."""
+    return _ranks_in_hidden_waits(run.timeline, profile) | ranks_waiting_unseen(run, profile)
+
+
+def _ranks_in_hidden_waits(timeline: Timeline, profile: ActivityProfile) -> Array:
+    """Mark the ranks that spend much of this activity's time in suspected waits."""
     if len(timeline.hidden) == 0:
         return np.zeros(profile.ranks, bool)
     pieces = timeline.pieces(profile.pieces)

@@ -16,7 +16,7 @@ from mpiprof.analysis.loop.steps import step_edges, without_pauses
 from mpiprof.analysis.thresholds import loop as thresholds
 from mpiprof.analysis.timeline.activities import Timeline
 from mpiprof.analysis.timeline.window import Window
-from mpiprof.columnar.arrays import group_sum, pick
+from mpiprof.columnar.arrays import count_up_to, group_sum, pick
 from mpiprof.columnar.table import Array
 from mpiprof.trace.events import Spans
 from mpiprof.trace.merged import Trace
@@ -48,7 +48,7 @@ class Loop:
 
     def step_at(self, times: Array) -> Array:
         """Return the step that holds each time: -1 before the loop, and the number of steps after it."""
-        return np.searchsorted(self.edges, times, side="right") - 1
+        return count_up_to(self.edges, times.astype(np.int64, copy=False)) - 1
 
 
 def find_main_loop(trace: Trace, timeline: Timeline, window: Window) -> Loop | None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from mpiprof.analysis.loop.sequence import Sequence
 from mpiprof.analysis.thresholds import loop as thresholds
+from mpiprof.columnar.arrays import group_ids
 from mpiprof.columnar.table import Array
 
 
@@ -39,8 +40,9 @@ def typical_step(sequence: Sequence, least_event_share: float = thresholds.STEP_
 
 def _around_middle(sequence: Sequence) -> slice:
     """Choose the events to compare: those around the middle of the rank's time, without its longest pauses."""
-    weights = np.minimum(sequence.weight, np.partition(sequence.weight, -thresholds.MIN_STEPS)[-thresholds.MIN_STEPS])
-    reached = np.cumsum(weights)
+    weights = sequence.weight
+    heaviest_repeated = np.partition(weights, -thresholds.MIN_STEPS)[-thresholds.MIN_STEPS]
+    reached = np.cumsum(np.minimum(weights, heaviest_repeated))
     middle = int(np.searchsorted(reached, reached[-1] / 2))
     first = max(min(middle - thresholds.EVENTS_COMPARED // 2, len(sequence) - thresholds.EVENTS_COMPARED), 0)
     return slice(first, first + thresholds.EVENTS_COMPARED)
@@ -53,8 +55,8 @@ def _period(tokens: Array, weights: Array, least_event_share: float) -> int | No
     repeated_work = np.zeros(longest + 1)
     for period in range(1, longest + 1):
         alike = tokens[period:] == tokens[:-period]
-        repeated_events[period] = alike.mean()
-        repeated_work[period] = np.minimum(weights[period:], weights[:-period]).sum(where=alike)
+        repeated_events[period] = np.count_nonzero(alike) / len(alike)
+        repeated_work[period] = (np.minimum(weights[period:], weights[:-period]) * alike).sum()
     repeated_work /= weights.sum()
     best = int(repeated_work.argmax())
     if repeated_work[best] < thresholds.MIN_REPEATED_WORK_SHARE:
@@ -78,7 +80,6 @@ def _step_of_length(period: int, tokens: Array, weights: Array) -> Step | None:
     if len(firsts) == 0:
         return None
     rows = firsts[:, None] + np.arange(period)
-    kinds, kind_of_stretch = np.unique(tokens[rows], axis=0, return_inverse=True)
-    kind_of_stretch = kind_of_stretch.ravel()
-    most_common = int(np.bincount(kind_of_stretch, weights[firsts]).argmax())
-    return Step(kinds[most_common], np.median(weights[rows[kind_of_stretch == most_common]], axis=0))
+    kind_of_stretch = group_ids(*tokens[rows].T)
+    most_common = rows[kind_of_stretch == np.bincount(kind_of_stretch, weights[firsts]).argmax()]
+    return Step(tokens[most_common[0]], np.median(weights[most_common], axis=0))

@@ -47,7 +47,8 @@ def find_markers(sequence: Sequence, step: Step) -> tuple[int, Array]:
         least_weight = np.sqrt(step.weights[place] * rival_weight)
         if place == 0:  # only the heaviest event's work is steady enough to go by
             least_weight = max(least_weight, thresholds.MIN_MARKER_WORK_SHARE * step.weights[place])
-        markers = np.flatnonzero((sequence.token == token) & (sequence.weight + 1 >= least_weight))
+        alike = np.flatnonzero(sequence.token == token)
+        markers = alike[sequence[alike].weight + 1 >= least_weight]
         return place, _spaced_out(markers, len(step))
 
     # No event stands out, so a step is a fixed number of the heaviest event's kind.
