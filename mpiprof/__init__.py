@@ -12,11 +12,13 @@ from mpiprof.version import __version__
 if TYPE_CHECKING:
     from mpiprof.results.comparison import Comparison
     from mpiprof.results.result import Result
+    from mpiprof.results.study import Study
     from mpiprof.results.timeline import Cause
     from mpiprof.workflows.diff import diff
     from mpiprof.workflows.export import export, show
     from mpiprof.workflows.merge import merge
     from mpiprof.workflows.pack import pack
+    from mpiprof.workflows.scaling import scaling
     from mpiprof.workflows.submitted_job import Job, JobStatus, submit
 
 __all__ = [
@@ -26,11 +28,13 @@ __all__ = [
     "JobStatus",
     "MpiprofError",
     "Result",
+    "Study",
     "__version__",
     "diff",
     "export",
     "merge",
     "pack",
+    "scaling",
     "show",
     "submit",
 ]
@@ -42,10 +46,12 @@ _MODULES = {
     "Job": "workflows.submitted_job",
     "JobStatus": "workflows.submitted_job",
     "Result": "results.result",
+    "Study": "results.study",
     "diff": "workflows.diff",
     "export": "workflows.export",
     "merge": "workflows.merge",
     "pack": "workflows.pack",
+    "scaling": "workflows.scaling",
     "show": "workflows.export",
     "submit": "workflows.submitted_job",
 }

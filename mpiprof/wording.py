@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 _MOST_PARTS = 12  # of a list of ranks
 
 NAME_WIDTH = 80  # the longest name in a sentence
+_TOP_LEVEL = "<module>"  # Python's name for the code outside any function
 _LEFT_OUT = "..."
 _DEEPEST_ARGUMENTS_KEPT = 3
 # The signs in `operator<<` or `operator()` are part of the name, and open no bracket.
@@ -34,6 +35,14 @@ def ranks_phrase(ranks: Iterable[int]) -> str:
     return f"{noun} {rank_list(distinct)}"
 
 
+def sizes_phrase(sizes: Iterable[int]) -> str:
+    """Write numbers of ranks with their noun: '1 rank' or '2, 4 and 8 ranks'."""
+    *others, last = (f"{size:,}" for size in sizes)
+    if others:
+        return f"{', '.join(others)} and {last} ranks"
+    return "1 rank" if last == "1" else f"{last} ranks"
+
+
 def duration(seconds: float) -> str:
     """Write a time with about three digits and a unit, such as '1.25 s' or '310 us'."""
     if seconds == 0:
@@ -52,6 +61,15 @@ def _three_digits(value: float) -> str:
     if value >= 9.995:
         return f"{value:.1f}"
     return f"{value:.2f}"
+
+
+def full_label(function: str | None, module: str | None) -> str:
+    """Return a function's whole name, or a description of code that has none."""
+    if function is None:
+        return f"unnamed code of {module}" if module else "unknown code"
+    if function == _TOP_LEVEL and module:
+        return f"top level of {module}"
+    return function
 
 
 def shortened(name: str, width: int = NAME_WIDTH) -> str:

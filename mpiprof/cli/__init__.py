@@ -28,6 +28,7 @@ _COMMANDS = {
     "merge": "Merge per-rank reports, and say who makes the others wait.",
     "pack": "Make a small archive of a run, to send to a helpdesk.",
     "run": "Profile one rank, inside a launch line of your own.",
+    "scaling": "Say how runs at several sizes scale, and what stops them.",
     "stacks": "Say where each rank is, and whether the job is stuck.",
     "status": "Say which runs are pending, running or ended, newest first.",
     "submit": "Run a job with a profiler on every rank, and merge.",

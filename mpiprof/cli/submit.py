@@ -14,6 +14,7 @@ from mpiprof.cli.debug_options import debug_options, take_debugging
 from mpiprof.cli.job_options import WithProgram, mpi_option, output_option, postpone_option, tool_choice_options
 from mpiprof.cli.output import format_option, progress, short, site_options, warn
 from mpiprof.cli.scheduler_option import scheduler_option
+from mpiprof.cli.study import counts, run_study, study_options, take_study
 from mpiprof.cli.tool_options import ncu_options, nsys_options, sanitizer_options, take_profile
 
 if TYPE_CHECKING:
@@ -32,11 +33,12 @@ def _complete_job(context: click.Context, _: click.Parameter, begun: str) -> lis
 @click.option(
     "--ranks",
     "-n",
-    type=click.IntRange(min=1),
-    metavar="N",
-    help="MPI ranks. Default: the job file's, or else the allocation's.",
+    type=counts,
+    metavar="N[,N...]",
+    help="MPI ranks, or several sizes for a scaling study. Default: the job file's, or else the allocation's.",
 )
-@click.option("--nodes", "-N", type=click.IntRange(min=1), metavar="N", help="Nodes, under Slurm.")
+@click.option("--nodes", "-N", type=counts, metavar="N[,N...]", help="Nodes, under Slurm.")
+@study_options
 @click.option("--time", metavar="TIME", help="Slurm's time limit, such as 30 (minutes), 2h or 1:30:00.")
 @click.option("--stdin", metavar="FILE", help="The program's standard input. With -, all of mpiprof's own.")
 @click.option("--keep-stdout", is_flag=True, help="Leave standard output to the program. The result goes to stderr.")
@@ -62,16 +64,21 @@ def submit(context: click.Context, /, output_format: str, postpone_export: bool,
     mpiprof submit jacobi --ranks 4 -- --slow-rank 2 --delay-ms 20
     mpiprof submit --ranks 4 -- ./app input.dat
     mpiprof submit --ranks 4 -- ./atmos : -n 1 ./ocean
+    mpiprof submit --ranks 1,2,4,8 --weak -- ./app --cells '{ranks*1000}'
 
-    JOB is a file in jobs/, and ARGS go to its program. With no JOB, ARGS are the whole command.
+    JOB is a file in jobs/, and ARGS go to its program. With no JOB, ARGS are the whole command. In a study, ARGS
+    may hold {ranks}, a multiple of it, or a value for each size: {each:100:126:159:200}.
     """
     from mpiprof.workflows.submit import Options
 
     profile = take_profile(options)
     debugging = take_debugging(options)
+    study = take_study(options)
     submit_options = Options(
         export_on_node=not postpone_export, profile=profile, debugging=debugging, takes_own_input=True, **options
     )
+    if study:
+        context.exit(run_study(submit_options, study, output_format, detach))
     if detach and submit_options.keep_stdout:
         raise click.UsageError("--keep-stdout needs a `submit` that waits. Leave out --detach.")
     submit_and_report(context, submit_options, output_format, detach)

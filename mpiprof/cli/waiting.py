@@ -19,7 +19,9 @@ from mpiprof.run.folder import RunFolder, StopReason
 from mpiprof.run.manifest import read_manifest
 from mpiprof.run.outcome import INTERRUPTED, Ending, outcome_of, side_notes
 
-_MPIPROFS_FILES = re.compile(r"job\.(sh|id|log)|rank(\.\w+)?\.sh|(manifest|stacks)\.json|logs|support|std(in|out)|\..*")
+_MPIPROFS_FILES = re.compile(
+    r"job\.(sh|id|log)|rank(\.\w+)?\.sh|(manifest|stacks|study)\.json|logs|support|std(in|out)|\..*"
+)
 _MOST_FILES_NAMED = 4
 
 
@@ -40,7 +42,7 @@ def _report(folder: RunFolder, state: JobState, was_interrupted: bool, output_fo
     has_result = False
     if manifest.is_merged:
         try:
-            merge_status = _print_merged(folder, output_format)
+            merge_status = print_merged_run(folder, output_format)
             status = status or merge_status
             has_result = True
         except MpiprofError as error:
@@ -102,7 +104,7 @@ def _print_stacks(folder: RunFolder, output_format: str) -> None:
         click.echo(format_stacks(stacks))
 
 
-def _print_merged(folder: RunFolder, output_format: str) -> int:
+def print_merged_run(folder: RunFolder, output_format: str) -> int:
     """Merge the run, save and print its result, and return the merge's exit status."""
     tune_for_merging()
     from mpiprof.workflows.merge import exit_status_after_submit, merge

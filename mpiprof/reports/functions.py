@@ -1,18 +1,7 @@
 """Name a sampled function, and its place in the source, in a table or a viewer."""
 
 from mpiprof.results.profile import Hotspot
-from mpiprof.wording import NAME_WIDTH, shortened
-
-_TOP_LEVEL = "<module>"  # Python's name for the code outside any function
-
-
-def full_label(function: str | None, module: str | None) -> str:
-    """Return a function's whole name, or a description of code that has none."""
-    if function is None:
-        return f"unnamed code of {module}" if module else "unknown code"
-    if function == _TOP_LEVEL and module:
-        return f"top level of {module}"
-    return function
+from mpiprof.wording import NAME_WIDTH, full_label, shortened
 
 
 def function_label(function: str | None, module: str | None, width: int = NAME_WIDTH) -> str:

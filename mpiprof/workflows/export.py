@@ -18,8 +18,10 @@ from mpiprof.reports.export.sampled_stacks import SampledStacks
 from mpiprof.reports.export.tracks import lay_out
 from mpiprof.reports.html import document as page
 from mpiprof.reports.html.charts import chart_data
+from mpiprof.reports.html.scaling_page import render_scaling
 from mpiprof.reports.text.nsight import how_to_open
 from mpiprof.results.result import Result, merged_run_of
+from mpiprof.results.study import Study, scaled_runs_of
 from mpiprof.safe_files import begins_with, check_file, check_folder, written_whole
 from mpiprof.workflows.merge import PathLike
 
@@ -67,7 +69,7 @@ class Targets:
 
 
 def export(
-    result: Result,
+    result: Result | Study,
     *,
     html: PathLike | None = None,
     perfetto: PathLike | None = None,
@@ -79,9 +81,20 @@ def export(
     """Write a result, as the options of `mpiprof merge` with these names do.
 
     `html`, `perfetto` and `flamegraph` are files, and the others are folders. Only an earlier export is overwritten.
+    A study has only `html`.
     """
     paths = [None if path is None else Path(path) for path in (html, perfetto, otf2, csv, parquet, flamegraph)]
-    write_exports(_checked(result), Targets(*paths), tell=lambda _: None)
+    if html is not None and not any(paths[1:]):
+        write_page(result, Path(html))
+    else:
+        write_exports(_checked(result), Targets(*paths), tell=lambda _: None)
+
+
+def write_page(subject: Result | Study, path: Path) -> None:
+    """Write the page of a run or of a study."""
+    Targets(html=path).check()
+    with written_whole(path) as draft:
+        draft.write_bytes(_page(subject))
 
 
 def _checked(result: object) -> Result:
@@ -95,8 +108,7 @@ def write_exports(result: Result, targets: Targets, tell: Callable[[str], None])
     """Write each export that has a target, and pass `tell` a sentence about each."""
     targets.check()
     if targets.html:
-        with written_whole(targets.html) as draft:
-            draft.write_bytes(_page(result))
+        write_page(result, targets.html)
         tell(f"Wrote {targets.html}. Open it in a browser.")
     if targets.csv:
         count = _write_tables(result, targets.csv, ".csv", tables.write_csv)
@@ -139,8 +151,11 @@ def _write_traces(result: Result, targets: Targets, tell: Callable[[str], None])
         tell(f"Wrote {targets.otf2 / otf2_format.ANCHOR}. Open it in Vampir.")
 
 
-def _page(result: Result) -> bytes:
+def _page(subject: Result | Study) -> bytes:
     """Return the HTML report."""
+    if isinstance(subject, Study):
+        return render_scaling(scaled_runs_of(subject))
+    result = _checked(subject)
     merged = merged_run_of(result)
     analysed = analysed_trace_of(result)
     charts = None
@@ -167,9 +182,9 @@ class _NotebookPage:
         return "<mpiprof report: it shows in a notebook. Elsewhere, use mpiprof.export(result, html=FILE)>"
 
 
-def show(result: Result, *, height: int = 800) -> object:
+def show(result: Result | Study, *, height: int = 800) -> object:
     """Return the HTML report, for the last line of a notebook's cell. `height` is in pixels."""
-    return _NotebookPage(_page(_checked(result)).decode(), height)
+    return _NotebookPage(_page(result).decode(), height)
 
 
 def _check_archive(folder: Path) -> None:

@@ -8,11 +8,13 @@ from enum import StrEnum
 from mpiprof.analysis.diff.changes import ONE_NS_IN_S
 from mpiprof.analysis.thresholds import diff as thresholds
 from mpiprof.results.merged_run import MergedRun
+from mpiprof.results.timeline import TimelineSummary
 from mpiprof.results.verdicts import SanitizerVerdict
 from mpiprof.wording import duration, ranks_phrase
 
 # `submit` names a run after its job, the date, the time and a random suffix. A pack keeps that name.
 _RUN_NAME = re.compile(r"(?P<job>.+)-\d{8}-\d{6}-[0-9a-f]{6}")
+_ONLY_IF_SAME_WORK = "The comparison holds only if they do the same work."
 
 
 class RunKind(StrEnum):
@@ -45,7 +47,7 @@ def reason_for_no_verdict(a_runs: Sequence[MergedRun], b_runs: Sequence[MergedRu
     """Say why the runs cannot be compared, or return None if they can."""
     labelled_runs = _labelled("A", a_runs) + _labelled("B", b_runs)
     for label, run in labelled_runs:
-        if reason := _why_incomplete(label, run):
+        if reason := why_incomplete(label, run):
             return reason
     return (
         _why_sanitizer_unfinished(b_runs)
@@ -61,19 +63,36 @@ def _labelled(side: str, runs: Sequence[MergedRun]) -> list[tuple[str, MergedRun
     return [(f"{side} ({merged.run.name})", merged) for merged in runs]
 
 
-def _why_incomplete(label: str, merged: MergedRun) -> str | None:
+def why_incomplete(label: str, merged: MergedRun) -> str | None:
     """Say what is missing from a run. A run that crashed early must not pass for a fast one."""
+    if reason := why_broken(label, merged):
+        return reason
+    if merged.timeline and merged.timeline.cut_short:
+        return f"The trace of {label} stops before the run's end."
+    return None
+
+
+def why_broken(label: str, merged: MergedRun) -> str | None:
+    """Say why not even the part of a run that was traced can be trusted."""
     if merged.ranks.missing:
         return f"{label} has no report of {ranks_phrase(merged.ranks.missing)}."
     if merged.timeline is None:
         return None
-    if merged.timeline.cut_short:
-        return f"The trace of {label} stops before the run's end."
     if merged.ranks.failed:
         return f"In {label}, the program failed on {ranks_phrase(merged.ranks.failed)}."
     if merged.timeline.elapsed_s == 0:
         return f"{label} has no length."
     return None
+
+
+def off_core_share(summary: TimelineSummary) -> float:
+    """Return the largest share of a run for which other processes kept a rank off its core, or 0 if that is unknown."""
+    return max(rank.off_core_s or 0 for rank in summary.per_rank) / max(summary.elapsed_s, ONE_NS_IN_S)
+
+
+def is_same_step_count(one: int, other: int) -> bool:
+    """Whether two main loops have as many steps, but for one at either end that only one run took for a step."""
+    return abs(one - other) <= min(thresholds.STEP_COUNT_SLACK, thresholds.STEP_COUNT_SLACK_SHARE * max(one, other))
 
 
 def _why_sanitizer_unfinished(b_runs: Sequence[MergedRun]) -> str | None:
@@ -113,16 +132,20 @@ def sign_of_different_programs(runs: Sequence[MergedRun]) -> str | None:
 
     A mended program may have a new name, so such a sign does not prevent a verdict.
     """
-    job_of_each_run = [job_of(merged.run.name) for merged in runs]
-    jobs = list(dict.fromkeys(job for job in job_of_each_run if job))
+    if sign := sign_of_different_jobs([merged.run.name for merged in runs]):
+        return sign
     names_in_each_run = [_range_and_kernel_names(merged) for merged in runs]
+    if all(names_in_each_run) and not set.intersection(*names_in_each_run):
+        return f"The runs have no NVTX range or kernel in common. {_ONLY_IF_SAME_WORK}"
+    return None
+
+
+def sign_of_different_jobs(run_names: Sequence[str]) -> str | None:
+    """Say so if `submit` has named the runs after different jobs."""
+    jobs = list(dict.fromkeys(filter(None, map(job_of, run_names))))
     if len(jobs) > 1:
-        sign = f"The runs are of different jobs, {jobs[0]} and {jobs[1]}."
-    elif all(names_in_each_run) and not set.intersection(*names_in_each_run):
-        sign = "The runs have no NVTX range or kernel in common."
-    else:
-        return None
-    return f"{sign} The comparison holds only if they do the same work."
+        return f"The runs are of different jobs, {jobs[0]} and {jobs[1]}. {_ONLY_IF_SAME_WORK}"
+    return None
 
 
 def _range_and_kernel_names(merged: MergedRun) -> set[str]:

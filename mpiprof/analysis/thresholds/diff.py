@@ -79,6 +79,13 @@ MIN_PHASE_STEP_LOG_RATIO = 0.1
 MIN_PHASE_STEP_SCATTERS = 5
 PHASE_SCATTER_QUANTILE = 0.8
 
+# --- Steps ---
+
+# A call before or after the main loop can pass for a step in one run and not in another. So counts of steps are the
+# same if they differ by at most this many, and by at most this share.
+STEP_COUNT_SLACK = 2
+STEP_COUNT_SLACK_SHARE = 0.05
+
 # --- Causes and repeats ---
 
 # A cause in B is new if it makes more than this many times the waiting per rank that it made in A. Then A had at most a

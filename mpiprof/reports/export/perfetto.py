@@ -8,7 +8,7 @@ from mpiprof.errors import MpiprofError
 from mpiprof.reports.export.arrows import Arrows, Instant
 from mpiprof.reports.export.sampled_stacks import SampledStacks
 from mpiprof.reports.export.tracks import Batch, Category, Edge, Tracks
-from mpiprof.reports.functions import full_label
+from mpiprof.wording import full_label
 
 # The name of the first track. By it, an earlier export is told from a user's own file.
 MARK = b"Critical path (mpiprof)"

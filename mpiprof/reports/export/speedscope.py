@@ -17,10 +17,9 @@ from mpiprof.analysis.timeline.activities import Kind
 from mpiprof.columnar.arrays import count_up_to, for_each_value, group_sum, latest_before, pick
 from mpiprof.columnar.table import Array
 from mpiprof.errors import MpiprofError
-from mpiprof.reports.functions import full_label
 from mpiprof.trace.call_paths import Frame, Owner
 from mpiprof.trace.events import Samples
-from mpiprof.wording import ranks_phrase
+from mpiprof.wording import full_label, ranks_phrase
 
 # By this, near the start of the file, an earlier export is told from a user's own file.
 MARK = b'"exporter":"mpiprof"'

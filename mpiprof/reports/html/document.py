@@ -16,19 +16,19 @@ from mpiprof.errors import MpiprofError
 from mpiprof.reports.answer import answer_paragraphs, slowest_of_each
 from mpiprof.reports.causes import minor_cause_texts
 from mpiprof.reports.figures import percent, size_text, time_parts
-from mpiprof.reports.functions import full_label, function_label, source_of
+from mpiprof.reports.functions import function_label, source_of
 from mpiprof.reports.io_and_threads import io_line
 from mpiprof.reports.next_steps import next_steps
 from mpiprof.results.json_form import JsonObject, to_json
 from mpiprof.results.kernels import KernelProfile
 from mpiprof.results.merged_run import MergedRun
 from mpiprof.results.timeline import RankTimes
-from mpiprof.wording import duration, rank_list, shortened
+from mpiprof.wording import duration, full_label, rank_list, shortened
 
 # By this tag, an earlier export is told from a user's own file.
 MARK = '<meta name="generator" content="mpiprof">'
 _FOLDER = Path(__file__).with_name("page")
-_EMBEDDED_FILES = ("page.css", "charts.js", "timeline.js")
+_EMBEDDED = (".css", ".js")
 _SPACE_BEFORE_TIME_UNIT = re.compile(r"(?<=\d) (?=[mu]?s\b)")
 _MOST_ROOFLINE_POINTS = 500
 
@@ -49,26 +49,37 @@ def render_page(merged: MergedRun, charts: JsonObject | None, nsight: str | None
     `charts` is None for a run without a timeline. `nsight` says how to open the run's reports in Nsight Systems.
     """
     timeline = merged.timeline
-    data = _script_data(merged, charts)
+    return render(
+        "page.html.j2",
+        merged.run.name,
+        _script_data(merged, charts),
+        run=merged.run,
+        ranks=merged.ranks,
+        timeline=timeline,
+        tools=merged.tools,
+        headline=answer_paragraphs(merged),
+        minor=minor_cause_texts(timeline) if timeline else [],
+        io_line=io_line(timeline) if timeline else None,
+        notes=merged.notes(),
+        steps=next_steps(merged),
+        nsight=nsight,
+    )
+
+
+def render(template: str, title: str, data: JsonObject, **values: Any) -> bytes:
+    """Fill in the template of a page. `data` is what its scripts draw, and without any the page lacks Plotly."""
+    files = {path.name: path.read_text(encoding="utf-8") for path in _FOLDER.iterdir() if path.suffix in _EMBEDDED}
     page = (
         _environment()
-        .get_template("page.html.j2")
+        .get_template(template)
         .render(
-            run=merged.run,
-            ranks=merged.ranks,
-            timeline=timeline,
-            tools=merged.tools,
+            title=title,
             data=data,
-            headline=answer_paragraphs(merged),
-            minor=minor_cause_texts(timeline) if timeline else [],
-            io_line=io_line(timeline) if timeline else None,
-            notes=merged.notes(),
-            steps=next_steps(merged),
-            nsight=nsight,
             mark=MARK,
             data_json=_json_for_script(data),
             plotly=find_plotly().read_text(encoding="utf-8") if data else "",
-            files={name: (_FOLDER / name).read_text(encoding="utf-8") for name in _EMBEDDED_FILES},
+            files=files,
+            **values,
         )
     )
     return page.lstrip().encode(errors="replace")  # file names need not be UTF-8

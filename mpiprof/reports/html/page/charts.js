@@ -1,4 +1,4 @@
-// The charts other than the timeline, and what all share.
+// The charts of one run, other than the timeline.
 
 // Okabe and Ito's colours, which stay apart with any kind of colour blindness. The order is that of `Doing`.
 const STATES = [
@@ -10,7 +10,6 @@ const STATES = [
 ];
 // The parts of a rank's bar, in the order of TimeParts.
 const BAR_PARTS = [...STATES.slice(0, 3), { name: "I/O", colour: "#009e73" }, STATES[3]];
-const LEFT_MARGIN = 104;
 const ARRAYS = { uint8: Uint8Array, uint16: Uint16Array, uint32: Uint32Array, float64: Float64Array };
 
 function unpack(_, value) {
@@ -19,37 +18,6 @@ function unpack(_, value) {
   const bytes = new Uint8Array(text.length);
   for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
   return new ARRAYS[value.dtype](bytes.buffer);
-}
-
-const element = (id) => document.getElementById(id);
-const largest = (values) => values.flat().reduce((most, value) => Math.max(most, value), 0);
-const count = (length) => Array.from({ length }, (_, index) => index);
-
-// Plotly takes some HTML in its texts, so names from the trace must be escaped.
-const asText = (name) => name.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
-
-function timeUnit(seconds) {
-  return seconds >= 1 ? { name: "s", per: 1 } : seconds >= 1e-3 ? { name: "ms", per: 1e3 } : { name: "µs", per: 1e6 };
-}
-
-function duration(seconds) {
-  const unit = timeUnit(seconds);
-  return `${Number((seconds * unit.per).toPrecision(3))} ${unit.name}`;
-}
-
-function axis(title, more) {
-  return { title: { text: title, standoff: 6 }, zeroline: false, gridcolor: "#e9edf1", automargin: true, ...more };
-}
-
-function draw(id, traces, layout) {
-  const shared = {
-    font: { family: "system-ui, sans-serif", size: 12, color: "#1b1f24" },
-    margin: { l: LEFT_MARGIN, r: 16, t: 30, b: 44 },
-    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
-    hoverlabel: { namelength: 0 },
-  };
-  const config = { responsive: true, displaylogo: false, showTips: false, modeBarButtons: [["toImage"]] };
-  return Plotly.react(element(id), traces, { ...shared, ...layout }, config);
 }
 
 function rowNames(rows) {
