@@ -11,6 +11,7 @@ from mpiprof.ingest import problems
 from mpiprof.ingest.discovery import Source, choose_run, find_sources
 from mpiprof.ingest.drill_record import with_timeline_shares
 from mpiprof.ingest.event_cache import Cache
+from mpiprof.ingest.gpu_gaps import without_blind_ranks
 from mpiprof.ingest.kept_stacks import read_stacks
 from mpiprof.ingest.loaded_run import LoadedRun
 from mpiprof.ingest.loading import load_reports
@@ -59,6 +60,7 @@ def _read_folder(chosen: RunCandidate, cache: bool) -> LoadedRun:
     # The timeline.
     reports = chosen.reports or _read_reports(source, manifest, cache)
     rank_traces, expected, numbering_warnings = _numbered_traces(reports, manifest)
+    rank_traces, without_gpu_data = without_blind_ranks(rank_traces, expected)
     doubt = problems.separate_worlds(rank_traces, expected, manifest) if rank_traces else None
     if doubt:
         rank_traces = [_with_private_communicators(rank_trace) for rank_trace in rank_traces]
@@ -73,7 +75,7 @@ def _read_folder(chosen: RunCandidate, cache: bool) -> LoadedRun:
         sections = replace(sections, kernels=kernels)
 
     # The ranks are those of the timeline, or else of the other tools, or else of the stacks.
-    unreadable = problems.unreadable_files(reports.unreadable) + tools.unreadable
+    unreadable = problems.unreadable_files(reports.unreadable) + without_gpu_data + tools.unreadable
     if rank_traces:
         ranks_found = sorted(rank_trace.rank or 0 for rank_trace in rank_traces)
     elif not sections.is_empty():

@@ -60,7 +60,7 @@ def encode(rank_trace: RankTrace, all_names: bool = False) -> bytes:
     body = pa.compress(b"".join(pieces), "zstd", asbytes=True)
     header = {name: getattr(rank_trace, name) for name in _PLAIN_FIELDS} | {
         "coverage": asdict(rank_trace.coverage),
-        "comms": [[comm.key, comm.local_rank, comm.size] for comm in rank_trace.comms],
+        "comms": [_membership_to_store(comm) for comm in rank_trace.comms],
         "names": list(events.names),
         "call_paths": paths_to_json(events.call_paths),
         **{name: getattr(rank_trace, name) for name in _SAMPLING_FIELDS},
@@ -106,6 +106,11 @@ def decode(content: bytes, most_bytes: int) -> tuple[RankTrace, int]:
     except _SIGNS_OF_DAMAGE as error:
         raise UnreadableReport(f"it is damaged ({error!r})") from None
     return rank_trace, memory_bytes
+
+
+def _membership_to_store(comm: Membership) -> list[Any]:
+    stored = [comm.key, comm.local_rank, comm.size]
+    return [*stored, comm.split_order] if comm.split_order else stored
 
 
 def _name_columns(table: Table) -> dict[str, Array]:

@@ -42,6 +42,7 @@ class ReasonCode(Enum):
     UNSEEN_CALLS = auto()  # samples or sleeps show time in calls that the trace lacks
     UNTRACED_IMPORTS = auto()  # the program has calls that the trace lacks, and no samples tell their time
     UNMATCHED_CALLS = auto()
+    LOST_DATA = auto()  # the profiler dropped events, such as kernels
     TIME_SLICING = auto()
     OFF_CORE = auto()  # other processes took the cores of some ranks
 

@@ -251,6 +251,8 @@ class Membership:
     key: Hashable  # the same on all members. Packs store it, so it is made of strings, numbers and tuples
     local_rank: int | None  # this rank's number in the communicator
     size: int | None
+    # For a communicator that was split off: its members are numbered in the order of these values.
+    split_order: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True)

@@ -87,6 +87,11 @@ def is_local(name: str) -> bool:
     return _LOCAL.fullmatch(name) is not None or name.startswith(_POSTS_TO_GLOO)
 
 
+def progresses_alone(name: str) -> bool:
+    """Whether a library's own threads carry out this operation, so that it needs no further call of its rank."""
+    return name.startswith("gloo:")
+
+
 def is_init(name: str) -> bool:
     return name in ("MPI_Init", "MPI_Init_thread")
 
@@ -104,6 +109,12 @@ def bus_factor(name: str, ranks: int) -> float:
     """Return the factor from algorithm bandwidth to bus bandwidth, as the NCCL tests define it."""
     if stem(name) == "allreduce":
         return 2 * (ranks - 1) / ranks
-    if stem(name).startswith(("allgather", "reducescatter", "alltoall")):
+    if stem(name).startswith(("allgather", "reducescatter", "alltoall")) or stem(name) in ("gather", "scatter"):
         return (ranks - 1) / ranks
     return 1.0
+
+
+def has_size_of_one_block(name: str) -> bool:
+    """Whether the size that a trace gives for this collective is that of one rank's block, not of the whole buffer."""
+    is_gather_or_scatter = stem(name).startswith("allgather") or stem(name) in ("gather", "scatter")
+    return is_gather_or_scatter or name in ("ncclReduceScatter", "ncclAlltoAll")

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mpiprof.analysis.loop.chosen_part import WHOLE_RUN, ChosenPart
+from mpiprof.analysis.matching.unnamed_groups import with_groups_by_timing
 from mpiprof.analysis.pipeline import STEPS, analyse
 from mpiprof.columnar import parallel
 from mpiprof.errors import ExitStatus, MpiprofError
@@ -65,7 +66,8 @@ def _analyse_with_progress(run: LoadedRun, part: ChosenPart) -> TimelineSummary:
     with contextlib.closing(counted("Analysing", range(step_count), step_count)) as steps:
         next_step = functools.partial(next, steps)
         next_step()
-        trace = merge_rank_traces(run.rank_traces, run.ranks.expected)
+        rank_traces = with_groups_by_timing(run.rank_traces, run.ranks.expected)
+        trace = merge_rank_traces(rank_traces, run.ranks.expected)
         next_step()
         return analyse(trace, part, run.doubt, next_step)
 

@@ -39,6 +39,8 @@ class TracedCommunication:
     gb_per_s: float
     unaligned_hosts: list[str]
     advice_if_no_calls: str  # the profiler's reader knows what its tool can miss
+    why_no_groups: str  # sentences on why some operations name no communicator, or nothing
+    lost_data: str  # sentences on what some ranks' traces lack, or nothing
     # Returns the ranks that lack their partners' calls. That takes a pass over all transfers, so it is done on demand.
     find_untraced_ranks: Callable[[], list[int]]
 
@@ -99,7 +101,8 @@ class Evidence:
         """Whether a replay can predict gains. It would keep unseen and unmatched waiting, and promise too little."""
         limit = thresholds.IMBALANCED_WAIT_SHARE
         has_all_ranks = self.traced.ranks_found == self.traced.ranks_expected
-        return has_all_ranks and self.shares.hidden < limit and self.unmatched_within_capture < limit
+        has_all_data = has_all_ranks and not self.traced.lost_data
+        return has_all_data and self.shares.hidden < limit and self.unmatched_within_capture < limit
 
 
 class Judgement(NamedTuple):
@@ -146,14 +149,15 @@ def _why_nothing_can_be_judged(traced: TracedCommunication) -> Reason | None:
             ReasonCode.NO_CALLS_IN_WINDOW,
             "No call between ranks was completed in the part of the run that was analysed.",
         )
+    if traced.calls == 0 and traced.lost_data:
+        return Reason(ReasonCode.LOST_DATA, traced.lost_data)
     if traced.calls == 0:
         return Reason(ReasonCode.NO_COMMUNICATION, f"No communication was traced. {traced.advice_if_no_calls}".strip())
     if traced.mismatched_share > thresholds.MAX_MISMATCHED_SHARE:
-        return Reason(
-            ReasonCode.MISMATCHED_CALLS,
-            f"{traced.mismatched_share:.0%} of the messages and collectives ended before their partners began. "
-            "The reports are from different runs, or lack some calls, or a clock jumped.",
-        )
+        finding = f"{traced.mismatched_share:.0%} of the messages and collectives ended before their partners began."
+        usual_causes = "The reports are from different runs, or lack some calls, or a clock jumped."
+        cause = traced.lost_data or traced.why_no_groups or usual_causes
+        return Reason(ReasonCode.MISMATCHED_CALLS, f"{finding} {cause}")
     if traced.unaligned_hosts:
         hosts = ", ".join(traced.unaligned_hosts[:_MOST_HOSTS_NAMED])
         return Reason(
@@ -172,6 +176,8 @@ def _why_a_cause_may_be_unseen(evidence: Evidence) -> Reason | None:
         if max(shares.unmatched, shares.blamed_on_unmatched) >= thresholds.IMBALANCED_WAIT_SHARE:
             text += f" Those found spend {shares.unmatched:.0%} of the time in calls with them."
         return Reason(ReasonCode.MISSING_RANKS, text)
+    if evidence.traced.lost_data:
+        return Reason(ReasonCode.LOST_DATA, evidence.traced.lost_data)
     if untraced := evidence.traced.find_untraced_ranks():
         return Reason(
             ReasonCode.UNTRACED_RANKS,
@@ -188,10 +194,8 @@ def _why_a_cause_may_be_unseen(evidence: Evidence) -> Reason | None:
         )
     may_be_imbalanced = shares.wait + shares.unmatched >= thresholds.IMBALANCED_WAIT_SHARE
     if may_be_imbalanced and shares.unmatched >= thresholds.MIN_DOUBTFUL_UNMATCHED_SHARE:
-        return Reason(
-            ReasonCode.UNMATCHED_CALLS,
-            f"{shares.unmatched:.0%} of the time is in calls whose partners are unknown, and it may be waiting.",
-        )
+        finding = f"{shares.unmatched:.0%} of the time is in calls whose partners are unknown, and it may be waiting."
+        return Reason(ReasonCode.UNMATCHED_CALLS, f"{finding} {evidence.traced.why_no_groups}".strip())
     if evidence.time_slicing and _looks_like_time_slicing(evidence):
         return Reason(
             ReasonCode.TIME_SLICING,

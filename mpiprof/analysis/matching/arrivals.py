@@ -29,7 +29,9 @@ from mpiprof.trace.operations import Pattern
 class CollectiveArrivals:
     """The partners of all parts of collectives."""
 
-    patterns: Array  # for each name
+    # For each name:
+    patterns: Array
+    progresses_alone: Array
     rows: Array  # sorted: the transfers that are parts of collectives
     # For each of those parts, a row of the calls or -1:
     last_entered: Array
@@ -79,6 +81,7 @@ def find_collective_arrivals(trace: Trace, matches: Matches) -> CollectiveArriva
     transfer_count = len(trace.events.transfers)
     arrivals = CollectiveArrivals(
         patterns=trace.events.names.map(operations.pattern, np.int8),
+        progresses_alone=trace.events.names.map(operations.progresses_alone),
         rows=rows,
         last_entered=scratch.filled(len(rows), -1, np.int32),
         needed=scratch.filled(len(rows), -1, np.int32),
@@ -119,6 +122,7 @@ class _Batch:
         self._last_member = self._latest_of_instance(self._instance, self._entered)
 
         self._pattern = arrivals.pattern_of(parts)
+        self._progresses_alone = take(arrivals.progresses_alone, parts.operation)
         self._is_root = parts.peer == take(calls.rank, parts.posted)
         self._needs_all = (self._pattern == Pattern.ALL) | ((self._pattern == Pattern.TO_ROOT) & self._is_root)
 
@@ -146,7 +150,7 @@ class _Batch:
         entry_instance = self._instance
         entry_time = self._entered
         last_entry = self._last_member.copy()
-        non_blocking = self._completed & (parts.done != parts.posted)
+        non_blocking = self._completed & (parts.done != parts.posted) & ~self._progresses_alone
         if non_blocking.any():
             entry_call = np.append(entry_call, parts.done[non_blocking])
             entry_instance = np.append(entry_instance, self._instance[non_blocking])

@@ -233,7 +233,6 @@ class _ChunkAdder:
 def _bus_factor(name: str, comm_size: int) -> float:
     """Return what to multiply the size in the trace by, to get the bytes on the bus."""
     factor = operations.bus_factor(name, comm_size)
-    # These operations give the size of one rank's block, but the formula wants the whole buffer.
-    if operations.stem(name).startswith("allgather") or name in ("ncclReduceScatter", "ncclAlltoAll"):
+    if operations.has_size_of_one_block(name):  # the formula wants the whole buffer
         return factor * comm_size
     return factor

@@ -19,6 +19,7 @@ def timeline_warnings(
     """Return all warnings of a timeline. The verdict's reason comes first."""
     warnings = [judgement.reason.text] if judgement.reason else []
     warnings += trace.warnings
+    warnings += _about_lost_data(trace, evidence, judgement)
     warnings += _about_the_capture(trace, times)
     warnings += _about_time_slicing(evidence, judgement)
     warnings += _about_lost_cores(evidence, judgement)
@@ -29,8 +30,25 @@ def timeline_warnings(
 
 def ranks_begun_mid_run(trace: Trace, times: CallTimes) -> list[int]:
     """Return the ranks whose trace has MPI calls but no MPI_Init."""
+    if not trace.events.names.map(lambda name: name.startswith("MPI_")).any():  # gloo's calls are the host's too
+        return []
     has_calls = times.mpi_by_rank.calls > 0
     return trace.numbers(np.flatnonzero(has_calls & ~trace.ranks_with(trace.inits)))
+
+
+def _about_lost_data(trace: Trace, evidence: Evidence, judgement: Judgement) -> list[str]:
+    warnings = []
+    is_already_said = judgement.reason is not None and judgement.reason.code is ReasonCode.LOST_DATA
+    if evidence.traced.lost_data and not is_already_said:
+        warnings.append(evidence.traced.lost_data)
+    has_gpu_ops = np.diff(trace.first_rows["gpu_ops"]) > 0
+    if has_gpu_ops.any() and not has_gpu_ops.all():
+        who = ranks_phrase(trace.numbers(np.flatnonzero(~has_gpu_ops))).capitalize()
+        warnings.append(
+            f"{who}: no GPU data, unlike the other ranks. If a GPU was used there, the profiler missed it, and time "
+            "spent waiting for it is shown as the host's."
+        )
+    return warnings
 
 
 def _about_the_capture(trace: Trace, times: CallTimes) -> list[str]:

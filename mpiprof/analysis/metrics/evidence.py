@@ -21,6 +21,7 @@ from mpiprof.columnar.arrays import covered, group_sum, ordinals, union
 from mpiprof.columnar.table import Array
 from mpiprof.trace import operations
 from mpiprof.trace.merged import Trace
+from mpiprof.wording import ranks_phrase
 
 
 def measure_time_shares(run: BlamedRun) -> TimeShares:
@@ -124,5 +125,15 @@ def measure_communication(trace: Trace, waits: Waits, times: CallTimes, clocks: 
         gb_per_s=float(times.sizes.sent_bytes.sum() / max(network_ns, 1)),
         unaligned_hosts=[host for host, uncertainty in uncertainties if math.isinf(uncertainty)],
         advice_if_no_calls=trace.ranks[0].coverage.advice_if_no_calls,
+        why_no_groups=next((rank.coverage.why_no_groups for rank in trace.ranks if rank.coverage.why_no_groups), ""),
+        lost_data=_about_lost_data(trace),
         find_untraced_ranks=lambda: trace.numbers(untraced_ranks(trace)),
     )
+
+
+def _about_lost_data(trace: Trace) -> str:
+    """Say which ranks' traces lack data that they should have, with what the first of them lacks."""
+    ranks = [rank for rank in trace.ranks if rank.coverage.lost_data]
+    if not ranks:
+        return ""
+    return f"The trace of {ranks_phrase(rank.number for rank in ranks)} is incomplete. {ranks[0].coverage.lost_data}"

@@ -21,3 +21,26 @@ MAX_PAIRS_COMPARED = 2000
 # Two series of equal length probably need no shift. They get one only if the scatter without it is more than this many
 # times the scatter with it.
 UNSHIFTED_SCATTER_FACTOR = 2
+
+# --- Groups that are told apart by their times ---
+
+# Calls count as overlapping if they miss each other by less than this. It allows for errors in the GPUs' times, and is
+# still shorter than the usual distance between two collectives.
+GROUP_CLOCK_ERROR_NS = 50_000
+
+# A rank can be in a group although this share of the calls has no partner on it, as where a profiler dropped some.
+MAX_UNWITNESSED_SHARE = 0.1
+
+# Up to this many groups can take turns at one operation of one size on one stream. Each one tried costs a pass.
+MAX_GROUPS_IN_TURN = 4
+
+# A host's clock is found from series of at least this many calls, since a single difference cannot be checked.
+MIN_CALLS_FOR_CLOCK = 2
+
+# To find it, this many of a rank's longest series are compared with those of this many earlier ranks. That bounds the
+# cost, and reaches the data-parallel partner in all but the widest layouts.
+MAX_SERIES_FOR_CLOCK = 8
+MAX_RANKS_FOR_CLOCK = 64
+
+# Seconds in a second. Quartz clocks differ by less, so a steeper trend is noise.
+MAX_GROUP_CLOCK_DRIFT = 2e-4

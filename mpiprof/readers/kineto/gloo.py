@@ -5,21 +5,19 @@ as gloo:all_reduce. The trace has no event for the main thread's wait, which sho
 ends when the collective does. If that stretch follows the operator at once, the two are one blocking call.
 """
 
-from collections import defaultdict, deque
+from collections import deque
 from typing import NamedTuple
 
 import numpy as np
 
-from mpiprof.columnar.arrays import union
+from mpiprof.columnar.arrays import for_each_value, union
 from mpiprof.columnar.table import Array
 from mpiprof.readers.kineto.groups import Groups
 from mpiprof.readers.kineto.rows import Category, Rows, TraceRows
-from mpiprof.readers.kineto.schema import ProcessGroup
 from mpiprof.readers.kineto.tensors import first_input_bytes
 from mpiprof.trace.events import Calls, Names, Role, Transfers
 
 _ROLES = {"gloo:send": Role.SEND, "gloo:recv": Role.RECEIVE}
-_THREADS_OF_A_GROUP = 2
 _AT_ONCE_NS = 200_000  # Python needs no longer than this to get from the operator to its wait()
 # The operators that can queue each collective, by the start of their names without underscores.
 _QUEUED_BY = {
@@ -31,7 +29,7 @@ _QUEUED_BY = {
 # The place of the root or peer among the arguments of an operator, after its tensors and its group.
 _PEER_ARGUMENT = {"c10d::broadcast_": 2, "c10d::send": 2, "c10d::recv_": 2, "c10d::reduce_": 3}
 
-UNKNOWN_GROUPS = "the trace does not say in which of several gloo groups each collective ran, so they stay unmatched."
+_UNKNOWN_PEERS = "gloo's sends and receives stay unmatched. Their peers are recorded only with record_shapes=True."
 
 
 class Gloo(NamedTuple):
@@ -54,30 +52,34 @@ def read_gloo(trace: TraceRows, main_thread: int, groups: Groups, names: Names) 
     runs = runs[post >= 0]  # the others were queued before the capture began
     posts = posts[post[post >= 0]]
 
-    operation = np.array([names.add(trace.texts[text]) for text in runs.name.tolist()], np.int32)
+    operation = for_each_value(runs.name, lambda text: names.add(trace.texts[text]))
+    post_name = for_each_value(posts.name, lambda text: names.add(trace.texts[text]))
     wait_start, wait_end = _waits(_quiet_stretches(trace, main_thread), posts.end, runs.end)
     is_blocking = wait_start - posts.end <= _AT_ONCE_NS
-    waits_later = ~is_blocking & (wait_end > wait_start)
-    post_name = np.array([names.add(trace.texts[text]) for text in posts.name.tolist()], np.int32)
     first_calls = Calls.of(
         thread=posts.thread,
         start=posts.start,
         end=np.where(is_blocking, np.maximum(wait_end, posts.end), posts.end),
         name=np.where(is_blocking, operation, post_name),
     )
-    later_calls = Calls.of(thread=main_thread, start=wait_start, end=wait_end, name=operation)[waits_later]
+    later_calls = Calls.of(thread=main_thread, start=wait_start, end=wait_end, name=operation)[~is_blocking]
 
     posted = np.arange(len(posts))
-    done = np.where(is_blocking, posted, -1)
-    done[waits_later] = len(posts) + np.arange(len(later_calls))
-    role = names.map(lambda name: _ROLES.get(name, Role.COLLECTIVE), np.int8)[operation]
-    comm, peer = _groups_and_peers(trace, runs, posts, role, groups)
-    size = [first_input_bytes(trace.descriptions[number]) for number in runs.described.tolist()]
+    done = posted.copy()
+    done[~is_blocking] = len(posts) + np.arange(len(later_calls))
     transfers = Transfers.of(
-        posted=posted, done=done, role=role, operation=operation, comm=comm, peer=peer, tag=0, size=size
+        posted=posted,
+        done=done,
+        role=names.map(lambda name: _ROLES.get(name, Role.COLLECTIVE), np.int8)[operation],
+        operation=operation,
+        comm=for_each_value(runs.thread, groups.of_gloo_thread),
+        peer=[_peer(trace, *post) for post in zip(posts.name.tolist(), posts.described.tolist(), strict=True)],
+        tag=0,
+        size=[first_input_bytes(trace.descriptions[number]) for number in runs.described.tolist()],
     )
-    notes = (UNKNOWN_GROUPS,) if (comm[role == Role.COLLECTIVE] < 0).any() else ()
-    return Gloo(Calls.concat([first_calls, later_calls]), transfers, notes)
+    lacks_peer = (transfers.role != Role.COLLECTIVE) & (transfers.peer < 0)
+    notes = (_UNKNOWN_PEERS,) if lacks_peer.any() else ()
+    return Gloo(Calls.concat([first_calls, later_calls]), transfers[~lacks_peer], notes)
 
 
 def _queueing_operators(trace: TraceRows, runs: Rows, posts: Rows) -> Array:
@@ -110,9 +112,9 @@ def _quiet_stretches(trace: TraceRows, main_thread: int) -> tuple[Array, Array]:
 
 
 def _waits(quiet: tuple[Array, Array], queued: Array, finished: Array) -> tuple[Array, Array]:
-    """Return when the main thread began and ceased to wait for each operation. A wait may have no length."""
+    """Return when the main thread began and ceased to wait for each operation. If it did not, that is for 1 ns."""
     quiet_start, quiet_end = quiet
-    wait_start = finished.copy()
+    wait_start = finished - 1
     wait_end = finished.copy()
     previous_end = 0
     for row in np.argsort(finished, kind="stable").tolist():
@@ -128,36 +130,9 @@ def _waits(quiet: tuple[Array, Array], queued: Array, finished: Array) -> tuple[
     return wait_start, wait_end
 
 
-def _groups_and_peers(trace: TraceRows, runs: Rows, posts: Rows, role: Array, groups: Groups) -> tuple[Array, Array]:
-    """Return the communicator of each operation, and its root or peer. Either is -1 where the trace does not tell."""
-    info = groups.info
-    world = ProcessGroup(name="0", size=info.world_size)
-    candidates = [group for group in info.groups if "gloo" in group.backends] or [world]
-    threads = np.unique(runs.thread[role == Role.COLLECTIVE]).tolist()
-    group_of_thread: dict[int, ProcessGroup | None] = defaultdict(lambda: None)
-    if len(candidates) == 1:
-        group_of_thread = defaultdict(lambda: candidates[0])
-    elif len(threads) == _THREADS_OF_A_GROUP * len(candidates):
-        # Each group starts its own threads, so their ids are in the order of the groups.
-        group_of_thread |= {thread: candidates[place // _THREADS_OF_A_GROUP] for place, thread in enumerate(threads)}
-
-    comm = np.full(len(runs), -1)
-    peer = np.full(len(runs), -1)
-    for row, thread in enumerate(runs.thread.tolist()):
-        group = group_of_thread[thread]
-        if group is None:
-            continue
-        peer[row] = _peer(trace, posts, row, group)
-        if role[row] == Role.COLLECTIVE or peer[row] >= 0:
-            comm[row] = groups.of_gloo(group)
-    return comm, peer
-
-
-def _peer(trace: TraceRows, posts: Rows, row: int, group: ProcessGroup) -> int:
-    """Return an operator's root or peer as a rank of the world, or -1. It is recorded with record_shapes=True."""
-    values = trace.descriptions[posts.described[row]].input_values
-    place = _PEER_ARGUMENT.get(trace.texts[posts.name[row]], len(values))
-    if place >= len(values) or not str(values[place]).isdecimal():
-        return -1
-    in_group = int(str(values[place]))
-    return group.ranks[in_group] if group.ranks and in_group < len(group.ranks) else in_group
+def _peer(trace: TraceRows, operator: int, description: int) -> int:
+    """Return an operator's root or peer as a rank of its group, or -1. It is recorded with record_shapes=True."""
+    values = trace.descriptions[description].input_values
+    place = _PEER_ARGUMENT.get(trace.texts[operator], len(values))
+    text = str(values[place]) if place < len(values) else ""
+    return int(text) if text.isdecimal() else -1

@@ -2,12 +2,13 @@
 
 from collections.abc import Hashable
 
-from mpiprof.readers.kineto.schema import CommunicationArguments, DistributedInfo, ProcessGroup
+from mpiprof.readers.kineto.schema import CommunicationArguments, DistributedInfo
+from mpiprof.trace.communicators import UNNAMED_NCCL, is_unnamed, unnamed_gloo
 from mpiprof.trace.events import Membership
 
 
 class Groups:
-    """One rank's communicators, numbered by their places in `memberships`. Peers are numbered as in the world."""
+    """One rank's communicators, numbered by their places in `memberships`. In a named one, a rank keeps its number."""
 
     def __init__(self, info: DistributedInfo) -> None:
         self.info = info
@@ -23,14 +24,17 @@ class Groups:
 
     def unnamed(self) -> int:
         """Return the communicator for NCCL's kernels that name none."""
-        return self._number(("nccl", "all ranks"), None)
+        return self._number(UNNAMED_NCCL, None)
 
-    def of_gloo(self, group: ProcessGroup) -> int:
-        """Return the communicator of one of the groups that the trace lists."""
-        return self._number(("gloo", str(group.name), str(group.ranks)), group.size)
+    def of_gloo_thread(self, thread: int) -> int:
+        """Return the communicator of the operations that a thread runs. Only with a single group is that known."""
+        gloo_groups = [group for group in self.info.groups if "gloo" in group.backends]
+        if gloo_groups and all(group.size == self.info.world_size for group in gloo_groups):
+            return self._number(("gloo", "world"), self.info.world_size)
+        return self._number(unnamed_gloo(thread), None)
 
     def _number(self, key: Hashable, size: int | None) -> int:
         if key not in self._numbers:
             self._numbers[key] = len(self.memberships)
-            self.memberships.append(Membership(key, None, size))
+            self.memberships.append(Membership(key, None if is_unnamed(key) else self.info.rank, size))
         return self._numbers[key]

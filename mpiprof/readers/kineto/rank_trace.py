@@ -1,6 +1,7 @@
 """Turn one file into the trace of its rank."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from mpiprof.columnar.arrays import shifted
@@ -13,6 +14,7 @@ from mpiprof.readers.kineto.nccl import read_nccl
 from mpiprof.readers.kineto.python_calls import python_samples
 from mpiprof.readers.kineto.rows import Category, TraceRows, read_rows
 from mpiprof.trace.call_paths import CallPaths
+from mpiprof.trace.communicators import UNNAMED_NCCL, is_unnamed
 from mpiprof.trace.coverage import Coverage
 from mpiprof.trace.events import Calls, Events, Names, RankTrace, Transfers
 from mpiprof.trace.sampling import Sampling
@@ -73,10 +75,19 @@ def read_rank_trace(path: Path) -> RankTrace:
         world_size=info.world_size,
         session=(base_ns + first_time, base_ns + last_time),
         notes=gloo.notes,
-        coverage=COVERAGE,
+        coverage=replace(COVERAGE, why_no_groups=_why_no_groups(groups), lost_data=cuda.lost_data),
         pid=trace.pid,
         sampling=Sampling.SAMPLED if len(events.samples) else Sampling.NOT_ASKED,
     )
+
+
+def _why_no_groups(groups: Groups) -> str:
+    keys = [membership.key for membership in groups.memberships]
+    if UNNAMED_NCCL in keys:
+        return "Older versions of PyTorch do not record a kernel's process group, and none does inside a CUDA graph."
+    if any(map(is_unnamed, keys)):
+        return "PyTorch does not record the process group of gloo's operations."
+    return ""
 
 
 def _host(trace: TraceRows, path: Path) -> str:

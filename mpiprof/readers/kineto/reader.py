@@ -14,7 +14,8 @@ _SUFFIXES = re.compile(r"(\.pt)?(\.trace)?(\.json)?(\.gz)?$")
 _HEAD_BYTES = 4096
 # Other programs write Chrome's trace format too, but not these keys.
 _KINETOS_HEAD = re.compile(
-    rb'\s*\{.*?"(deviceProperties|distributedInfo|baseTimeNanoseconds|schemaVersion".*"traceEvents)"\s*:', re.DOTALL
+    rb'(\xef\xbb\xbf)?\s*\{.*?"(deviceProperties|distributedInfo|baseTimeNanoseconds|schemaVersion".*"traceEvents)"\s*:',
+    re.DOTALL,
 )
 
 

@@ -5,17 +5,22 @@ to begin. If the cut was really inside an event or a string, the piece is not va
 at the right place, and for one that does not, more of the file is read and another place is tried.
 """
 
+import codecs
 import gzip
 import re
 import zlib
 from collections.abc import Callable
 from io import BufferedIOBase
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
 from mpiprof.readers import UnreadableReport
+from mpiprof.readers.kineto.repairs import repaired
 from mpiprof.readers.kineto.schema import Document, Event
+
+Value = TypeVar("Value")
 
 PIECE_BYTES = 1 << 20
 MOST_UNPARSED_BYTES = 32 << 20  # no event, and nothing before or after the events, comes near this size
@@ -25,8 +30,8 @@ _EVENTS_BEGIN = re.compile(rb'"traceEvents"\s*:\s*\[')
 _LAST_GAP_BETWEEN_EVENTS = re.compile(rb".*\}\s*(,)\s*\{", re.DOTALL)
 _CUT_SHORT = "it is cut short. The job may have ended, or the disk filled up, while PyTorch was writing it"
 
-_EVENTS = msgspec.json.Decoder(list[Event])
-_DOCUMENT = msgspec.json.Decoder(Document)
+_EVENTS = msgspec.json.Decoder(list[Event], strict=False)
+_DOCUMENT = msgspec.json.Decoder(Document, strict=False)
 
 
 def open_trace(path: Path) -> BufferedIOBase:
@@ -53,7 +58,8 @@ def parse_trace(path: Path, take_events: Callable[[list[Event]], None]) -> Docum
 
 def _parse(file: BufferedIOBase, take_events: Callable[[list[Event]], None]) -> Document:
     head, unparsed = _read_head(file)
-    while more := file.read(PIECE_BYTES):
+    # Text that does not parse is doubled, so that damage is not parsed over and over.
+    while more := file.read(max(PIECE_BYTES, len(unparsed) - PIECE_BYTES)):
         events, unparsed = _leading_events(unparsed)
         take_events(events)
         if len(unparsed) > MOST_UNPARSED_BYTES:
@@ -62,7 +68,7 @@ def _parse(file: BufferedIOBase, take_events: Callable[[list[Event]], None]) -> 
 
     # The head and the last piece make a whole document.
     try:
-        document = _DOCUMENT.decode(head + unparsed)
+        document = _decode(_DOCUMENT, head.removeprefix(codecs.BOM_UTF8) + unparsed)
     except msgspec.DecodeError as error:
         if "truncated" in str(error):  # msgspec has no class for this error
             raise EOFError from None
@@ -90,8 +96,15 @@ def _leading_events(text: bytes) -> tuple[list[Event], bytes]:
     if gap is None:
         return [], text
     try:
-        return _EVENTS.decode(b"[" + text[: gap.start(1)] + b"]"), text[gap.end(1) :]
+        return _decode(_EVENTS, b"[" + text[: gap.start(1)] + b"]"), text[gap.end(1) :]
     except msgspec.ValidationError:
         raise
     except msgspec.DecodeError:
         return [], text
+
+
+def _decode(decoder: msgspec.json.Decoder[Value], text: bytes) -> Value:
+    try:
+        return decoder.decode(text)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return decoder.decode(repaired(text))

@@ -20,6 +20,7 @@ _NEEDED_TABLES = (
 )
 # nsys writes its tables in a fixed order: CUDA's, MPI's, NVTX's, the samples, and then these.
 _WRITTEN_LAST = ("PROCESSES", "DIAGNOSTIC_EVENT")
+_NCCL_CALLS = {f"nccl{name}" for name in ("AllReduce", "AllGather", "ReduceScatter", "Broadcast", "Send", "Recv")}
 
 
 def why_incomplete(path: Path) -> str | None:
@@ -46,6 +47,15 @@ def why_incomplete(path: Path) -> str | None:
     if "MPI_RANKS" in tables and "NVTX_EVENTS" not in tables:  # tracing MPI always leaves rows in NVTX_EVENTS
         raise UnreadableReport("nsys was interrupted while it wrote this export; export it again")
     return "may have been interrupted, since it lacks its last tables"
+
+
+def lacks_nccl_payloads(path: Path) -> bool:
+    """Return whether an export has NCCL's calls without their sizes and communicators, which its report may have."""
+    with open_export(path) as export:
+        if _NCCL_CALLS.isdisjoint(export.read("StringIds", texts="value")["value"]):
+            return False
+        payloads = set(export.read("NVTX_EVENTS", texts="jsonText")["jsonText"])
+    return not any("Message size" in payload for payload in payloads)
 
 
 def _selects(pattern: str, table: str) -> bool:

@@ -10,12 +10,13 @@ from mpiprof.readers.nsys.session import Session, pid_of, process_of, spans
 from mpiprof.trace.events import Calls, GpuKind, GpuOps, Route, Spans
 from mpiprof.trace.kernel_names import function_name, is_generic, is_nccl_kernel
 
+WHOLE_GRAPH = "CUDA graph"  # the name of a graph that is traced as one operation
 _OP_COLUMNS = "globalPid deviceId contextId streamId correlationId gridX gridY gridZ bytes copyKind srcKind dstKind"
 # The tables whose rows have no names, with the name and the kind that we give them.
 _UNNAMED_OPS = (
     ("CUPTI_ACTIVITY_KIND_MEMCPY", "memcpy", GpuKind.COPY),
     ("CUPTI_ACTIVITY_KIND_MEMSET", "memset", GpuKind.COPY),
-    ("CUPTI_ACTIVITY_KIND_GRAPH_TRACE", "CUDA graph", GpuKind.KERNEL),  # graphs that are traced as a whole
+    ("CUPTI_ACTIVITY_KIND_GRAPH_TRACE", WHOLE_GRAPH, GpuKind.KERNEL),
 )
 
 # CUPTI's values of copyKind.

@@ -5,6 +5,7 @@ JSON payload, which names the communicator, the peer and the size.
 """
 
 import json
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,26 +13,42 @@ import numpy as np
 from mpiprof.columnar.arrays import for_each_value, group_count, group_max, latest_before, pick
 from mpiprof.columnar.table import Array
 from mpiprof.readers.nsys.columns import Columns, rows_where
+from mpiprof.readers.nsys.cuda import WHOLE_GRAPH
 from mpiprof.trace import operations
+from mpiprof.trace.communicators import UNNAMED_NCCL
 from mpiprof.trace.events import Calls, GpuKind, GpuOps, Membership, Names, Role, Transfers
 from mpiprof.trace.kernel_names import nccl_operation
 
 _MESSAGE_ROLES = {"ncclSend": Role.SEND, "ncclRecv": Role.RECEIVE}
 _GROUP_DEPTH_CHANGES = {"ncclGroupStart": 1, "ncclGroupEnd": -1}
-# Operations that name no communicator are put on one of all ranks.
-_UNNAMED_COMM = 0
-_UNNAMED_COMM_ID = "all ranks"
+_UNNAMED_COMM = 0  # the first of the communicators
+_NO_COLOR = -1  # a rank that gives this to ncclCommSplit joins no group
+
+_OLD_NCCL = "NCCL before 2.25 does not say which communicator a call uses; a newer NCCL does."
+_NO_PAYLOADS = (
+    "The export lacks the details of NCCL's calls: export the .nsys-rep again with nsys 2025.1 or later, and "
+    "--include-json=true. NCCL before 2.25 names no communicators even then."
+)
+_NO_API_CALLS = (
+    "NCCL's own calls are not in the trace. They need nvtx among nsys's --trace, and for a CUDA graph a trace that "
+    "includes the graph's capture."
+)
+_HIDDEN_IN_GRAPHS = (
+    "NCCL runs inside CUDA graphs that were traced as a whole, so its waiting looks like work. Record again with "
+    "--cuda-graph-trace=node, which `mpiprof submit` gives by default."
+)
 
 
 @dataclass(frozen=True)
 class Nccl:
-    """One process's NCCL events, and warnings about them."""
+    """One process's NCCL events, and what they lack."""
 
     calls: Calls  # one for each kernel
     transfers: Transfers  # their `comm` is an index into `comms`
     comms: list[Membership]
     widest: Membership | None  # the largest communicator, which is the best guess at the world where MPI does not say
-    notes: tuple[str, ...]
+    why_no_groups: str = ""  # these two are for `Coverage`
+    lost_data: str = ""
 
 
 @dataclass(frozen=True)
@@ -41,36 +58,34 @@ class _Payload:
     comm_id: int | None  # it can exceed 2^63, so it stays a Python integer
     peer: int  # or the root, or -1
     size: int  # bytes, or -1
-    created: Membership | None  # the communicator that the call creates
+    stated: tuple[Membership, ...]  # what it says about this rank's place in communicators
 
 
 def nccl_of_process(api_calls: Columns, gpu_ops: GpuOps, names: Names) -> Nccl:
     """Make one process's NCCL events from its ranges in NCCL's domain and its operations on the GPU."""
     if len(api_calls["start"]) == len(gpu_ops) == 0:
-        return Nccl(Calls.of(), Transfers.of(), [], None, ())
+        return Nccl(Calls.of(), Transfers.of(), [], None)
     api_calls = rows_where(api_calls, np.argsort(api_calls["start"], kind="stable"))
     payloads = _payloads(api_calls)
     comms = _communicators(list(payloads.values()))
-    created = [payload.created for payload in payloads.values() if payload.created]
+    sized = [comm for payload in payloads.values() for comm in payload.stated if comm.size]
 
     kernel_rows = np.flatnonzero(gpu_ops.kind == GpuKind.NCCL)
     kernels = gpu_ops[kernel_rows]
     described = _described_transfers(api_calls, kernels, payloads, list(comms), names)
     name = _call_names(kernels, described, names)
-    # A kernel that no API call describes counts as a collective of all ranks.
+    # A kernel that no API call describes counts as a collective, whose ranks the analysis has to find.
     bare = np.setdiff1d(np.arange(len(kernels)), described.posted)
     assumed = Transfers.of(posted=bare, done=bare, role=Role.COLLECTIVE, operation=name[bare], comm=_UNNAMED_COMM)
     transfers = Transfers.concat([described, assumed])
 
-    notes = []
-    if (transfers.comm == _UNNAMED_COMM).any():
-        notes.append("NCCL kernels that name no communicator are matched by their order on all ranks.")
     return Nccl(
         calls=Calls.of(thread=kernels.thread, start=kernels.start, end=kernels.end, name=name, gpu_op=kernel_rows),
         transfers=transfers,
         comms=list(comms.values()),
-        widest=max(created, key=lambda comm: comm.size or 0, default=None),
-        notes=tuple(notes),
+        widest=max(sized, key=lambda comm: comm.size or 0, default=None),
+        why_no_groups=_why_no_groups(payloads, described, len(bare)),
+        lost_data=_HIDDEN_IN_GRAPHS if _is_hidden_in_graphs(api_calls, described, gpu_ops, names) else "",
     )
 
 
@@ -83,16 +98,34 @@ def _payloads(api_calls: Columns) -> dict[int, _Payload]:
 
 def _parse_payload(text: str) -> _Payload:
     numbers = _integers_in_json(text)
-    comm_id = numbers.get("NCCL communicator ID")
-    created = None
-    if "Rank" in numbers and "No. of ranks" in numbers:
-        created = Membership(_comm_key(comm_id), numbers["Rank"], numbers["No. of ranks"])
+    is_left_out = numbers.get("Color") == _NO_COLOR
+    comm_id = None if is_left_out else numbers.get("NCCL communicator ID")
     return _Payload(
         comm_id=comm_id,
         peer=numbers.get("Peer rank", numbers.get("Root", -1)),
         size=numbers.get("Message size [bytes]", -1),
-        created=created,
+        stated=_stated_memberships(numbers, comm_id),
     )
+
+
+def _stated_memberships(numbers: dict[str, int], comm_id: int | None) -> tuple[Membership, ...]:
+    """Return what a call that makes or destroys a communicator says.
+
+    ncclCommSplit and ncclCommShrink give the id of the new communicator, but the size and the rank of its parent.
+    """
+    if "Rank" not in numbers or "No. of ranks" not in numbers:
+        return ()
+    rank = numbers["Rank"]
+    size = numbers["No. of ranks"]
+    if "num_exclude" in numbers:
+        return (Membership(_comm_key(comm_id), None, size - numbers["num_exclude"], split_order=(0, rank)),)
+    fields = {name.lower(): value for name, value in numbers.items()}  # older versions write "color" and "key"
+    if "color" not in fields:
+        return (Membership(_comm_key(comm_id), rank, size),)
+    parent = Membership(_comm_key(numbers.get("Parent NCCL communicator ID")), rank, size)
+    if fields["color"] == _NO_COLOR:
+        return (parent,)
+    return parent, Membership(_comm_key(comm_id), None, None, split_order=(fields.get("key", 0), rank))
 
 
 def _integers_in_json(text: str) -> dict[str, int]:
@@ -106,34 +139,50 @@ def _integers_in_json(text: str) -> dict[str, int]:
     return {key: value for key, value in content.items() if isinstance(value, int)}
 
 
-def _comm_key(comm_id: int | None) -> tuple[str, int | str]:
-    return "nccl", _UNNAMED_COMM_ID if comm_id is None else comm_id
+def _comm_key(comm_id: int | None) -> Hashable:
+    return UNNAMED_NCCL if comm_id is None else ("nccl", comm_id)
 
 
-def _communicators(payloads: list[_Payload]) -> dict[int | None, Membership]:
-    """Return the communicators by their ids, the unnamed one first. Only its creation gives one a rank and a size."""
-    comm_ids = [None, *(payload.comm_id for payload in payloads)]
-    comms = {comm_id: Membership(_comm_key(comm_id), None, None) for comm_id in comm_ids}
-    for payload in payloads:
-        if payload.created and payload.comm_id is not None:
-            comms[payload.comm_id] = payload.created
+def _communicators(payloads: list[_Payload]) -> dict[Hashable, Membership]:
+    """Return the communicators by their keys, the unnamed one first."""
+    keys = [UNNAMED_NCCL, *(_comm_key(payload.comm_id) for payload in payloads)]
+    comms = {key: Membership(key, None, None) for key in keys}
+    stated = [comm for payload in payloads for comm in payload.stated if comm.key != UNNAMED_NCCL]
+    # ncclCommDestroy states the rank, which ncclCommSplit only implies.
+    for comm in sorted(stated, key=lambda comm: comm.local_rank is not None):
+        comms[comm.key] = comm
     return comms
 
 
+def _why_no_groups(payloads: dict[int, _Payload], described: Transfers, bare_kernels: int) -> str:
+    """Say why some operations name no communicator, if some do not."""
+    if (described.comm == _UNNAMED_COMM).any():
+        return _OLD_NCCL if any(payload.size >= 0 for payload in payloads.values()) else _NO_PAYLOADS
+    return _NO_API_CALLS if bare_kernels else ""
+
+
+def _is_hidden_in_graphs(api_calls: Columns, described: Transfers, gpu_ops: GpuOps, names: Names) -> bool:
+    """Whether graphs were traced as a whole, and some of NCCL's calls launched no kernel, as in a graph's capture."""
+    if not names.map(lambda name: name == WHOLE_GRAPH)[gpu_ops.name].any():
+        return False
+    communicates = names.map(lambda name: operations.is_collective(name) or name in _MESSAGE_ROLES)[api_calls["name"]]
+    return bool(communicates.sum() > len(described))
+
+
 def _described_transfers(
-    api_calls: Columns, kernels: GpuOps, payloads: dict[int, _Payload], comm_ids: list[int | None], names: Names
+    api_calls: Columns, kernels: GpuOps, payloads: dict[int, _Payload], comm_keys: list[Hashable], names: Names
 ) -> Transfers:
     """Return a transfer for each send, receive and collective whose kernel is found. The kernel is its call."""
     name = api_calls["name"]
     codes = api_calls["jsonText_code"]
-    comm_of_id = {comm_id: number for number, comm_id in enumerate(comm_ids)}
+    comm_of_key = {key: number for number, key in enumerate(comm_keys)}
     kernel = _serving_kernels(api_calls, kernels, names)
     transfers = Transfers.of(
         posted=kernel,
         done=kernel,
         role=names.map(lambda text: _MESSAGE_ROLES.get(text, Role.COLLECTIVE), np.int8)[name],
         operation=name,
-        comm=for_each_value(codes, lambda code: comm_of_id[payloads[code].comm_id]),
+        comm=for_each_value(codes, lambda code: comm_of_key[_comm_key(payloads[code].comm_id)]),
         peer=for_each_value(codes, lambda code: payloads[code].peer),
         tag=0,
         size=for_each_value(codes, lambda code: payloads[code].size, np.int64),

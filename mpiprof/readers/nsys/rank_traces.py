@@ -3,6 +3,7 @@
 A report usually holds one rank. It holds all ranks of a node if nsys ran around mpirun.
 """
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from mpiprof.columnar.arrays import distinct
 from mpiprof.columnar.table import Array, is_constant
 from mpiprof.readers import UnreadableReport
-from mpiprof.readers.nsys import communicators
+from mpiprof.readers.nsys import communicators, diagnostics
 from mpiprof.readers.nsys.columns import Columns, rows_where
 from mpiprof.readers.nsys.communicators import Communicators
 from mpiprof.readers.nsys.cuda import Cuda
@@ -50,6 +51,7 @@ class _Report:
         self._cuda = Cuda(session)
         self._readings = GpuReadings(session)
         self._host = Host(session, self._nvtx.payload_marks)
+        self._errors = diagnostics.error_notes(session)
         self._comms = session.export.read("MPI_COMMUNICATORS", communicators.COLUMNS)
         listed = session.export.read("MPI_RANKS", "globalTid rank")
         listed_ranks = dict(zip(process_of(listed["globalTid"]).tolist(), listed["rank"].tolist(), strict=True))
@@ -108,6 +110,13 @@ class _Report:
             world_size = nccl.widest.size
         has_init = session.names.map(operations.is_init).take(mpi.calls.name).any()
         has_finalize = session.names.map(operations.is_finalize).take(mpi.calls.name).any()
+        # What nsys said explains a loss that the trace shows, and is only a warning otherwise.
+        errors = self._errors
+        lost_data = nccl.lost_data or cuda.lost_data
+        if errors and (cuda.lost_data or len(events.calls) == 0):
+            lost_data = " ".join([cuda.lost_data, *errors]).strip()
+            errors = ()
+        coverage = replace(coverage_of(session, mpi.calls), why_no_groups=nccl.why_no_groups, lost_data=lost_data)
         return RankTrace(
             file=self._shown_as,
             host=session.host,
@@ -119,10 +128,10 @@ class _Report:
             launcher_size=launcher_size,
             session=(session.epoch_ns, session.epoch_ns + max(session.duration_ns, last_time)),
             cores=session.cores,
-            notes=(*mpi.notes, *nccl.notes, *self._host.notes),
+            notes=(*mpi.notes, *self._host.notes, *errors),
             mpi_notes=mpi.notes,
             cut_short=bool(has_init and not has_finalize),
-            coverage=coverage_of(session, mpi.calls),
+            coverage=coverage,
             pid=pid_of(process),
             sampling=host.sampling,
             has_scheduling=host.has_scheduling,

@@ -7,7 +7,7 @@ from pathlib import Path
 from mpiprof.readers.converters import conversion_folder
 from mpiprof.readers.interface import ReadContext, ReadCost, ReportFile, TraceReader
 from mpiprof.readers.nsys import tool
-from mpiprof.readers.nsys.completeness import why_incomplete
+from mpiprof.readers.nsys.completeness import lacks_nccl_payloads, why_incomplete
 from mpiprof.readers.nsys.rank_traces import read_export
 from mpiprof.trace.events import RankTrace
 
@@ -71,6 +71,8 @@ class NsysReader(TraceReader):
         if reason := why_incomplete(file.path):
             remedy = "The .nsys-rep beside it could not be read" if reports else "Merge the .nsys-rep instead"
             return f"the export {reason}, so calls and kernels may be missing. {remedy}."
+        if reports and lacks_nccl_payloads(file.path):
+            return "the export lacks the details of NCCL's calls. The .nsys-rep beside it could not be read."
         return None
 
     def read(self, file: ReportFile, context: ReadContext) -> list[RankTrace]:
