@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mpiprof.analysis.thresholds import matching as thresholds
-from mpiprof.columnar.arrays import group_ids
+from mpiprof.columnar.arrays import group_argmax, group_count, group_ids
 from mpiprof.columnar.table import Array, Table, column
 
 NO_GROUP = -1
@@ -125,19 +125,25 @@ class _Search:
         calls = self._ranks[rank].collectives[rows]
         last_entry = calls.start
         first_exit = calls.end
-        members = {rank: rows}
+        all_met = np.ones(len(rows), bool)
+        members = {rank: (rows, all_met.copy())}
         for _, other, witnesses, is_captured in sorted(self._witnesses(calls, unplaced), key=lambda found: found[:2]):
             theirs = self._ranks[other].collectives[witnesses]
             entry = np.maximum(last_entry, theirs.start)
             leaving = np.minimum(first_exit, theirs.end)
             meets = entry <= leaving + thresholds.GROUP_CLOCK_ERROR_NS
             # A long call overlaps many, but is the partner of only one.
-            met = np.unique(witnesses[meets])
-            if len(met) and len(met) >= (1 - thresholds.MAX_UNWITNESSED_SHARE) * (is_captured | meets).sum():
-                members[other] = met
+            witness = group_ids(witnesses)
+            nearest_call = group_argmax(witness, -np.abs(theirs.end - calls.end), group_count(witness))
+            meets &= nearest_call[witness] == np.arange(len(rows))
+            is_missed = is_captured & ~meets
+            if meets.any() and is_missed.sum() <= thresholds.MAX_UNWITNESSED_SHARE * is_captured.sum():
+                members[other] = (witnesses, meets)
+                all_met &= ~is_missed
                 last_entry = np.where(meets, entry, last_entry)
                 first_exit = np.where(meets, leaving, first_exit)
-        return members
+        # A collective that one member lacks is left out on all, or their later calls would be paired wrongly.
+        return {member: own_rows[meets & all_met] for member, (own_rows, meets) in members.items()}
 
     def _witnesses(self, calls: Collectives, unplaced: dict[int, Array]) -> Iterator[_Witnesses]:
         for other, rows in unplaced.items():

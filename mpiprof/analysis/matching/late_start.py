@@ -5,9 +5,13 @@ gives the shift:
 
 1. If both captures hold `MPI_Init`, no call is missing at the start, and the shift is 0.
 2. If both hold `MPI_Finalize`, their last calls belong together, so the shift is the difference of their counts.
-3. Otherwise, the shift is the one that fits the calls' times best.
+3. A root can run ahead of the other members, so the times of a broadcast or reduction say little. But all members call
+   a communicator's collectives in one order. So if the two ranks met in an N-to-N collective of that communicator, the
+   shift is the difference of their counts up to that one.
+4. Otherwise, the shift is the one that fits the calls' times best.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,8 +21,10 @@ from mpiprof.analysis.matching.message_ends import MessageEnds
 from mpiprof.analysis.thresholds import matching as thresholds
 from mpiprof.columnar.arrays import group_ids, group_min, latest_before, pick, take
 from mpiprof.columnar.table import Array
+from mpiprof.trace import operations
 from mpiprof.trace.events import Role
 from mpiprof.trace.merged import Trace
+from mpiprof.trace.operations import Pattern
 
 
 @dataclass(frozen=True)
@@ -27,13 +33,13 @@ class Captures:
 
     has_init: Array
     has_finalize: Array
-    last_call_end: Array  # empty if all ranks have MPI_Init, since nothing needs it then
+    last_event: Array  # empty if all ranks have MPI_Init, since nothing needs it then
 
     @classmethod
     def of(cls, trace: Trace) -> "Captures":
         has_init = trace.ranks_with(trace.inits)
-        last_call_end = np.zeros(0) if has_init.all() else trace.reduced("calls", "end", np.maximum, -1)
-        return cls(has_init, trace.ranks_with(trace.finalizes), last_call_end)
+        last_event = np.zeros(0) if has_init.all() else trace.extents[1]
+        return cls(has_init, trace.ranks_with(trace.finalizes), last_event)
 
 
 class _CallTimes(NamedTuple):
@@ -46,35 +52,68 @@ class _CallTimes(NamedTuple):
 def collective_shifts(trace: Trace, rows: Array, series: Array) -> Array:
     """Return what to add to the ordinal of each of these transfers. The lowest rank of each series is the reference."""
     shifts = np.zeros(len(rows), np.int32)
-    has_init = trace.ranks_with(trace.inits)
-    if has_init.all() or len(rows) == 0:
+    if trace.ranks_with(trace.inits).all() or len(rows) == 0:
         return shifts
-    has_finalize = trace.ranks_with(trace.finalizes)
-    _, host_of_rank = trace.hosts()
-    calls = trace.events.calls
-    posted = trace.events.transfers.posted.take(rows)
-    done = trace.events.transfers.done.take(rows)
-    rank = take(calls.rank, posted)
-    start = calls.start.take(posted)
-    end = calls.end[np.where(done >= 0, done, posted)]
+    finder = _ShiftFinder(trace, rows)
+    pairs = list(_with_references(series, finder.rank))
+    for places, reference in sorted(pairs, key=lambda pair: finder.pattern[pair[0][0]] != Pattern.ALL):
+        shifts[places] = finder.shift(places, reference)
+    return shifts
 
+
+def _with_references(series: Array, rank: Array) -> Iterator[tuple[Array, Array]]:
+    """Yield the places of each rank's calls in each series, with those of the series' lowest rank."""
     reference = None
     for places in _places_by_group(group_ids(series, rank)):
         if reference is None or series[reference[0]] != series[places[0]]:
             reference = places
-            continue
-        both_ranks = [rank[places[0]], rank[reference[0]]]
-        if has_init[both_ranks].all():
-            continue
-        if has_finalize[both_ranks].all():
-            shifts[places] = len(reference) - len(places)
-            continue
-        shifts[places] = _shift_by_time(
-            _CallTimes(start[places], end[places]),
-            _CallTimes(start[reference], end[reference]),
-            same_clock=host_of_rank[both_ranks[0]] == host_of_rank[both_ranks[1]],
+        else:
+            yield places, reference
+
+
+class _ShiftFinder:
+    """Applies the rules to parts of collectives. It must be given the N-to-N collectives first."""
+
+    def __init__(self, trace: Trace, rows: Array) -> None:
+        self._has_init = trace.ranks_with(trace.inits)
+        self._has_finalize = trace.ranks_with(trace.finalizes)
+        _, self._host_of_rank = trace.hosts()
+        calls = trace.events.calls
+        transfers = trace.events.transfers
+        posted = transfers.posted.take(rows)
+        done = transfers.done.take(rows)
+        self.rank = take(calls.rank, posted)
+        self.pattern = trace.events.names.map(operations.pattern, np.int8)[take(transfers.operation, rows)]
+        self._comm = take(transfers.comm, rows)
+        self._on_gpu = take(calls.gpu_op, posted) >= 0
+        self._start = calls.start.take(posted)
+        self._end = calls.end[np.where(done >= 0, done, posted)]
+        # By communicator, rank and reference rank: the places of their two parts in one collective.
+        self._meetings: dict[tuple[int, ...], tuple[int, int]] = {}
+
+    def shift(self, places: Array, reference: Array) -> int:
+        """Return the shift of one rank's calls in a series against those of the reference rank."""
+        both_ranks = [self.rank[places[0]], self.rank[reference[0]]]
+        if self._has_init[both_ranks].all():
+            return 0
+        if self._has_finalize[both_ranks].all():
+            return len(reference) - len(places)
+        pattern = self.pattern[places[0]]
+        pair = (self._comm[places[0]], *both_ranks)
+        if pattern in (Pattern.FROM_ROOT, Pattern.TO_ROOT):
+            if meeting := self._meetings.get(pair):
+                return int(np.searchsorted(reference, meeting[1]) - np.searchsorted(places, meeting[0]))
+            if self._on_gpu[places[0]] and len(places) == len(reference):  # NCCL has no MPI_Init to go by
+                return 0
+        shift = _shift_by_time(
+            _CallTimes(self._start[places], self._end[places]),
+            _CallTimes(self._start[reference], self._end[reference]),
+            same_clock=self._host_of_rank[both_ranks[0]] == self._host_of_rank[both_ranks[1]],
         )
-    return shifts
+        paired = range(max(0, -shift), min(len(places), len(reference) - shift))
+        if pattern == Pattern.ALL and paired:
+            self._meetings.setdefault(pair, (places[paired[0]], reference[paired[0] + shift]))
+        return shift
 
 
 def _places_by_group(groups: Array) -> list[Array]:
@@ -153,7 +192,7 @@ def _channel_shifts_by_time(
     """Return for each channel the largest shift with which no message arrives before it was sent."""
     is_send = ends.role == Role.SEND
     # A receive that ends after the sender's capture may have taken a send that was not recorded.
-    in_senders_capture = (ends.done_at >= 0) & (ends.done_at <= pick(captures.last_call_end, ends.peer))
+    in_senders_capture = (ends.done_at >= 0) & (ends.done_at <= pick(captures.last_event, ends.peer))
     receives = np.flatnonzero(~is_send & in_senders_capture)
     latest_send = latest_before(channel[is_send], ends.posted_at[is_send], channel[receives], ends.done_at[receives])
     largest_shift = pick(ordinal[is_send], latest_send) - ordinal[receives]

@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from mpiprof.analysis.matching.group_timing import NO_GROUP, Collectives, TimedRank, find_groups
+from mpiprof.analysis.thresholds.matching import MAX_UNWITNESSED_SHARE
 from mpiprof.columnar.arrays import for_each_value, group_count, group_ids, group_max, group_min, ordinals, pick
 from mpiprof.columnar.table import Array
 from mpiprof.trace import operations
@@ -40,7 +41,7 @@ def with_groups_by_timing(rank_traces: Sequence[RankTrace], expected: int) -> li
         groups = [everybody]
     default = NO_GROUP if has_subgroups else 0
     placed = [each.groups(of_calls, default) for each, of_calls in zip(unnamed, found.of_calls, strict=True)]
-    note = _note(groups, everybody, any_left=any((group < 0).any() for group in placed))
+    note = _note(groups, everybody, any_left=(np.concatenate(placed) < 0).mean() > MAX_UNWITNESSED_SHARE)
     return [each.rewritten(group, groups, note) for each, group in zip(unnamed, placed, strict=True)]
 
 
@@ -66,13 +67,13 @@ class _Unnamed:
             row = example[number]
             return kinds.setdefault((events.names[transfers.operation[row]], size[row]), len(kinds))
 
-        self._kind = for_each_value(own_kind, common_kind)
+        kind = for_each_value(own_kind, common_kind)
         pattern = events.names.map(operations.pattern, np.int8)[transfers.operation]
         self._is_n_to_n = (pattern == operations.Pattern.ALL) & (transfers.done >= 0) & (transfers.size != 0)
         collectives = Collectives.of(
             row=np.arange(len(self.rows)),
             lane=self._lane,
-            kind=self._kind,
+            kind=kind,
             start=events.calls.start[transfers.posted],
             end=pick(events.calls.end, transfers.done),
         )[self._is_n_to_n]
@@ -85,11 +86,9 @@ class _Unnamed:
         """Return the group of each transfer, or NO_GROUP. `default` is for lanes that have no N-to-N collectives."""
         found = np.full(len(self.rows), NO_GROUP)
         found[self._collectives.row] = of_collectives
-        group = found
-        for family in (group_ids(self._lane, self._kind), self._lane):
-            group = np.where(group >= 0, group, _only_group(family, found)[family])
         lane_has_collectives = np.isin(self._lane, self._lane[self._is_n_to_n])
-        return np.where(lane_has_collectives, group, default)
+        of_lane = np.where(lane_has_collectives, _only_group(self._lane, found)[self._lane], default)
+        return np.where(self._is_n_to_n, found, of_lane)
 
     def rewritten(self, group: Array, groups: list[tuple[int, ...]], note: str) -> RankTrace:
         """Return the rank's trace with its transfers on these groups."""
