@@ -156,6 +156,7 @@ def _rank_facts(rank_trace: RankTrace) -> Rank:
         preempted_ns=rank_trace.preempted_ns,
         bound_cpus=rank_trace.bound_cpus,
         program=rank_trace.program,
+        main_thread=rank_trace.pid,
     )
 
 

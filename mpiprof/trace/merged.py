@@ -37,6 +37,7 @@ class Rank:
     preempted_ns: int | None = None
     bound_cpus: int | None = None
     program: str | None = None
+    main_thread: int | None = None  # Linux gives it the number of its process
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,10 @@ class Trace:
     def numbers(self, indices: Any) -> list[int]:
         """Return the sorted MPI ranks for some indices into `ranks`."""
         return sorted(self.ranks[index].number for index in indices)
+
+    def rows_of_rank(self, table: str, rank: int) -> slice:
+        """Return a rank's rows in one of the tables."""
+        return slice(int(self.first_rows[table][rank]), int(self.first_rows[table][rank + 1]))
 
     def is_member(self, comm: Array, rank: Array) -> Array:
         """Return, for each pair of a communicator and a rank, whether the rank is a member."""

@@ -11,9 +11,11 @@ from mpiprof.analysis.delay.delay_costs import DelayCosts
 from mpiprof.analysis.imbalance.off_core import OffCore
 from mpiprof.analysis.loop.main_loop import Loop
 from mpiprof.analysis.timeline.activities import Timeline
+from mpiprof.analysis.timeline.gpu_view import launch_times
 from mpiprof.analysis.timeline.window import Window
 from mpiprof.columnar.arrays import union
 from mpiprof.columnar.table import Array
+from mpiprof.trace.events import GpuKind
 from mpiprof.trace.merged import Trace
 
 
@@ -42,6 +44,13 @@ class BlamedRun:
             return self.off_core
         starts, ends = union(np.append(self.off_core.starts, spans.start), np.append(self.off_core.ends, spans.end))
         return replace(self.off_core, starts=starts, ends=ends)
+
+    @cached_property
+    def nccl_launches(self) -> Array:
+        """The sorted times, on the flat axis, at which the hosts launch NCCL's kernels."""
+        ops = self.trace.events.gpu_ops
+        nccl = ops[ops.kind == GpuKind.NCCL]
+        return np.sort(self.timeline.axis.at(nccl.rank, launch_times(nccl)))
 
     @cached_property
     def lost_share(self) -> Array:

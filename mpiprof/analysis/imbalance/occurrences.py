@@ -1,7 +1,7 @@
 """Collect the occurrences of one activity from the timeline.
 
-An occurrence is one kernel, or the host's work in one NVTX range between two MPI calls. The timeline may have cut it
-into several pieces.
+An occurrence is one kernel, or the host's work in one NVTX range between two MPI calls or launches of NCCL. The timeline
+may have cut it into several pieces.
 """
 
 import itertools
@@ -13,7 +13,7 @@ import numpy as np
 from mpiprof.analysis.imbalance.blamed_run import BlamedRun
 from mpiprof.analysis.timeline.activities import Kind
 from mpiprof.columnar import scratch
-from mpiprof.columnar.arrays import group_count, group_ids, group_max, group_sum, is_sorted
+from mpiprof.columnar.arrays import count_up_to, group_count, group_ids, group_max, group_sum, is_sorted
 from mpiprof.columnar.table import Array, Table, column
 from mpiprof.trace.merged import RankChunk
 
@@ -96,6 +96,8 @@ def _join_pieces(run: BlamedRun, numbers: Array, by_range: bool) -> Collected:
     cost = run.delay_costs.by_piece.take(numbers)
     are_kernels = len(pieces) > 0 and pieces.gpu_name[0] >= 0
     keys = [pieces.gpu_name, pieces.rank, pieces.step]
+    if len(run.nccl_launches) and not are_kernels:
+        keys.append(count_up_to(run.nccl_launches, run.timeline.axis.at(pieces.rank, pieces.start)))
     if by_range:
         keys.append(pieces.range)
     if are_kernels:

@@ -1,7 +1,8 @@
 """Find a run's main loop: the repeating part, between its start-up and its tear-down.
 
-The loop is sought on one typical rank, since all ranks keep the same pace. An NVTX range that fills each step says
-what the author calls a step. Without one, a step is the shortest stretch of calls and work that the rank repeats.
+The loop is sought on one typical rank, since all ranks keep the same pace. A training job's steps are its
+optimizer's. In other programs, an NVTX range that fills each step says what the author calls a step. Without one, a
+step is the shortest stretch of calls and work that the rank repeats.
 """
 
 import logging
@@ -11,8 +12,9 @@ import numpy as np
 
 from mpiprof.analysis.loop.outer_loop import outer_step_edges
 from mpiprof.analysis.loop.period import typical_step
-from mpiprof.analysis.loop.sequence import Sequence, ranges_of, rows_of_rank, sequence_of
+from mpiprof.analysis.loop.sequence import Sequence, ranges_of, sequence_of
 from mpiprof.analysis.loop.steps import step_edges, without_pauses
+from mpiprof.analysis.loop.training_steps import training_step_edges
 from mpiprof.analysis.thresholds import loop as thresholds
 from mpiprof.analysis.timeline.activities import Timeline
 from mpiprof.analysis.timeline.window import Window
@@ -64,6 +66,10 @@ def find_main_loop(trace: Trace, timeline: Timeline, window: Window) -> Loop | N
 
 
 def _loop_on_rank(trace: Trace, timeline: Timeline, window: Window, rank: int) -> Loop | None:
+    training_edges = training_step_edges(trace, timeline, window, rank)
+    if training_edges is not None:
+        return Loop(_when_gpu_is_done(trace, rank, training_edges))
+
     sequence, on_host = sequence_of(trace, timeline, window, rank)
     edges = _edges_of_repeated_events(sequence)
     least_length = 0 if edges is None else thresholds.RANGE_LOOP_SHARE * (edges[-1] - edges[0])
@@ -112,7 +118,7 @@ def _edges_of_filling_range(ranges: Spans, least_length: float) -> Array | None:
 
 def _when_gpu_is_done(trace: Trace, rank: int, edges: Array) -> Array:
     """Move each step's end to when the GPU has done what was launched until then. A host can run far ahead."""
-    ops = trace.events.gpu_ops[rows_of_rank(trace, "gpu_ops", rank)]
+    ops = trace.events.gpu_ops[trace.rows_of_rank("gpu_ops", rank)]
     ops = ops[np.argsort(ops.launch, kind="stable")]
     done = pick(np.maximum.accumulate(ops.end), np.searchsorted(ops.launch, edges) - 1, 0)
     return np.append(edges[0], np.maximum(edges, done)[1:])

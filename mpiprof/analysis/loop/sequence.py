@@ -35,14 +35,9 @@ class Sequence(Table):
         return self.work + thresholds.CALL_TIME_WEIGHT * (self.end - self.start)
 
 
-def rows_of_rank(trace: Trace, table: str, rank: int) -> slice:
-    """Return a rank's rows in one of the trace's tables."""
-    return slice(int(trace.first_rows[table][rank]), int(trace.first_rows[table][rank + 1]))
-
-
 def ranges_of(trace: Trace, timeline: Timeline, window: Window, rank: int) -> Spans:
     """Return the NVTX ranges of the rank's working thread in the window. Numbered ranges share one name."""
-    rows = rows_of_rank(trace, "ranges", rank)
+    rows = trace.rows_of_rank("ranges", rank)
     ranges = trace.events.ranges[rows].but(name=timeline.range_names[rows])
     return ranges[(ranges.thread == timeline.working_thread[rank]) & window.holds(ranges.rank, ranges.start)]
 
@@ -53,7 +48,7 @@ def sequence_of(trace: Trace, timeline: Timeline, window: Window, rank: int) -> 
     The second value says whether the events are the host's.
     """
     on_host = _host_events(trace, timeline, window, rank)
-    ops = trace.events.gpu_ops[rows_of_rank(trace, "gpu_ops", rank)]
+    ops = trace.events.gpu_ops[trace.rows_of_rank("gpu_ops", rank)]
     ops = ops[window.holds(ops.rank, ops.launch)]
     nccl = ops[ops.kind == GpuKind.NCCL]
     # A NCCL program makes a few MPI calls to set itself up, and no more.
@@ -69,13 +64,13 @@ def sequence_of(trace: Trace, timeline: Timeline, window: Window, rank: int) -> 
 
 
 def _host_events(trace: Trace, timeline: Timeline, window: Window, rank: int) -> Sequence:
-    rows = timeline.host_calls[rows_in(timeline.host_calls, rows_of_rank(trace, "calls", rank))]
+    rows = timeline.host_calls[rows_in(timeline.host_calls, trace.rows_of_rank("calls", rank))]
     rows = rows[window.holds(trace.events.calls.rank[rows], trace.events.calls.start[rows])]
     calls = trace.events.calls[rows]
 
     # The communicator tells calls of one name apart. Peers and tags do not: they may change from step to step.
-    transfers = trace.events.transfers[rows_of_rank(trace, "transfers", rank)]
-    all_calls = rows_of_rank(trace, "calls", rank)
+    transfers = trace.events.transfers[trace.rows_of_rank("transfers", rank)]
+    all_calls = trace.rows_of_rank("calls", rank)
     comm = np.full(all_calls.stop - all_calls.start, -1)
     comm[transfers.posted - all_calls.start] = transfers.comm
 

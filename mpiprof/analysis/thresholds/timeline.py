@@ -52,3 +52,7 @@ UNEVEN_GAPS_SHARE = 0.5
 
 # Several occurrences make one iteration if adding up their gaps leaves less than this share of the deviation.
 EVENED_GAPS_SHARE = 0.25
+
+# In a rank without MPI calls, the main thread's work counts if that thread makes this share of the GPU's launches. A
+# main thread that only sets things up and then waits for a worker makes fewer.
+MAIN_THREAD_LAUNCH_SHARE = 0.1

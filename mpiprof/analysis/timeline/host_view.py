@@ -12,14 +12,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mpiprof.analysis.thresholds import timeline as thresholds
 from mpiprof.analysis.timeline.activities import Kind, Segments, View
 from mpiprof.analysis.timeline.numbering import NO_CALL_LABEL, ActivityNumbering
 from mpiprof.analysis.timeline.regions import busiest_threads
 from mpiprof.analysis.waits.wait_states import Waits
-from mpiprof.columnar.arrays import containing, union
+from mpiprof.columnar.arrays import containing, group_sum, union
 from mpiprof.columnar.compiled import for_rows
 from mpiprof.columnar.table import Array
-from mpiprof.trace.events import Calls
+from mpiprof.trace.events import Calls, GpuOps
 from mpiprof.trace.merged import RankChunk, Trace
 from mpiprof.trace.time_axis import FlatTimeAxis
 
@@ -27,15 +28,29 @@ from mpiprof.trace.time_axis import FlatTimeAxis
 def working_threads(trace: Trace, chunk: RankChunk) -> Array:
     """Return the thread that does each rank's work, or -1 if the rank has no events in the chunk.
 
-    It is the thread with the most MPI calls. Failing that, it has the most GPU launches, or else the most ranges.
+    It is the thread with the most MPI calls. Failing that, it launches the GPU's work, or else has the most ranges.
     """
     events = trace.events
     calls = events.calls[chunk.calls]
-    working_thread = np.full(trace.size, -1)
-    for spans in (events.ranges[chunk.ranges], events.gpu_ops[chunk.gpu_ops], calls[calls.gpu_op < 0]):
-        busiest = busiest_threads(spans, trace.size)
-        working_thread = np.where(busiest >= 0, busiest, working_thread)
+    working_thread = busiest_threads(events.ranges[chunk.ranges], trace.size)
+    launching_thread = _launching_threads(trace, events.gpu_ops[chunk.gpu_ops])
+    for thread in (launching_thread, busiest_threads(calls[calls.gpu_op < 0], trace.size)):
+        working_thread = np.where(thread >= 0, thread, working_thread)
     return working_thread
+
+
+def _launching_threads(trace: Trace, ops: GpuOps) -> Array:
+    """Return each rank's main thread if that makes a fair part of the launches, and else the thread that makes most.
+
+    PyTorch launches the backward pass from another thread, which sleeps through all else that the program does.
+    """
+    if len(ops) == 0:
+        return np.full(trace.size, -1)
+    main_thread = np.array([rank.main_thread or -1 for rank in trace.ranks])
+    launches = np.bincount(ops.rank, minlength=trace.size)
+    by_main_thread = group_sum(ops.rank, ops.thread == main_thread[ops.rank], trace.size)
+    main_thread_leads = by_main_thread > thresholds.MAIN_THREAD_LAUNCH_SHARE * launches
+    return np.where(main_thread_leads, main_thread, busiest_threads(ops, trace.size))
 
 
 @dataclass(frozen=True)

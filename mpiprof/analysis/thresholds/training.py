@@ -1,0 +1,19 @@
+"""When a trace counts as a training job's, and how its steps are told."""
+
+# A second thread runs the backward pass if it launches this share of the kernels. It usually launches over half, and
+# fewer where most layers are frozen or the optimizer goes through the parameters one by one.
+MIN_BACKWARD_KERNEL_SHARE = 0.02
+# An optimizer launches at most this many other kernels in a row, as when it clips the gradients. A layer has more.
+MAX_KERNELS_INSIDE_OPTIMIZER = 12
+# PyTorch's own marks are no chance, so this many steps make a loop. A capture of three steps is common.
+MIN_STEPS = 2
+# A part of the step is named as the place of a delay if it holds this share of the excess.
+PART_HOLDS_EXCESS_SHARE = 0.5
+# A copy to the host of at most this many bytes is a read-back, such as that of .item().
+READ_BACK_BYTES = 4096
+# Read-backs are reported from this many in a step. Logging in every tenth step is common, and harmless.
+MIN_READ_BACKS_IN_STEP = 0.5
+# Ranks are named together if they have this share of the read-backs of the rank with most.
+SIMILAR_READ_BACKS_SHARE = 0.7
+# A late rank's kernels have more data if they have this many times the thread blocks of the other ranks' kernels.
+MORE_DATA_BLOCKS_FACTOR = 1.05
