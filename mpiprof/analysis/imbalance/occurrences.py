@@ -1,7 +1,7 @@
 """Collect the occurrences of one activity from the timeline.
 
-An occurrence is one kernel, or the host's work in one NVTX range between two MPI calls or launches of NCCL. The timeline
-may have cut it into several pieces.
+An occurrence is one kernel, or the host's work in one NVTX range between two MPI calls or launches of NCCL. The
+timeline may have cut it into several pieces.
 """
 
 import itertools

@@ -85,8 +85,8 @@ class RankParts:
         part = self._by_ranges(ops.launch)
         to_gpu = (ops.kind == GpuKind.COPY) & np.isin(ops.route, (Route.PINNED, Route.PAGEABLE)) & ~ops.to_host
         part = np.where(part == NO_PART, self._by_passes(ops.launch), part)
-        part = np.where(part == NO_PART, np.where(to_gpu, number_of(StepPart.INPUT), self.at(ops.launch)), part)
-        return part
+        part = np.where((part == NO_PART) & to_gpu, number_of(StepPart.INPUT), part)
+        return np.where(part == NO_PART, self.at(ops.launch), part)
 
     def _by_ranges(self, times: Array) -> Array:
         return pick(self._range_part, self._innermost_range.at(times), NO_PART)
