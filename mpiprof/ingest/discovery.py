@@ -121,7 +121,8 @@ def _source_of(folder: Path, paths: Iterable[Path], named: bool = False) -> Sour
         else:
             other_files.append(path)
     reports = [
-        Report(stem, tuple(sorted(forms, key=lambda file: file.cost))) for (_, stem), forms in forms_of_report.items()
+        Report(stem, tuple(sorted(dict.fromkeys(forms), key=lambda file: file.cost)))  # a form can have several parts
+        for (_, stem), forms in forms_of_report.items()
     ]
     return Source(folder, tuple(reports), tuple(other_files), named)
 

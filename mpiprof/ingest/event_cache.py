@@ -49,18 +49,19 @@ class _FileStamp(NamedTuple):
     changed_ns: int  # this changes even where a copy keeps the modification time
 
 
-def _stamps(path: Path) -> list[_FileStamp]:
-    """Return the stamp of a file, or of each file in a folder."""
+def _stamps(report: ReportFile) -> list[_FileStamp]:
+    """Return the stamp of each file that a report is read from."""
     stamps = []
-    for file in sorted(path.iterdir()) if path.is_dir() else [path]:
-        status = file.stat()
-        stamps.append(_FileStamp(file.name, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    for part in report.reader.parts(report):
+        for file in sorted(part.iterdir()) if part.is_dir() else [part]:
+            status = file.stat()
+            stamps.append(_FileStamp(file.name, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
     return stamps
 
 
-def size_on_disk(path: Path) -> int:
-    """Return the bytes in a file, or in the files of a folder."""
-    return sum(stamp.size for stamp in _stamps(path))
+def size_on_disk(report: ReportFile) -> int:
+    """Return the bytes in all files that a report is read from."""
+    return sum(stamp.size for stamp in _stamps(report))
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class Cache:
         """Return the place for a file's events, or None if the file is as quick to read as an entry."""
         if file.cost is ReadCost.RAW:
             return None
-        stamps = _stamps(file.path)
+        stamps = _stamps(file)
         is_converted = file.cost >= ReadCost.CONVERTED
         if not is_converted and sum(stamp.size for stamp in stamps) < _LEAST_CACHED_BYTES:
             return None

@@ -105,7 +105,7 @@ def _checked_total_bytes(reports: Sequence[Report]) -> int:
     total_bytes = 0
     for report in reports:
         with contextlib.suppress(OSError):  # reading the report will say what is wrong
-            total_bytes += size_on_disk(report.forms[0].path)
+            total_bytes += size_on_disk(report.forms[0])
         if total_bytes > MOST_BYTES:
             raise MpiprofError(
                 f"The reports are larger than {MOST_BYTES // 10**9} GB, which is more than mpiprof merges. "
@@ -135,7 +135,7 @@ def _load_report(report: Report, settings: _LoadSettings) -> LoadedReport:
     while untried:
         file = untried.popleft()
         try:
-            if not file.path.is_dir() and file.path.stat().st_size == 0:
+            if file.path.is_file() and file.path.stat().st_size == 0:
                 raise UnreadableReport("it is empty")
             if file not in doubts and (doubt := file.reader.doubt(file, report.forms)):
                 log.debug("Trying %s last: %s", file.path, doubt)

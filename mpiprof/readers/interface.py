@@ -59,6 +59,10 @@ class TraceReader(ABC):
         """
         return None
 
+    def parts(self, file: ReportFile) -> list[Path]:
+        """Return all files and folders that `read` reads for this file. They give its size and its age."""
+        return [file.path]
+
     @abstractmethod
     def read(self, file: ReportFile, context: ReadContext) -> list[RankTrace]:
         """Return a trace for each rank in the file, or raise UnreadableReport.

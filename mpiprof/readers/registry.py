@@ -5,6 +5,7 @@ from pathlib import Path
 from mpiprof.readers.interface import ReportFile, TraceReader
 from mpiprof.readers.kineto.reader import KinetoReader
 from mpiprof.readers.nsys.reader import NsysReader
+from mpiprof.readers.otf2.reader import Otf2Reader
 from mpiprof.readers.recording import RecordingReader
 
 # If two readers would claim a file, the earlier one gets it.
@@ -12,6 +13,7 @@ READERS: list[TraceReader] = [
     NsysReader(),
     RecordingReader(),
     KinetoReader(),
+    Otf2Reader(),
 ]
 
 

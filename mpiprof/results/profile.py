@@ -5,6 +5,8 @@ All times are those of one rank. `min_s`, `mean_s` and `max_s` are taken over th
 
 from dataclasses import dataclass, field
 
+from mpiprof.results.json_marks import ABSENT_IF_NONE
+
 
 @dataclass(frozen=True)
 class Hotspot:
@@ -43,3 +45,5 @@ class Profile:
     sampled_ranks: list[int] = field(default_factory=list)
     sampled_s: float | None = None  # the mean rank's time in all functions, listed or not
     sample_count: int = 0  # on all ranks together
+    # True if the times were measured at each entry and exit of a function, and not sampled.
+    instrumented: bool | None = field(default=None, metadata=ABSENT_IF_NONE)

@@ -10,6 +10,7 @@ import numpy as np
 from mpiprof.columnar.table import Array
 
 NO_PATH = -1
+OPENMP_RUNTIME = "OpenMP runtime"  # as a frame's module, where a tool does not name the library
 
 
 class Owner(IntEnum):

@@ -12,6 +12,7 @@ class Sampling(StrEnum):
     """Whether a rank's code was sampled. A rank that was not may still have blocked samples, from its OS calls."""
 
     SAMPLED = "sampled"
+    INSTRUMENTED = "instrumented"  # each sample is the measured time between two entries or exits of functions
     NOT_ASKED = "not asked for"
     NOT_ALLOWED = "not allowed"  # by the node: see HOW_TO_ALLOW_SAMPLING
     NONE_RECORDED = "none recorded"  # the rank was too short, or the tool or the export lost the samples

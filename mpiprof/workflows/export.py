@@ -23,6 +23,7 @@ from mpiprof.reports.text.nsight import how_to_open
 from mpiprof.results.result import Result, merged_run_of
 from mpiprof.results.study import Study, scaled_runs_of
 from mpiprof.safe_files import begins_with, check_file, check_folder, written_whole
+from mpiprof.trace import otf2_extras
 from mpiprof.workflows.merge import PathLike
 
 
@@ -190,7 +191,7 @@ def show(result: Result | Study, *, height: int = 800) -> object:
 def _check_archive(folder: Path) -> None:
     """Refuse a folder that the OTF2 archive may not replace."""
     check_folder(folder)
-    was_written_by_mpiprof = begins_with(otf2_format.CREATOR.encode())
+    was_written_by_mpiprof = begins_with(otf2_extras.CREATOR.encode())
     with contextlib.suppress(OSError):  # the folder is not there yet
         entries = set(os.listdir(folder))
         is_earlier_export = entries <= otf2_format.ENTRIES and was_written_by_mpiprof(folder / otf2_format.ANCHOR)

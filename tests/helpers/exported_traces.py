@@ -86,7 +86,7 @@ def _assert_messages_pair_up(events, rank_of):
 
 
 def read_otf2(result, folder):
-    """Export an OTF2 archive, check it, and return what otf2-print shows of its events: (kind, rank, time, details)."""
+    """Export an OTF2 archive, check it, and return what otf2-print shows of its tracks: (kind, rank, time, details)."""
     otf2_print = need_programs("otf2-print")
     api.export(result, otf2=folder / "archive")
     command = [otf2_print, "-A", "--warnings-as-errors", folder / "archive/traces.otf2"]
@@ -98,4 +98,6 @@ def read_otf2(result, folder):
     events = re.findall(r"^([A-Z_]+) +(\d+) +(\d+) *(.*)$", printed, re.MULTILINE)
     _assert_regions_nest(events)
     _assert_messages_pair_up(events, rank_of)
+    for_other_tables = re.findall(r'^LOCATION +(\d+) +Name: "thread \d+, (?!overlapping)', definitions, re.MULTILINE)
+    events = [event for event in events if event[1] not in for_other_tables]
     return [(kind, int(rank_of[location]), int(time), details) for kind, location, time, details in events]

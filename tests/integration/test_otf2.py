@@ -54,5 +54,5 @@ def test_a_missing_rank_leaves_no_half_messages(tmp_path):
     result = result_of(processes[:2] + processes[3:], expected=4)
     counts = Counter(kind for kind, *_ in read_otf2(result, tmp_path))
     assert counts["MPI_SEND"] == 4 * 20
-    assert counts["MPI_COLLECTIVE_END"] == 0
+    assert counts["MPI_COLLECTIVE_END"] == 3 * 21  # the communicator has only the three ranks
     assert {row[0] for row in read_perfetto(result, tmp_path)[0]} == {0, 1, 3, None}

@@ -11,7 +11,7 @@ import numpy as np
 
 from mpiprof.analysis.code.call_tree import CallTree, Function
 from mpiprof.analysis.code.function_tree import ROOT, FunctionTree
-from mpiprof.analysis.code.sampled_ranks import sampled_ranks
+from mpiprof.analysis.code.sampled_ranks import instrumented_ranks, sampled_ranks
 from mpiprof.analysis.code.work_samples import SampledCode, WorkSamples
 from mpiprof.analysis.thresholds import profile as thresholds
 from mpiprof.analysis.timeline.window import Window
@@ -93,6 +93,7 @@ def profile_of(trace: Trace, window: Window, code: SampledCode) -> Profile:
         sampled_ranks=trace.numbers(samples.ranks),
         sampled_s=samples.mean_total_s,
         sample_count=samples.count,
+        instrumented=True if instrumented_ranks(trace)[samples.ranks].all() else None,
     )
 
 

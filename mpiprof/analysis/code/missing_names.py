@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from mpiprof.analysis.code.sampled_ranks import has_sampling, ranks_with_blind_samples
+from mpiprof.analysis.code.sampled_ranks import has_sampling, instrumented_ranks, ranks_with_blind_samples
 from mpiprof.analysis.thresholds import profile as thresholds
 from mpiprof.results.profile import Profile
 from mpiprof.results.timeline import Cause
@@ -45,6 +45,8 @@ def missing_name_warnings(
     notable = causes or [cause for cause in minor_causes if cause.wait_caused_s >= least_wait_s]
     on_host = [cause for cause in notable if _needs_code(cause)]
     if notable and not on_host:  # a range, a kernel or a call already says where to look
+        return []
+    if instrumented_ranks(trace).all():  # the tool has named all that the user had it measure
         return []
 
     without_python = [index for index, rank in enumerate(trace.ranks) if rank.sampling is Sampling.NO_PYTHON_FRAMES]

@@ -4,6 +4,7 @@ import numpy as np
 
 from mpiprof.analysis.thresholds import profile as thresholds
 from mpiprof.analysis.timeline.window import Window
+from mpiprof.columnar.table import Array
 from mpiprof.trace.events import Samples
 from mpiprof.trace.merged import Trace
 from mpiprof.trace.sampling import Sampling
@@ -17,7 +18,12 @@ def samples_of(trace: Trace, rank: int) -> Samples:
 
 def has_sampling(trace: Trace, rank: int) -> bool:
     """Whether a rank's code was sampled. Any other rank shows only its OS calls, which would make a false profile."""
-    return trace.ranks[rank].sampling in (Sampling.SAMPLED, Sampling.NO_PYTHON_FRAMES)
+    return trace.ranks[rank].sampling in (Sampling.SAMPLED, Sampling.INSTRUMENTED, Sampling.NO_PYTHON_FRAMES)
+
+
+def instrumented_ranks(trace: Trace) -> Array:
+    """Return for each rank whether its samples are measured times, which have no sampling error."""
+    return np.array([rank.sampling is Sampling.INSTRUMENTED for rank in trace.ranks])
 
 
 def ranks_with_blind_samples(trace: Trace) -> list[int]:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mpiprof.columnar.table import Array
-from mpiprof.trace.call_paths import CallPaths, Frame, Owner
+from mpiprof.trace.call_paths import OPENMP_RUNTIME, CallPaths, Frame, Owner
 
 # GNU's runtime, LLVM's, Intel's, NVIDIA's and Cray's. The functions' names find one that was linked statically.
-_RUNTIME_MODULE = re.compile(r"lib(gomp|i?omp5?|nvomp|craymp)[-.]")
+_RUNTIME_MODULE = re.compile(rf"lib(gomp|i?omp5?|nvomp|craymp)[-.]|{OPENMP_RUNTIME}")
 _RUNTIME_FUNCTION = re.compile(r"GOMP_|gomp_|_*kmp[c_]")
 _IDLING_FUNCTION = re.compile(
     r"sched_yield|(clock_)?nanosleep|u?sleep|e?p?poll(_p?wait)?|p?select|sem_\w*wait\w*|\w*futex\w*|syscall"

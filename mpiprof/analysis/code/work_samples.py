@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpiprof.analysis.code.call_tree import CallTree
-from mpiprof.analysis.code.sampled_ranks import has_sampling
+from mpiprof.analysis.code.sampled_ranks import has_sampling, instrumented_ranks
 from mpiprof.analysis.thresholds import code as thresholds
 from mpiprof.analysis.timeline.activities import Kind, Timeline
 from mpiprof.columnar import parallel, scratch
@@ -24,7 +24,7 @@ class WorkSamples(Table):
     path: Array = column(np.int32)
     time: Array = column(np.float64)  # the nanoseconds that the sample stands for
     blocked: Array = column(np.bool_, 0)  # the thread was asleep or in an OS call
-    measured: Array = column(np.bool_, 0)  # it is part of a traced OS call, so its time has no sampling error
+    measured: Array = column(np.bool_, 0)  # of a traced OS call or function, so its time has no sampling error
     selected: Array = column(np.bool_, 0)  # it lies in the window
 
 
@@ -44,6 +44,7 @@ def place_samples(trace: Trace, timeline: Timeline) -> SampledCode:
     thread_of_rank = working_threads(trace, timeline)
     is_work = np.isin(timeline.activities.kind, (Kind.REGION, Kind.GAP))
     has_os_calls = np.bincount(trace.events.os_calls.rank, minlength=trace.size) > 0
+    is_instrumented = instrumented_ranks(trace)
 
     def placed(rows: slice) -> WorkSamples:
         samples = all_samples[rows]
@@ -51,14 +52,15 @@ def place_samples(trace: Trace, timeline: Timeline) -> SampledCode:
         segment = count_up_to(timeline.bounds, timeline.axis.at(samples.rank, samples.start)) - 1
         segments = timeline.segments[segment]
         kept = is_work[segments.activity] & ~segments.idle & ~tree.in_communication[samples.path]
+        # A Python line is known only from samples, even where the OS call below it was traced.
+        in_traced_os_call = samples.blocked & has_os_calls[samples.rank] & ~tree.in_python[samples.path]
         return WorkSamples.of(
             rank=samples.rank,
             segment=segment,
             path=samples.path,
             time=samples.duration,
             blocked=samples.blocked,
-            # A Python line is known only from samples, even where the OS call below it was traced.
-            measured=samples.blocked & has_os_calls[samples.rank] & ~tree.in_python[samples.path],
+            measured=in_traced_os_call | is_instrumented[samples.rank],
             selected=segments.selected,
         )[kept]
 

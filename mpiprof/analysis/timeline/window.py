@@ -1,7 +1,7 @@
 """Choose the window: the part of the run that the figures are about.
 
 By default, a rank's window runs from its exit from `MPI_Init` to its entry into `MPI_Finalize`. With `--region`, it is
-the time that the rank spends in NVTX ranges of that name.
+the time that the rank spends in NVTX ranges of that name, or else in an instrumented function of that name.
 """
 
 from dataclasses import dataclass, replace
@@ -13,6 +13,7 @@ from mpiprof.columnar.arrays import containing, pick, rows_in, union
 from mpiprof.columnar.table import Array
 from mpiprof.errors import MpiprofError, did_you_mean
 from mpiprof.trace.merged import RankChunk, Trace
+from mpiprof.trace.sampling import Sampling
 from mpiprof.trace.time_axis import FlatTimeAxis
 
 _MOST_RANGES_LISTED = 20  # in an error message
@@ -93,10 +94,23 @@ def _inside_ranges(trace: Trace, axis: FlatTimeAxis, region: str) -> Window:
 
     starts, ends = scratch.joined_pairs(trace.each_chunk(intervals_of), np.int64)
     if len(starts) == 0:
+        starts, ends = _inside_function(trace, axis, region)
+    if len(starts) == 0:
         known = sorted({events.names[name] for name in np.unique(events.ranges.name)})
         hint = f"The ranges are: {', '.join(known[:_MOST_RANGES_LISTED])}." if known else "The run has no NVTX ranges."
         raise MpiprofError(f"There is no NVTX range '{region}'.{did_you_mean(region, known)} {hint}")
     return Window(axis, starts, ends, whole_run=False)
+
+
+def _inside_function(trace: Trace, axis: FlatTimeAxis, function: str) -> tuple[Array, Array]:
+    """Return the times in a function and its callees, on the ranks that measured each entry and exit."""
+    paths = trace.events.call_paths
+    is_inside = [False] * (len(paths) + 1)  # the last entry is for NO_PATH
+    for path, (caller, frame) in enumerate(zip(paths.callers, paths.frames, strict=True)):
+        is_inside[path] = is_inside[caller] or frame.function == function
+    is_instrumented = np.array([rank.sampling is Sampling.INSTRUMENTED for rank in trace.ranks])
+    samples = trace.events.samples
+    return union(*axis.intervals(samples[np.array(is_inside)[samples.path] & is_instrumented[samples.rank]]))
 
 
 def selected_calls(trace: Trace, window: Window) -> Array:

@@ -10,12 +10,15 @@ import numpy as np
 
 from mpiprof.columnar.arrays import find, ordinals
 from mpiprof.columnar.table import Array
+from mpiprof.reports.export.otf2_definitions import UNDEFINED, Definitions
+from mpiprof.reports.export.otf2_events import Attributes
 from mpiprof.reports.export.tracks import Tracks
 from mpiprof.trace import operations
 from mpiprof.trace.events import Role, Transfers
 from mpiprof.trace.merged import Trace
 
 _NO_ROOT = 2**32 - 1
+_NO_MESSAGE = 2**64 - 1  # as the message of a probe that leaves it for a later receive
 # OTF2's names for operations, where they are not just the operation's stem in capitals.
 _OTF2_OPERATIONS = {
     "broadcast": "BCAST",
@@ -25,10 +28,11 @@ _OTF2_OPERATIONS = {
 
 
 class Record(NamedTuple):
-    """A method of OTF2's event writer, and its arguments after the time."""
+    """One of OTF2's records, without its time."""
 
-    method: str
-    arguments: tuple[Any, ...]
+    kind: str
+    fields: tuple[Any, ...]
+    attributes: Attributes | None = None
 
 
 class _Transfer(NamedTuple):
@@ -42,15 +46,17 @@ class _Transfer(NamedTuple):
     peer: int
     tag: int
     size: int
+    maybe_larger: bool
 
 
 class MessageRecords:
     """The records of all matched transfers, which can be looked up by call."""
 
-    def __init__(self, otf2: Any, definitions: Any, tracks: Tracks, locations: list[Any]) -> None:
-        self._otf2 = otf2
+    def __init__(self, definitions: Definitions, tracks: Tracks) -> None:
+        self._otf2 = definitions.otf2
+        self._call_names = tracks.trace.events.calls.name
         self._names = tracks.trace.events.names
-        self._communicators = _define_communicators(otf2, definitions, tracks, locations)
+        self._communicators = _define_communicators(definitions, tracks)
         self._transfers = _matched_transfers(tracks)
         self._rows_by_done = np.argsort(self._transfers.done, kind="stable")
         self._sorted_done = self._transfers.done[self._rows_by_done]
@@ -84,49 +90,63 @@ class MessageRecords:
 
     def _message_records(self, transfer: _Transfer, request: int) -> tuple[Record | None, Record | None]:
         """Return the records for the posting of a send or receive, and for its completion."""
-        message = (transfer.peer, self._communicators[transfer.comm], transfer.tag, transfer.size)
+        message = (transfer.peer, self._communicators[transfer.comm], transfer.tag, max(transfer.size, 0))
+        extras = self._attributes(transfer)
         is_blocking = transfer.posted == transfer.done
+        if transfer.role == Role.PROBE:
+            return None, Record("MpiProbe", (*message[:3], _NO_MESSAGE), extras)
         if transfer.role == Role.SEND:
             if is_blocking:
-                return Record("mpi_send", message), None
-            return Record("mpi_isend", (*message, request)), Record("mpi_isend_complete", (request,))
+                return Record("MpiSend", message, extras), None
+            return Record("MpiIsend", (*message, request), extras), Record("MpiIsendComplete", (request,))
         if is_blocking:
-            return None, Record("mpi_recv", message)
-        return Record("mpi_irecv_request", (request,)), Record("mpi_irecv", (*message, request))
+            return None, Record("MpiRecv", message, extras)
+        return Record("MpiIrecvRequest", (request,)), Record("MpiIrecv", (*message, request), extras)
 
     def _collective_records(self, transfer: _Transfer, request: int) -> tuple[Record | None, Record | None]:
         """Return the records for the posting of a collective, and for its completion."""
         root = transfer.peer if transfer.peer >= 0 else _NO_ROOT
         communicator = self._communicators[transfer.comm]
-        collective = (self._operation(transfer.operation), communicator, root, transfer.size, transfer.size)
+        size = max(transfer.size, 0)
+        collective = (self._operation(transfer.operation), communicator, root, size, size)
+        extras = self._attributes(transfer)
         if transfer.posted == transfer.done:
-            return Record("mpi_collective_begin", ()), Record("mpi_collective_end", collective)
+            return Record("MpiCollectiveBegin", ()), Record("MpiCollectiveEnd", collective, extras)
         return (
-            Record("non_blocking_collective_request", (request,)),
-            Record("non_blocking_collective_complete", (*collective, request)),
+            Record("NonBlockingCollectiveRequest", (request,)),
+            Record("NonBlockingCollectiveComplete", (*collective, request), extras),
         )
+
+    def _attributes(self, transfer: _Transfer) -> Attributes:
+        """Return what OTF2's record cannot say of a transfer."""
+        attributes: dict[str, int | str] = {}
+        if transfer.operation != self._call_names[transfer.posted]:
+            attributes["operation"] = self._names[transfer.operation]
+        if transfer.size < 0:
+            attributes["size"] = transfer.size
+        if transfer.maybe_larger:
+            attributes["maybe_larger"] = 1
+        return attributes
 
     def _operation(self, name: int) -> Any:
         """Return OTF2's kind of collective. For one that it lacks, such as MPI_File_open, CREATE_HANDLE is nearest."""
         stem = operations.stem(self._names[name])
-        kinds = self._otf2.CollectiveOp
-        return getattr(kinds, _OTF2_OPERATIONS.get(stem, stem.upper()), kinds.CREATE_HANDLE)
+        kind = f"COLLECTIVE_OP_{_OTF2_OPERATIONS.get(stem, stem.upper())}"
+        return getattr(self._otf2, kind, self._otf2.COLLECTIVE_OP_CREATE_HANDLE)
 
 
 def _matched_transfers(tracks: Tracks) -> Transfers:
     """Return the matched transfers in the trace's order, with the peers, sizes and tags that OTF2 expects."""
     events = tracks.trace.events
-    sends = events.transfers[tracks.sends]
     # A receive gets what was sent, whatever its wildcards and its buffer were.
-    senders = events.calls.rank[sends.posted]
-    receives = events.transfers[tracks.receives].but(peer=senders, tag=sends.tag, size=sends.size)
-    transfers = Transfers.concat([sends, receives, events.transfers[tracks.whole_collectives]])
+    receive_rows = np.concatenate([tracks.receives, tracks.probes])
+    sent = events.transfers[np.concatenate([tracks.sends, tracks.probed_sends])]
+    receives = events.transfers[receive_rows].but(peer=events.calls.rank[sent.posted], tag=sent.tag, size=sent.size)
+    transfers = Transfers.concat([events.transfers[tracks.sends], receives, events.transfers[tracks.whole_collectives]])
     transfers = transfers.but(
-        peer=_peers_within_communicators(tracks.trace, transfers),
-        size=np.maximum(transfers.size, 0),
-        tag=np.maximum(transfers.tag, 0),
+        peer=_peers_within_communicators(tracks.trace, transfers), tag=np.maximum(transfers.tag, 0)
     )
-    return transfers[np.argsort(np.concatenate([tracks.sends, tracks.receives, tracks.whole_collectives]))]
+    return transfers[np.argsort(np.concatenate([tracks.sends, receive_rows, tracks.whole_collectives]))]
 
 
 def _peers_within_communicators(trace: Trace, transfers: Transfers) -> Array:
@@ -142,19 +162,18 @@ def _peers_within_communicators(trace: Trace, transfers: Transfers) -> Array:
     return np.where((transfers.peer >= 0) & (member >= 0), rank_in_communicator[member], -1)
 
 
-def _define_communicators(otf2: Any, definitions: Any, tracks: Tracks, locations: list[Any]) -> dict[int, Any]:
-    """Define the world and each communicator of the trace, and return the latter by number."""
+def _define_communicators(definitions: Definitions, tracks: Tracks) -> dict[int, int]:
+    """Define the world and each communicator of the trace, and return OTF2's number for each of the latter."""
+    otf2 = definitions.otf2
     size = tracks.trace.size
-    mpi = otf2.Paradigm.MPI
     main_tracks = np.searchsorted([track.rank for track in tracks.tracks], np.arange(size))
-    main_locations = [locations[track] for track in main_tracks]
-    definitions.groups.create("", group_type=otf2.GroupType.COMM_LOCATIONS, paradigm=mpi, members=main_locations)
+    definitions.mpi_group(otf2.GROUP_TYPE_COMM_LOCATIONS, main_tracks.tolist())
 
-    def define(name: str, members: list[int], parent: Any = None) -> Any:
-        group = definitions.groups.create("", group_type=otf2.GroupType.COMM_GROUP, paradigm=mpi, members=members)
-        return definitions.comm(name, group=group, parent=parent)
+    def define(name: str, members: list[int], parent: int) -> int:
+        group = definitions.mpi_group(otf2.GROUP_TYPE_COMM_GROUP, members)
+        return definitions.add("Comm", definitions.string(name), group, parent, otf2.COMM_FLAG_NONE)
 
-    world = define("MPI_COMM_WORLD", list(range(size)))
+    world = define("MPI_COMM_WORLD", list(range(size)), UNDEFINED)
     communicator_of_member, rank_of_member = np.divmod(tracks.trace.member_keys, size)
     numbers, first_members = np.unique(communicator_of_member, return_index=True)
     return {

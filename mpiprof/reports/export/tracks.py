@@ -15,7 +15,7 @@ from mpiprof.analysis.analysed import AnalysedTrace
 from mpiprof.columnar.arrays import group_count, group_ids, group_max, pick
 from mpiprof.columnar.compiled import for_rows
 from mpiprof.columnar.table import Array, Table, column
-from mpiprof.trace.events import Events, GpuKind, Spans
+from mpiprof.trace.events import Events, GpuKind, Role, Spans
 from mpiprof.trace.merged import Trace
 
 NO_NAME = "(no name)"
@@ -41,6 +41,8 @@ class Track:
     rank: int  # an index into the trace's ranks
     name: str
     on_gpu: bool
+    thread: int  # or the stream
+    device: int  # of a stream: a name, or -1 if the GPU is unknown
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class Slices(Table):
     name: Array = column(np.int32)
     category: Array = column(np.int8)
     call: Array = column(np.int64)  # the slice's row in the trace's calls, or -1
+    gpu_op: Array = column(np.int64)  # the same for the trace's GPU operations
 
 
 class Batch(NamedTuple):
@@ -84,7 +87,9 @@ class Tracks:
     waits_for: Array  # for each call, the call that it waited for
     sends: Array  # the two ends of each message, as rows of the transfers
     receives: Array
-    whole_collectives: Array  # the transfers that are part of a collective whose members were all found
+    probes: Array  # the probes that found a message, as rows of the transfers
+    probed_sends: Array
+    whole_collectives: Array  # the transfers that are part of a collective that no rank with a report is missing from
     path: tuple[Array, Array, Array]  # the critical path: rank, start and end
 
     def batches(self) -> list[Batch]:
@@ -127,6 +132,8 @@ def lay_out(analysed: AnalysedTrace) -> Tracks:
     slices, places = _slices_and_places(analysed.trace.events)
     tracks, slices = _assign_tracks(slices, places, analysed.timeline.working_thread)
     sends, receives = analysed.messages()
+    partner = analysed.matches.partner
+    probes = np.flatnonzero((analysed.trace.events.transfers.role == Role.PROBE) & (partner >= 0))
     return Tracks(
         trace=analysed.trace,
         tracks=tracks,
@@ -136,6 +143,8 @@ def lay_out(analysed: AnalysedTrace) -> Tracks:
         waits_for=analysed.waits.partner,
         sends=sends,
         receives=receives,
+        probes=probes,
+        probed_sends=partner[probes],
         whole_collectives=_whole_collectives(analysed),
         path=analysed.path_pieces(),
     )
@@ -161,7 +170,7 @@ def _slices_and_places(events: Events) -> tuple[Slices, _Places]:
         _as_slices(events.ranges, Category.RANGE),
         _as_slices(host_calls, Category.MPI, host_call_rows),
         _as_slices(events.cuda_waits, Category.CUDA),
-        _as_slices(named_ops, op_category, call_of_op),
+        _as_slices(named_ops, op_category, call_of_op).but(gpu_op=np.arange(len(ops))),
     ]
     places = [
         _Places.of(rank=spans.rank, device=_HOST, thread=spans.thread)
@@ -214,15 +223,16 @@ def _described_track(places: _Places, row: int, level: int, main_thread: Array) 
         name = f"thread {thread}"
     if level:
         name += f", overlapping ({level})"
-    return Track(rank, name, on_gpu)
+    return Track(rank, name, on_gpu, int(thread), int(places.device[row]))
 
 
 def _whole_collectives(analysed: AnalysedTrace) -> Array:
-    """Return the completed transfers that are part of a collective whose members were all found."""
-    transfers = analysed.trace.events.transfers
+    """Return the completed transfers that are part of a collective in which all members with a report were found."""
+    trace = analysed.trace
+    transfers = trace.events.transfers
     instance = analysed.matches.instance
     members_found = pick(np.bincount(instance[instance >= 0]), instance, 0)
-    members_expected = pick(analysed.trace.comm_sizes, transfers.comm)
+    members_expected = pick(np.bincount(trace.member_keys // trace.size), transfers.comm)
     return np.flatnonzero((members_found == members_expected) & (transfers.done >= 0))
 
 

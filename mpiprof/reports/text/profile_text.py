@@ -91,7 +91,7 @@ def _caveat(profile: Profile, rank_count: int) -> str:
     sentences = []
     if len(profile.sampled_ranks) < rank_count:
         sentences.append(f"This covers only {ranks_phrase(profile.sampled_ranks)}, for lack of samples.")
-    if profile.sample_count < _FEW_SAMPLES:
+    if profile.sample_count < _FEW_SAMPLES and not profile.instrumented:
         noun = "sample" if profile.sample_count == 1 else "samples"
         sentences.append(f"These times are rough: they come from {profile.sample_count} {noun}.")
     return " ".join(sentences)
