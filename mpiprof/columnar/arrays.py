@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mpiprof.columnar.compiled import for_rows, is_long
-from mpiprof.columnar.table import Array, is_constant
+from mpiprof.columnar.table import Array, constant, is_constant
 
 _FEW_KEYS = 256  # a binary search of this many stays in the processor's cache
 _SAMPLE_ROWS = 8 * _FEW_KEYS  # enough to tell whether a column has few distinct values
@@ -186,11 +186,12 @@ def _without_gaps(values: Array, limit: int) -> Array:
         return values if is_used.all() else (np.cumsum(is_used) - 1).take(values)
     if is_sorted(values):
         return np.cumsum(run_starts(values)) - 1
-    sample = distinct(values[:: len(values) // _SAMPLE_ROWS + 1])
+    # Evenly spaced rows alone can fall in step with a loop, and miss most of its values.
+    sample = distinct(np.append(values[:_FEW_KEYS], values[:: len(values) // _SAMPLE_ROWS + 1]))
     if len(sample) < _FEW_KEYS:  # as in a column of handles
         places = np.minimum(np.searchsorted(sample, values), len(sample) - 1)
         missed = values[sample.take(places) != values]
-        return np.searchsorted(np.union1d(sample, missed), values) if len(missed) else places
+        return np.searchsorted(distinct(np.append(sample, missed)), values) if len(missed) else places
     order = np.argsort(values, kind="stable")
     places = np.empty(len(values), np.int64)
     places[order] = np.cumsum(run_starts(values.take(order))) - 1
@@ -279,8 +280,9 @@ def once_for_each(values: Array, function: Callable[[Array], Array]) -> Array:
     """
     if len(values) == 0:
         return function(values)
-    if is_constant(values):
-        return np.broadcast_to(function(values[:1].copy()), len(values))
+    if is_constant(values) or values.min() == values.max():
+        result = function(values[:1].copy())
+        return constant(result[0], len(values), result.dtype)
     groups = group_ids(values)
     distinct_values = np.zeros(group_count(groups), values.dtype)
     distinct_values[groups] = values

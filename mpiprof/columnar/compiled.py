@@ -50,6 +50,6 @@ def _compiled(loop: Any) -> Any:
     import numba
 
     try:
-        return numba.njit(cache=True, nogil=True)(loop)
+        return numba.njit(cache=True, nogil=True, error_model="numpy")(loop)
     except RuntimeError:  # numba has nowhere to write its cache
-        return numba.njit(nogil=True)(loop)
+        return numba.njit(nogil=True, error_model="numpy")(loop)

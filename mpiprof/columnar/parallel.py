@@ -88,6 +88,6 @@ def on_any_worker(function: Callable[[Item], Value], items: Iterable[Item]) -> I
     return workers.remote(function, items) if workers and workers.remote else in_threads(function, items)
 
 
-def stretches(rows: int) -> list[slice]:
-    """Divide a table's rows into slices of at most CHUNK_ROWS."""
-    return [slice(start, min(start + CHUNK_ROWS, rows)) for start in range(0, rows, CHUNK_ROWS)]
+def stretches(stop: int, first: int = 0) -> list[slice]:
+    """Divide a table's rows from `first` to before `stop` into slices of at most CHUNK_ROWS."""
+    return [slice(start, min(start + CHUNK_ROWS, stop)) for start in range(first, stop, CHUNK_ROWS)]

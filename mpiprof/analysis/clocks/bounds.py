@@ -60,7 +60,7 @@ class BoundFinder:
         self._middle = middle
         self._calls = trace.events.calls
         self._transfers = trace.events.transfers
-        _, self._host_of_rank = trace.hosts()
+        self._hosts = _hosts_of_transfers(trace)
         self._patterns = trace.events.names.map(operations.pattern, np.int8)
 
         rows = collective_rows(trace, matches)
@@ -149,9 +149,7 @@ class BoundFinder:
         calls = self._calls
         transfers = self._transfers
         both_known = (early >= 0) & (late >= 0)
-        early = early[both_known]
-        late = late[both_known]
-        usable = (self._host(early) != self._host(late)) & (transfers.done.take(late) >= 0)
+        usable = both_known & (self._host(early) != self._host(late)) & (transfers.done.take(late) >= 0)
         early = early[usable]
         late = late[usable]
 
@@ -176,10 +174,19 @@ class BoundFinder:
         return take(self._calls.rank, self._transfers.posted.take(rows))
 
     def _host(self, rows: Array) -> Array:
-        return self._host_of_rank.take(self._rank(rows))
+        return self._hosts.take(rows)
 
     def _entered(self, rows: Array) -> Array:
         return self._calls.start.take(self._transfers.posted.take(rows))
+
+
+def _hosts_of_transfers(trace: Trace) -> Array:
+    """Return the host of each transfer."""
+    _, host_of_rank = trace.hosts()
+    transfer_counts = np.diff(trace.first_rows["transfers"])
+    return scratch.joined(
+        trace.each_chunk(lambda chunk: np.repeat(host_of_rank[chunk.ranks], transfer_counts[chunk.ranks])), np.int32
+    )
 
 
 def _on_first_clock(bounds: Bounds, ahead: Array | None) -> Bounds:

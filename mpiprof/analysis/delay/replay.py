@@ -5,7 +5,8 @@ as all its incoming edges allow. Work and transfer keep their recorded lengths, 
 of its own: it comes back only where a partner is still late. So the gain is small if another rank is nearly as slow.
 """
 
-from dataclasses import dataclass
+import hashlib
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -17,22 +18,12 @@ from mpiprof.analysis.timeline.activities import Kind, Timeline
 from mpiprof.analysis.timeline.window import Window
 from mpiprof.analysis.waits.wait_states import Waits
 from mpiprof.columnar import parallel, scratch
-from mpiprof.columnar.arrays import is_sorted
 from mpiprof.columnar.compiled import for_rows
-from mpiprof.columnar.table import Array, Table, column
+from mpiprof.columnar.table import Array, constant
 from mpiprof.trace import operations
 from mpiprof.trace.merged import RankChunk, Trace
 
 _NO_SAVED_LAG = np.zeros(0, np.float32)
-
-
-@dataclass(frozen=True)
-class _Cuts(Table):
-    """Work that is taken out between a node and the next node of its chain. The rows are sorted by node and end."""
-
-    node: Array = column(np.int64)
-    end: Array = column(np.int64)  # the recorded end of the piece that gets shorter
-    time: Array = column(np.float64)  # the nanoseconds taken out
 
 
 class _GraphColumns(NamedTuple):
@@ -49,12 +40,12 @@ class _GraphColumns(NamedTuple):
     length: Array
 
 
-class _CutIndex(NamedTuple):
-    """The cuts, arranged so that the loop can add up those that lie on an edge."""
+class _Cuts(NamedTuple):
+    """Work that is taken out between a node and the next node of its chain. The cuts are sorted by node and end."""
 
     first_of_node: Array  # node n has the cuts from first_of_node[n] to before first_of_node[n + 1]
-    end: Array
-    time_before: Array  # the sum of all earlier cuts, with one more row for the total
+    end: Array  # the recorded end of the piece that gets shorter
+    time_before: Array  # the nanoseconds that all earlier cuts take out, with one more row for the total
 
 
 class Replay:
@@ -70,15 +61,22 @@ class Replay:
         self._order = np.argsort(nodes.time, kind="stable").astype(np.int32)
         self._window_starts = nodes.on_host(window.starts)
         self._window_ends = nodes.on_host(window.ends)
+        # Two fixes often come to the same cuts, such as evening out the only cause and evening out all work.
+        self._known_gains: dict[bytes, float] = {}
         # Gains are measured against a replay without cuts, so that an inexact replay does not show as a gain.
-        self.length = self._window_length(_Cuts.of())
+        self.length = self._window_length(self._cuts(np.zeros(0, np.int64), np.zeros(0)))
 
     def gain(self, numbers: Array, removed: Array) -> float:
         """Return how many nanoseconds shorter the window gets if each piece loses the nanoseconds in `removed`.
 
         `numbers` are the pieces' sorted numbers, as for `Timeline.pieces`. A negative loss makes a piece longer.
         """
-        return max(self.length - self._window_length(self._cuts(numbers, removed)), 0.0)
+        numbers = numbers[removed != 0]
+        removed = removed[removed != 0]
+        digest = hashlib.sha256(numbers.data).digest() + hashlib.sha256(removed.data).digest()
+        if digest not in self._known_gains:
+            self._known_gains[digest] = max(self.length - self._window_length(self._cuts(numbers, removed)), 0.0)
+        return self._known_gains[digest]
 
     def gain_of_ideal_network(self) -> float:
         """Return how many nanoseconds shorter the window gets if no message or collective takes any time."""
@@ -92,33 +90,47 @@ class Replay:
             return np.flatnonzero(is_transfer.take(timeline.segments.activity[rows])) + rows.start
 
         on_gpu = len(timeline.segments) + np.flatnonzero(is_transfer.take(timeline.op_pieces.activity))
-        numbers = scratch.joined([*self._trace.each_chunk(transfers_of), on_gpu], np.int64)
-        cuts = self._cuts(numbers, np.broadcast_to(np.inf, len(numbers)))
+        numbers = scratch.joined(itertools.chain(self._trace.each_chunk(transfers_of), [on_gpu]), np.int64)
+        cuts = self._cuts(numbers, constant(np.inf, len(numbers), float))
         return max(self.length - self._window_length(cuts, self._graph.transfer_lag), 0.0)
 
     def _cuts(self, numbers: Array, removed: Array) -> _Cuts:
-        growing = scratch.GrowingTable(_Cuts)
-        stretches = parallel.stretches(len(numbers))
-        for part in parallel.in_threads(lambda rows: self._unsorted_cuts(numbers[rows], removed[rows]), stretches):
-            growing.append(part)
-        cuts = growing.finish()
-        return cuts if is_sorted(cuts.node) else cuts[np.argsort(cuts.node, kind="stable")]
+        """Return the cuts that take the `removed` nanoseconds out of the pieces with these sorted numbers."""
+        # The GPU operations come last among the pieces, but first among the nodes.
+        first_op = int(np.searchsorted(numbers, len(self._timeline.segments)))
+        stretches = [*parallel.stretches(len(numbers), first_op), *parallel.stretches(first_op)]
 
-    def _unsorted_cuts(self, numbers: Array, removed: Array) -> _Cuts:
+        def cuts_in(rows: slice) -> tuple[Array, Array, Array]:
+            node, start = self._starts_of(numbers[rows])
+            duration = self._timeline.durations(numbers[rows])
+            # The end of a NCCL kernel that waited is later. That does no harm: no edge leaves from inside a kernel.
+            return node, start + duration, np.minimum(removed[rows], duration)
+
+        cuts = _Cuts(
+            first_of_node=np.zeros(len(self._order) + 1, np.int32),
+            end=np.empty(len(numbers), np.int64),
+            time_before=np.zeros(len(numbers) + 1),
+        )
+        first_cut = 0
+        for node, end, time in parallel.in_threads(cuts_in, stretches):
+            rows = slice(first_cut, first_cut + len(node))
+            cuts.first_of_node[1:][node[0] : node[-1] + 1] += np.bincount(node - node[0])
+            cuts.end[rows] = end
+            cuts.time_before[1:][rows] = time
+            first_cut = rows.stop
+        np.cumsum(cuts.first_of_node, out=cuts.first_of_node)
+        np.cumsum(cuts.time_before, out=cuts.time_before)
+        return cuts
+
+    def _starts_of(self, numbers: Array) -> tuple[Array, Array]:
+        """Return the node that each piece follows, and the piece's start. The pieces are all segments, or none is."""
         timeline = self._timeline
         nodes = self._graph.nodes
-        numbers = numbers[removed != 0]
-        removed = removed[removed != 0]
-        segment_count = int(np.searchsorted(numbers, len(timeline.segments)))
-        flat_start = timeline.bounds.take(numbers[:segment_count])
-        ops = numbers[segment_count:] - len(timeline.segments)
-
-        # A segment follows the latest node of its host, and a GPU operation follows the node of its start.
-        node = np.append(nodes.on_host(flat_start), nodes.first_op_start + ops)
-        start = np.append(flat_start % timeline.axis.span, timeline.op_pieces.start[ops])
-        duration = timeline.durations(numbers)
-        # For a NCCL kernel that waited, this end is too early. That does no harm: no edge leaves from inside a kernel.
-        return _Cuts.of(node=node, end=start + duration, time=np.minimum(removed, duration))
+        if numbers[0] < len(timeline.segments):
+            flat_start = timeline.bounds.take(numbers)
+            return nodes.on_host(flat_start), flat_start % timeline.axis.span
+        ops = numbers - len(timeline.segments)
+        return nodes.first_op_start + ops, timeline.op_pieces.start[ops]
 
     def _window_length(self, cuts: _Cuts, saved_lag: Array = _NO_SAVED_LAG) -> float:
         """Replay the run with these cuts, and return the window's length in nanoseconds."""
@@ -133,37 +145,42 @@ class Replay:
             length=graph.edges.lead,
         )
         node_count = len(self._order)
-        cut_index = _index_cuts(cuts, node_count)
         replayed = np.zeros(node_count)
         for places in parallel.stretches(node_count):
-            for_rows(_replay_nodes, len(graph.edges))(self._order[places], columns, cut_index, replayed)
+            for_rows(_move_nodes, len(graph.edges))(self._order[places], columns, cuts, replayed)
             scratch.release()
         return self._window.length(replayed[self._window_starts], replayed[self._window_ends])
 
 
-def _index_cuts(cuts: _Cuts, node_count: int) -> _CutIndex:
-    first_of_node = np.zeros(node_count + 1, np.int32)
-    np.add.at(first_of_node, cuts.node + 1, np.int32(1))
-    np.cumsum(first_of_node, out=first_of_node)
-    return _CutIndex(first_of_node, end=np.array(cuts.end), time_before=np.append(0, np.cumsum(cuts.time)))
-
-
-def _replay_nodes(nodes: Array, graph: _GraphColumns, cuts: _CutIndex, replayed: Array) -> None:
+def _move_nodes(nodes: Array, graph: _GraphColumns, cuts: _Cuts, replayed: Array) -> None:
     """Write the new time of each of these nodes into `replayed`, which already holds the times of all earlier nodes."""
+    # numba counts a reference each time it takes an array out of a tuple, so do that once.
+    recorded_time, first_edge, edge_count, saved_lag, source_of_edge, leaves_at, length = graph
+    first_cut_of_node, cut_end, cut_before = cuts
+
+    def cut_from(source: int, until: int) -> float:
+        """Return the nanoseconds that are taken out between a node and a later time on its chain."""
+        low = first_cut_of_node[source]
+        high = first_cut_of_node[source + 1]
+        before_source = cut_before[low]
+        while low < high:
+            middle = (low + high) // 2
+            if cut_end[middle] <= until:
+                low = middle + 1
+            else:
+                high = middle
+        return cut_before[low] - before_source
+
     for node in nodes:
         # A node that depends on nothing keeps its recorded time.
-        time = 0.0 if graph.edge_count[node] else float(graph.recorded_time[node])
-        for edge in range(graph.first_edge[node], graph.first_edge[node] + graph.edge_count[node]):
-            source = graph.source[edge]
-            reached = replayed[source] + graph.length[edge]
+        time = 0.0 if edge_count[node] else float(recorded_time[node])
+        for edge in range(first_edge[node], first_edge[node] + edge_count[node]):
+            source = source_of_edge[edge]
+            reached = replayed[source] + length[edge]
             # A work edge leaves at its target's own time, and has no lag.
-            if len(graph.saved_lag) and graph.leaves_at[edge] < graph.recorded_time[node]:
-                reached -= float(graph.saved_lag[node])
-            first_cut = cuts.first_of_node[source]
-            stop_cut = cuts.first_of_node[source + 1]
-            if stop_cut > first_cut:
-                # Only the cuts before the point at which the edge leaves its chain make it shorter.
-                passed = np.searchsorted(cuts.end[first_cut:stop_cut], graph.leaves_at[edge], side="right")
-                reached -= cuts.time_before[first_cut + passed] - cuts.time_before[first_cut]
+            if len(saved_lag) and leaves_at[edge] < recorded_time[node]:
+                reached -= float(saved_lag[node])
+            if first_cut_of_node[source + 1] > first_cut_of_node[source]:
+                reached -= cut_from(source, leaves_at[edge])
             time = max(time, reached)
         replayed[node] = time
