@@ -35,7 +35,8 @@ def typical_step(sequence: Sequence, least_event_share: float = thresholds.STEP_
     period = _period(middle.token, weights, least_event_share)
     if period is None:
         return None
-    return _step_of_length(period, middle.token, weights)
+    step = _step_of_length(period, middle.token, weights)
+    return None if step is None else _without_own_repeats(step)
 
 
 def _around_middle(sequence: Sequence) -> slice:
@@ -83,3 +84,17 @@ def _step_of_length(period: int, tokens: Array, weights: Array) -> Step | None:
     kind_of_stretch = group_ids(*tokens[rows].T)
     most_common = rows[kind_of_stretch == np.bincount(kind_of_stretch, weights[firsts]).argmax()]
     return Step(tokens[most_common[0]], np.median(weights[most_common], axis=0))
+
+
+def _without_own_repeats(step: Step) -> Step:
+    """Return the first part of a step that only repeats that part.
+
+    If steps have 9 events in one half of a run and 12 in the other, a period of 36 events fits best, and is no step.
+    """
+    for length in range(1, len(step) // 2 + 1):
+        if len(step) % length or (step.tokens != np.roll(step.tokens, length)).any():
+            continue
+        repeated_work = np.minimum(step.weights, np.roll(step.weights, length)).sum()
+        if repeated_work >= thresholds.OWN_REPEAT_WORK_SHARE * step.weights.sum():
+            return Step(step.tokens[:length], step.weights[:length])
+    return step

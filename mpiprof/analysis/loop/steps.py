@@ -9,6 +9,7 @@ import numpy as np
 from mpiprof.analysis.loop.period import Step
 from mpiprof.analysis.loop.sequence import Sequence
 from mpiprof.analysis.thresholds import loop as thresholds
+from mpiprof.columnar.arrays import run_starts
 from mpiprof.columnar.table import Array
 
 
@@ -49,11 +50,33 @@ def find_markers(sequence: Sequence, step: Step) -> tuple[int, Array]:
             least_weight = max(least_weight, thresholds.MIN_MARKER_WORK_SHARE * step.weights[place])
         alike = np.flatnonzero(sequence.token == token)
         markers = alike[sequence[alike].weight + 1 >= least_weight]
+        if place == 0:
+            markers = _with_stand_ins(sequence, step, markers)
         return place, _spaced_out(markers, len(step))
 
     # No event stands out, so a step is a fixed number of the heaviest event's kind.
     alike = np.flatnonzero(sequence.token == step.tokens[0])
     return 0, alike[:: np.count_nonzero(step.tokens == step.tokens[0])]
+
+
+def _with_stand_ins(sequence: Sequence, step: Step, markers: Array) -> Array:
+    """Add the events that mark the steps in those stretches of the loop that lack the marker.
+
+    A rank that has nothing to exchange with a neighbour for a while leaves those calls out. The step's main work then
+    comes before another of its calls.
+    """
+    main_work = step.weights[0]
+    if main_work < thresholds.MARKER_WORK_FACTOR * step.weights[1:].max(initial=0):
+        return markers
+    is_heavy = sequence.weight * thresholds.STAND_IN_WORK_FACTOR >= main_work
+    heavy = np.flatnonzero(is_heavy & np.isin(sequence.token, step.tokens))
+    tokens = sequence.token[heavy]
+
+    # A stand-in follows the main work in step after step. The call after an occasional task does not.
+    follows_gap = np.diff(heavy, prepend=0) > thresholds.STAND_IN_EVENTS_FACTOR * len(step)
+    stretch = np.cumsum(run_starts(tokens) | follows_gap)
+    marking_tokens = np.union1d(tokens[np.bincount(stretch)[stretch] >= thresholds.MIN_STEPS], step.tokens[:1])
+    return heavy[np.isin(tokens, marking_tokens)] if len(marking_tokens) > 1 else markers
 
 
 def _spaced_out(markers: Array, period: int) -> Array:

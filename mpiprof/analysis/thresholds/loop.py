@@ -20,6 +20,8 @@ STEP_EVENT_SHARE_OF_BEST = 0.6
 # Up to this many such periods are phases of one step, if together they repeat this much more of the work.
 MAX_PHASES_IN_STEP = 4
 PHASES_WORK_GAIN = 0.25
+# A period is several steps if its parts have the same events, and repeat this share of each other's work.
+OWN_REPEAT_WORK_SHARE = 0.8
 
 # Finding the steps
 
@@ -27,6 +29,10 @@ PHASES_WORK_GAIN = 0.25
 MARKER_WORK_FACTOR = 4
 # A marker with less than this share of its usual work is a warm-up call.
 MIN_MARKER_WORK_SHARE = 0.02
+# Where the marker is absent for a while, another call stands in for it. That call must follow the marker's usual work
+# over this factor, and come again within this many times a typical step's events.
+STAND_IN_WORK_FACTOR = 3
+STAND_IN_EVENTS_FACTOR = 4
 # Any step has this share of the typical step's events. Unusual steps add events, and seldom leave any out.
 MIN_STEP_EVENT_SHARE = 0.7
 # A step this many times as long as all the middle ones holds a pause between the loop and what surrounds it.

@@ -53,6 +53,21 @@ def test_like_exchanges_and_occasional_tasks_do_not_change_the_count():
     assert loop_of(molecular_dynamics)["iterations"] == 200
 
 
+@pytest.mark.parametrize("quiet_steps", [range(100, 200), range(80), range(60, 150)])
+def test_steps_are_counted_while_some_of_their_calls_drop_out(quiet_steps):
+    """As in LAMMPS, which skips an exchange while no atom is near that face of the box."""
+
+    def program(rank):
+        for step in range(200):
+            rank.work(2 * MS)
+            if step not in quiet_steps:
+                yield from rank.collective("MPI_Barrier")
+            for name in ("MPI_Allreduce", "MPI_Barrier", "MPI_Allgather"):
+                yield from rank.collective(name)
+
+    assert loop_of(program)["iterations"] == 200
+
+
 def test_two_phases_with_the_same_call_are_one_step():
     def program(rank):
         for _ in range(30):
