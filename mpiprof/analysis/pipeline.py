@@ -12,6 +12,7 @@ from mpiprof.analysis.code.work_samples import place_samples
 from mpiprof.analysis.delay.critical_path import critical_path
 from mpiprof.analysis.delay.delay_costs import assign_blame
 from mpiprof.analysis.delay.replay import Replay
+from mpiprof.analysis.gpu.gpu_costs import TrainingLoop
 from mpiprof.analysis.gpu.gpu_summary import summarise_gpus
 from mpiprof.analysis.imbalance.blamed_run import BlamedRun
 from mpiprof.analysis.imbalance.causes import rank_causes
@@ -36,6 +37,7 @@ from mpiprof.analysis.metrics.evidence import (
 from mpiprof.analysis.metrics.file_io import measure_io
 from mpiprof.analysis.metrics.loop_summary import main_loop_summary, with_io_and_unseen_calls, with_off_core
 from mpiprof.analysis.metrics.threads import measure_threads
+from mpiprof.analysis.metrics.training_summary import summarise_training
 from mpiprof.analysis.timeline.segmenting import build_timeline
 from mpiprof.analysis.timeline.window import selected_calls
 from mpiprof.analysis.waits.wait_sites import wait_site_rows
@@ -124,6 +126,9 @@ def analyse(
     # Where nothing measures the untraced calls, their waiting would count as useful.
     knows_useful_time = judgement.reason is None or judgement.reason.code is not ReasonCode.UNTRACED_IMPORTS
     efficiencies = efficiency.efficiencies(useful_ns, gpu_times, window_ns, shows_waiting and knows_useful_time)
+    training = summarise_training(run)
+    if training:
+        efficiencies = efficiency.training_efficiencies(trace, run.judged, training, shows_waiting)
     profile = profile_of(trace, window, code)
     warnings = timeline_warnings(trace, waits, times, evidence, judgement)
     warnings += missing_name_warnings(trace, profile, causes.headline, causes.minor, window_ns / 1e9)
@@ -152,11 +157,12 @@ def analyse(
         unseen_calls=unseen_calls,
         io=io.summary,
         threads=threads.use,
+        training=training,
         time_slicing=list(evidence.time_slicing),
         profile=profile,
         efficiency=replace(efficiencies, threads=threads.efficiency),
         clocks=summaries.clock_offsets(clocks, waits),
         warnings=warnings,
-        gpu=summarise_gpus(trace, waits, timeline, window, slicing.possible),
+        gpu=summarise_gpus(trace, waits, timeline, window, slicing.possible, TrainingLoop.of(run, training)),
         analysed=AnalysedTrace(trace, matches, waits, window, timeline, delay_costs, path, selected, loop, code),
     )

@@ -1,4 +1,4 @@
-"""Make an unchanged mpi4py program visible to `nsys -t mpi`."""
+"""Make an unchanged mpi4py program visible to `nsys -t mpi`, and a PyTorch program's garbage collections too."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from . import imports, large_count
+from . import garbage_collection, imports, large_count
 from .patching import Method, wrap_method
 
 _LIBMPI_NAMES = ("libmpi.so", "libmpi.so.12", "libmpi.so.40")  # 12 is MPICH's, and 40 is Open MPI's
@@ -31,7 +31,8 @@ _PROBING_METHODS = {
 
 
 def install() -> None:
-    """Set the hooks that act when the program imports mpi4py.MPI."""
+    """Set the hooks that act when the program imports mpi4py.MPI or PyTorch."""
+    imports.after_import("torch", garbage_collection.install)
     imports.replace_spec("mpi4py.MPI", _avoid_large_count_calls)
     imports.before_finding("mpi4py.MPI", _load_libmpi_globally)
     imports.after_import("mpi4py.MPI", _mark_probes)

@@ -6,6 +6,7 @@ from typing import Any
 from mpiprof.reports.causes import RunSize, leading_cause_texts
 from mpiprof.reports.figures import percent, size_text
 from mpiprof.reports.io_and_threads import io_verdict, thread_paragraphs
+from mpiprof.reports.training import training_paragraphs
 from mpiprof.results.gpu import GpuBound
 from mpiprof.results.json_form import from_json
 from mpiprof.results.kernels import KernelBound, KernelProfile
@@ -72,6 +73,8 @@ def telling_stacks(merged: MergedRun) -> Stacks | None:
 
 def _timeline_paragraphs(timeline: TimelineSummary, ranks: Ranks) -> list[str]:
     on_gpus = _gpu_verdict(timeline, ranks)
+    if not timeline.causes:  # otherwise they stand under the table of steps
+        on_gpus += training_paragraphs(timeline)
     communicated = not all(is_init(row.name) or is_finalize(row.name) for row in timeline.operations)
     if ranks.failed and not communicated:
         return [f"The program failed on {ranks_phrase(ranks.failed)}, before any communication was traced.", *on_gpus]

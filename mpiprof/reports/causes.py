@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
-from mpiprof.results.code import Code
+from mpiprof.reports.training import effect_text, is_mostly_hidden, lateness_text
+from mpiprof.results.code import code_text
 from mpiprof.results.timeline import Cause, DelayPattern, MainLoop, Phase, Remedy, Spread, TimelineSummary
+from mpiprof.results.training import Training
 from mpiprof.wording import duration, ranks_phrase, shortened
 
 _MOST_HOSTS_NAMED = 3
@@ -27,10 +29,14 @@ class RunSize:
     elapsed_s: float
     rank_count: int
     main_loop: MainLoop | None = None
+    training: Training | None = None
+    has_gpus: bool = False
 
     @classmethod
     def of(cls, timeline: TimelineSummary) -> "RunSize":
-        return cls(timeline.elapsed_s, len(timeline.per_rank), timeline.main_loop)
+        return cls(
+            timeline.elapsed_s, len(timeline.per_rank), timeline.main_loop, timeline.training, bool(timeline.gpu)
+        )
 
     @property
     def short_loop(self) -> MainLoop | None:
@@ -91,16 +97,21 @@ def cause_text(cause: Cause, size: RunSize, again: bool = False) -> str:
     """Return a cause with a line for each thought. With `again`, the same ranks have just been named."""
     if cause.whole_program:
         return _late_program_text(cause, size)
-    lines = [f"{_who(cause)} {_is_late(cause, size.main_loop, again)}.", _cost(cause)]
-    if cause.spread is Spread.EVERYWHERE:
+    is_in_training_step = size.training is not None and cause.phase is Phase.MAIN_LOOP
+    if size.training and size.main_loop and is_in_training_step:
+        lines = [f"{_who(cause)} {lateness_text(cause, size.main_loop, size.training)}"]
+        lines.append(effect_text(cause, size.training, size.has_gpus))
+    else:
+        lines = [f"{_who(cause)} {_is_late(cause, size.main_loop, again)}.", _cost(cause)]
+    if cause.spread is Spread.EVERYWHERE and not (is_in_training_step and cause.thread_blocks_ratio):
         lines.append("That points to a slow node or core, or to more data.")
     if cause.code and not cause.code.certain:
         noun = "sample" if cause.code.samples == 1 else "samples"
         lines.append(f"The function is a guess from {cause.code.samples} {noun}; a longer run would tell.")
     gain = _gain(cause, size)
-    if gain:
-        lines.append(gain)
-    return "\n".join(lines)
+    if gain and is_in_training_step and size.has_gpus and is_mostly_hidden(cause):
+        gain += " Most of the delay is hidden behind kernels and communication."
+    return "\n".join(filter(None, [*lines, gain, cause.advice]))
 
 
 def _late_program_text(cause: Cause, size: RunSize) -> str:
@@ -123,17 +134,6 @@ def _late_program_text(cause: Cause, size: RunSize) -> str:
 def late_ranks_by_cause(timeline: TimelineSummary) -> list[list[int]]:
     """Return the ranks that a report marks as late. Ranks that only take turns at being late are not marked."""
     return [cause.ranks for cause in timeline.causes if cause.pattern is not DelayPattern.MOVING]
-
-
-def code_text(code: Code) -> str:
-    """Name a place in the source, as in "solve (heat.c:40)"."""
-    where = f"{code.file}:{code.line}" if code.file and code.line else code.file or code.module
-    if code.function is None:
-        return f"unnamed code of {where or 'the program'}"
-    if code.function == "<module>":
-        return f"the top level of the script ({where})" if where else "the top level of the script"
-    function = shortened(code.function)
-    return f"{function} ({where})" if where else function
 
 
 def _who(cause: Cause) -> str:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mpiprof.reports.answer import slowest_of_each, telling_stacks
-from mpiprof.reports.causes import code_text
 from mpiprof.reports.io_and_threads import io_advice, is_late_from_io, thread_advice
+from mpiprof.results.code import code_text
 from mpiprof.results.gpu import GpuFindingKind
 from mpiprof.results.kernels import AdviceKind, KernelProfile
 from mpiprof.results.merged_run import MergedRun

@@ -9,6 +9,7 @@ from mpiprof.results.json_marks import INLINE, NOT_IN_JSON
 from mpiprof.results.profile import Profile
 from mpiprof.results.rejections import Rejection
 from mpiprof.results.threads import ThreadUse
+from mpiprof.results.training import StepPart, Training
 from mpiprof.results.verdicts import PublicWord, ReasonCode, Verdict
 
 
@@ -71,6 +72,9 @@ class Cause:
     remedy: Remedy = Remedy.REMOVE
     program: str | None = None  # the late ranks', in a job of several programs
     whole_program: bool = False  # that program is compared with the others, and not its ranks with each other
+    step_part: StepPart | None = None  # in a training job, the part of the step that holds a host's excess
+    thread_blocks_ratio: float | None = None  # for an excess in kernels: the late ranks' thread blocks over the others'
+    advice: str | None = None  # what to do, where the framework has a known remedy
 
 
 @dataclass(frozen=True)
@@ -199,7 +203,10 @@ class GpuEfficiency:
 
 @dataclass(frozen=True)
 class Efficiency:
-    """The POP efficiencies of the hosts. `parallel` is the product of the next two."""
+    """The POP efficiencies of the hosts. `parallel` is the product of the next two.
+
+    Those of a training job are about its main loop.
+    """
 
     parallel: float | None
     load_balance: float | None
@@ -250,6 +257,7 @@ class TimelineSummary:
     unseen_calls: list[UnseenCall] = field(default_factory=list)
     io: FileIo | None = None
     threads: ThreadUse | None = None
+    training: Training | None = None
     wait_sites: list[WaitSite] = field(default_factory=list)
     # What the ranks share, in clauses such as "4 ranks share 2 cores on n1".
     time_slicing: list[str] = field(default_factory=list, metadata=NOT_IN_JSON)

@@ -15,8 +15,18 @@ class StepPart(PublicWord):
     OPTIMIZER = "optimizer"
     CHECKPOINT = "checkpoint"
     GARBAGE_COLLECTION = "garbage collection"
-    READ_BACK = "read-back"  # fetching a small result from the GPU, as .item() does
     OTHER = "other"
+
+
+# Each follows "in".
+PLACES = {
+    StepPart.INPUT: "the data loader",
+    StepPart.FORWARD: "the forward pass",
+    StepPart.BACKWARD: "the backward pass",
+    StepPart.OPTIMIZER: "the optimizer",
+    StepPart.CHECKPOINT: "saving a checkpoint",
+    StepPart.GARBAGE_COLLECTION: "Python's garbage collector",
+}
 
 
 class Parallelism(PublicWord):
@@ -48,7 +58,7 @@ class ReadBacks:
     """How often the hosts stop to fetch a small result from their GPUs."""
 
     ranks: list[int]  # those that do so most
-    per_step: float  # on each of those
+    per_step: float  # on each of those, in a usual step
     code: Code | None  # the line that waits longest for them
 
 

@@ -39,6 +39,7 @@ class Holder:
     is_blocked: bool  # much of its time on the late ranks is in OS calls
     is_driver: bool  # it holds the excess only because it calls nearly everything
     has_path: Array  # for each call path: whether its excess is this function's
+    excess_of_path: Array  # for each call path: that excess, in nanoseconds
 
 
 @dataclass(frozen=True)
@@ -184,9 +185,20 @@ def _holder(tree: CallTree, function: Function, through: list[_Path], whole: flo
     )
     has_path = np.zeros(len(tree), bool)
     has_path[[path.number for path in through]] = True
+    excess_of_path = np.zeros(len(tree))
+    excess_of_path[[path.number for path in through]] = [path.excess for path in through]
     usual_share = sum(path.late_time - path.excess for path in through) / max(usual_time, 1)
     is_blocked = sum(path.blocked_time for path in through) >= thresholds.BLOCKED_SHARE * excess
-    return Holder(function, code, excess / whole, usual_share, is_blocked, is_driver=False, has_path=has_path)
+    return Holder(
+        function,
+        code,
+        excess / whole,
+        usual_share,
+        is_blocked,
+        is_driver=False,
+        has_path=has_path,
+        excess_of_path=excess_of_path,
+    )
 
 
 def _busiest_frame(tree: CallTree, function: Function, through: list[_Path]) -> Frame:

@@ -4,13 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mpiprof.analysis.code.call_tree import CallTree
 from mpiprof.analysis.gpu.gpu_time import GpuTime, Use
 from mpiprof.analysis.gpu.working_phase import Intervals
+from mpiprof.analysis.imbalance.blamed_run import BlamedRun
 from mpiprof.analysis.thresholds import gpu as thresholds
 from mpiprof.analysis.timeline.activities import Timeline
+from mpiprof.analysis.timeline.window import Window
+from mpiprof.analysis.training.host_parts import HostParts
 from mpiprof.columnar.arrays import covered, group_sum
 from mpiprof.columnar.table import Array
 from mpiprof.results.gpu import GpuFindingKind
+from mpiprof.results.training import Parallelism, Training
 from mpiprof.trace.events import GpuKind, Spans
 from mpiprof.trace.merged import Trace
 from mpiprof.wording import duration
@@ -33,6 +38,23 @@ class ExplainedCost:
     evidence: str
     fix: str
     where: str | None = None  # a range, kernel, function or call
+
+
+@dataclass(frozen=True)
+class TrainingLoop:
+    """What the findings need to know of a training job."""
+
+    window: Window  # of the main loop
+    steps: int
+    parts: HostParts
+    tree: CallTree
+    parallelism: Parallelism | None
+
+    @classmethod
+    def of(cls, run: BlamedRun, training: Training | None) -> "TrainingLoop | None":
+        if training is None or run.loop is None or run.step_parts is None:
+            return None
+        return cls(run.judged, run.loop.steps, run.step_parts, run.code.tree, training.parallelism)
 
 
 class GpuCosts:

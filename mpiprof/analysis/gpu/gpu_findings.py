@@ -4,30 +4,27 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mpiprof.analysis.gpu import idle_findings
-from mpiprof.analysis.gpu.gpu_costs import Cost, ExplainedCost, GpuCosts, costliest, time_text
-from mpiprof.analysis.gpu.gpu_time import GpuTime, Use
+from mpiprof.analysis.gpu import idle_findings, training_findings
+from mpiprof.analysis.gpu.gpu_costs import Cost, ExplainedCost, GpuCosts, TrainingLoop, costliest, time_text
+from mpiprof.analysis.gpu.gpu_time import Use
 from mpiprof.analysis.thresholds import gpu as thresholds
-from mpiprof.analysis.timeline.activities import Timeline
 from mpiprof.columnar.arrays import group_sum
 from mpiprof.results.gpu import GpuFinding, GpuFindingKind
 from mpiprof.trace.events import GpuOps
-from mpiprof.trace.merged import Trace
 from mpiprof.wording import shortened
 
 _SHARE_WITH_A_DECIMAL = 0.1  # up to this share, a percentage is written with a decimal
 
 
-def find_gpu_costs(trace: Trace, timeline: Timeline, time: GpuTime, sliced: bool) -> list[GpuFinding]:
+def find_gpu_costs(costs: GpuCosts, sliced: bool, training: TrainingLoop | None) -> list[GpuFinding]:
     """Return the findings, the most costly first. `sliced` says that some ranks share a core or a GPU."""
-    costs = GpuCosts(trace, timeline, time)
     idle = [
-        *idle_findings.host_work(costs),
+        *(training_findings.host_work(costs, training) if training else idle_findings.host_work(costs)),
         *idle_findings.blocking_transfers(costs),
         *idle_findings.needless_synchronisation(costs),
         *idle_findings.read_backs(costs),
         *idle_findings.launch_overhead(costs),
-        *idle_findings.exposed_communication(costs, sliced),
+        *idle_findings.exposed_communication(costs, sliced, training),
         *idle_findings.allocations(costs),
         *idle_findings.migrations(costs),
     ]
@@ -37,7 +34,7 @@ def find_gpu_costs(trace: Trace, timeline: Timeline, time: GpuTime, sliced: bool
         GpuFinding(
             kind=finding.kind,
             where=finding.where,
-            ranks=trace.numbers(np.flatnonzero(finding.cost.ranks)),
+            ranks=costs.trace.numbers(np.flatnonzero(finding.cost.ranks)),
             cost_s=float(finding.cost.total_ns / 1e9),
             share=float(finding.cost.total_ns / costs.phase_ns[finding.cost.ranks].sum()),
             evidence=finding.evidence,

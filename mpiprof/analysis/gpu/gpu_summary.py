@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from mpiprof.analysis.gpu.gpu_costs import GpuCosts, TrainingLoop
 from mpiprof.analysis.gpu.gpu_findings import find_gpu_costs
 from mpiprof.analysis.gpu.gpu_time import GpuTime, Use, split_gpu_time
 from mpiprof.analysis.gpu.working_phase import Intervals
@@ -31,11 +32,13 @@ _USES_OF_BOUNDS = {
 }
 
 
-def summarise_gpus(trace: Trace, waits: Waits, timeline: Timeline, window: Window, sliced: bool) -> GpuSummary | None:
+def summarise_gpus(
+    trace: Trace, waits: Waits, timeline: Timeline, window: Window, sliced: bool, training: TrainingLoop | None
+) -> GpuSummary | None:
     """Return the summary, or None if no rank used a GPU. `sliced` says that some ranks share a core or a GPU."""
     if len(trace.events.gpu_ops) == 0:
         return None
-    time = split_gpu_time(trace, waits, timeline, window)
+    time = split_gpu_time(trace, waits, timeline, training.window if training else window)
     phase = time.phase if time else (window.starts, window.ends)
     summary = GpuSummary(
         findings=[],
@@ -46,7 +49,7 @@ def summarise_gpus(trace: Trace, waits: Waits, timeline: Timeline, window: Windo
     if time is None or not time.duration.any():
         log.debug("No GPU findings: no rank ran enough kernels to have a working phase")
         return summary
-    summary = replace(summary, findings=find_gpu_costs(trace, timeline, time, sliced))
+    summary = replace(summary, findings=find_gpu_costs(GpuCosts(trace, timeline, time), sliced, training))
     return _with_bound(summary, trace, time, sliced)
 
 

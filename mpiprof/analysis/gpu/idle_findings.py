@@ -7,15 +7,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mpiprof.analysis.gpu.gpu_costs import Cost, ExplainedCost, GpuCosts, costliest, time_text
+from mpiprof.analysis.gpu.gpu_costs import Cost, ExplainedCost, GpuCosts, TrainingLoop, costliest, time_text
 from mpiprof.analysis.gpu.gpu_time import HOST_ROUTES, Use, page_faults
 from mpiprof.analysis.gpu.working_phase import Intervals
 from mpiprof.analysis.thresholds import gpu as thresholds
+from mpiprof.analysis.training import advice
 from mpiprof.columnar.arrays import covered, group_sum, pick, rows_in, union
 from mpiprof.columnar.table import Array
 from mpiprof.results.gpu import GpuFindingKind
-from mpiprof.trace.events import GpuOps, Route, Spans
-from mpiprof.trace.merged import RankChunk
+from mpiprof.trace.events import GpuOps, Role, Route, Spans
+from mpiprof.trace.merged import RankChunk, Trace
 from mpiprof.wording import shortened
 
 _ROUNDS_TO_ONE = 0.9995  # the least number that is 1 when written with three digits
@@ -197,7 +198,7 @@ def launch_overhead(costs: GpuCosts) -> Iterator[ExplainedCost]:
         yield ExplainedCost(GpuFindingKind.LAUNCH_GAPS, cost, evidence, fix)
 
 
-def exposed_communication(costs: GpuCosts, sliced: bool) -> Iterator[ExplainedCost]:
+def exposed_communication(costs: GpuCosts, sliced: bool, training: TrainingLoop | None) -> Iterator[ExplainedCost]:
     """Find communication that no kernel overlaps. `sliced` says that some ranks share a core or a GPU."""
     cost = costs.notable_use(Use.COMMUNICATION)
     if cost is None:
@@ -207,8 +208,32 @@ def exposed_communication(costs: GpuCosts, sliced: bool) -> Iterator[ExplainedCo
     evidence += f", most of all in {call}." if call else "."
     if sliced:
         evidence += " Ranks share a GPU or a core, and taking turns may explain much of it."
-    fix = "Overlap it: compute the edges first, and send them while the interior is computed."
+    fix = advice.for_communication(training.parallelism) if training else _advice_on_overlap(costs.trace, call)
     yield ExplainedCost(GpuFindingKind.EXPOSED_COMMUNICATION, cost, evidence, fix, call)
+
+
+def _advice_on_overlap(trace: Trace, call: str | None) -> str:
+    """Say how to hide the transfers that a call of this name completes."""
+    events = trace.events
+    is_call = events.names.map(lambda name: name == call)
+    transfers = events.transfers[is_call[pick(events.calls.name, events.transfers.done)]]
+    if (transfers.role == Role.COLLECTIVE).sum() > len(transfers) / 2:
+        return "Overlap it: start it without blocking, or on a stream of its own. Or join several into one."
+    if _is_exchange_between_neighbours(trace):
+        return "Overlap it: compute the edges first, and send them while the interior is computed."
+    return "Overlap it: post the receives early, send without blocking, and compute on other data meanwhile."
+
+
+def _is_exchange_between_neighbours(trace: Trace) -> bool:
+    """Whether the messages are a halo exchange's: most go both ways, and no one rank deals with all others."""
+    transfers = trace.events.transfers
+    sends = transfers[(transfers.role == Role.SEND) & (transfers.peer >= 0) & (transfers.posted >= 0)]
+    routes = np.unique(trace.events.calls.rank[sends.posted].astype(np.int64) * trace.size + sends.peer)
+    sender, receiver = np.divmod(routes, trace.size)
+    goes_both_ways = np.isin(receiver * trace.size + sender, routes)
+    partners = np.bincount(sender, minlength=trace.size)
+    has_master = partners.max() > thresholds.MAX_NEIGHBOURS_FACTOR * np.median(partners)
+    return bool(goes_both_ways.sum() > len(routes) / 2 and not has_master)
 
 
 def allocations(costs: GpuCosts) -> Iterator[ExplainedCost]:

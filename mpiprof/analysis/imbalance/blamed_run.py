@@ -13,7 +13,8 @@ from mpiprof.analysis.loop.main_loop import Loop
 from mpiprof.analysis.timeline.activities import Timeline
 from mpiprof.analysis.timeline.gpu_view import launch_times
 from mpiprof.analysis.timeline.window import Window
-from mpiprof.columnar.arrays import union
+from mpiprof.analysis.training.host_parts import HostParts, may_train
+from mpiprof.columnar.arrays import group_sum, union
 from mpiprof.columnar.table import Array
 from mpiprof.trace.events import GpuKind
 from mpiprof.trace.merged import Trace
@@ -44,6 +45,29 @@ class BlamedRun:
             return self.off_core
         starts, ends = union(np.append(self.off_core.starts, spans.start), np.append(self.off_core.ends, spans.end))
         return replace(self.off_core, starts=starts, ends=ends)
+
+    @cached_property
+    def step_parts(self) -> HostParts | None:
+        """The evidence on the parts of each step, or None if the run has no training loop."""
+        if self.loop is None or not may_train(self.trace):
+            return None
+        parts = HostParts(self.trace, self.timeline)
+        ranks = range(self.trace.size)
+        is_training = self.loop.host_edges is not None or any(parts.of_rank(rank).runs_backward for rank in ranks)
+        return parts if is_training else None
+
+    def blocks_ratio(self, group: Array) -> float | None:
+        """Return how many times as many thread blocks some ranks launch as the others, or None if that is unknown."""
+        if group.all() or not self._thread_blocks.all():
+            return None
+        return float(self._thread_blocks[group].mean() / np.median(self._thread_blocks[~group]))
+
+    @cached_property
+    def _thread_blocks(self) -> Array:
+        """For each rank, the thread blocks of its kernels in the judged time. They grow with its data."""
+        ops = self.trace.events.gpu_ops
+        kernels = ops[(ops.kind == GpuKind.KERNEL) & (ops.size > 0) & self.judged.holds(ops.rank, ops.start)]
+        return group_sum(kernels.rank, kernels.size, self.trace.size)
 
     @cached_property
     def nccl_launches(self) -> Array:

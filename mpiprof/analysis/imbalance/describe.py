@@ -10,6 +10,7 @@ from mpiprof.analysis.imbalance.findings import Finding
 from mpiprof.analysis.imbalance.gains import Gains
 from mpiprof.analysis.imbalance.occurrences import ALL_WORK
 from mpiprof.analysis.imbalance.phases import count_late_steps, excess_by_step
+from mpiprof.analysis.imbalance.training_causes import PARTS_BESIDE_THE_MODEL, advice_for, step_part_of
 from mpiprof.analysis.thresholds import verdict as thresholds
 from mpiprof.analysis.thresholds.code import HOLDS_EXCESS_SHARE
 from mpiprof.analysis.thresholds.imbalance import EXTRA_TASK_SHARE, STEADY_STEPS_SHARE
@@ -66,7 +67,10 @@ def describe(run: BlamedRun, finding: Finding, gains: Gains) -> Cause:
         pattern = DelayPattern.STEADY
     next_slowest = None if is_whole_program else _next_slowest(main.candidate, is_late)
     rebalanced_gain_s = gains.with_even_work(finding)
-    can_rebalance = rebalanced_gain_s is not None and _is_uneven_data(finding, place, pattern)
+    step_part = step_part_of(run, finding)
+    # One rank's slow input or collector is mended, and not shared out.
+    can_rebalance = step_part not in PARTS_BESIDE_THE_MODEL and _is_uneven_data(finding, place, pattern)
+    blocks_ratio = run.blocks_ratio(is_late) if main.candidate.on_gpu else None
 
     return Cause(
         ranks=trace.numbers(np.flatnonzero(is_late)),
@@ -88,9 +92,12 @@ def describe(run: BlamedRun, finding: Finding, gains: Gains) -> Cause:
         late_steps=late_steps,
         spread=finding.spread,
         rebalanced_gain_s=rebalanced_gain_s,
-        remedy=Remedy.REBALANCE if can_rebalance else Remedy.REMOVE,
+        remedy=Remedy.REBALANCE if can_rebalance and rebalanced_gain_s is not None else Remedy.REMOVE,
         program=_program_of(trace, is_late),
         whole_program=is_whole_program,
+        step_part=step_part,
+        thread_blocks_ratio=blocks_ratio,
+        advice=advice_for(run, finding, step_part, blocks_ratio),
     )
 
 

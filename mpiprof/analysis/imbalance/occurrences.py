@@ -13,7 +13,7 @@ import numpy as np
 from mpiprof.analysis.imbalance.blamed_run import BlamedRun
 from mpiprof.analysis.timeline.activities import Kind
 from mpiprof.columnar import scratch
-from mpiprof.columnar.arrays import count_up_to, group_count, group_ids, group_max, group_sum, is_sorted
+from mpiprof.columnar.arrays import count_up_to, group_count, group_ids, group_max, group_sum, is_sorted, pick
 from mpiprof.columnar.table import Array, Table, column
 from mpiprof.trace.merged import RankChunk
 
@@ -41,8 +41,11 @@ class Collected(NamedTuple):
     occurrences: Occurrences
 
 
-def collect_occurrences(run: BlamedRun, activity: int, peers: Array) -> Collected:
-    """Find the occurrences of an activity or of ALL_WORK on some ranks, with the waiting that each is blamed for."""
+def collect_occurrences(run: BlamedRun, activity: int, peers: Array, in_loop: bool | None = None) -> Collected:
+    """Find the occurrences of an activity or of ALL_WORK on some ranks, with the waiting that each is blamed for.
+
+    Unless `in_loop` is None, only those inside the main loop count, or only those outside it.
+    """
     trace = run.trace
     timeline = run.timeline
     cost_by_piece = run.delay_costs.by_piece
@@ -53,18 +56,20 @@ def collect_occurrences(run: BlamedRun, activity: int, peers: Array) -> Collecte
     def is_wanted(activities: Array) -> Array:
         return is_work.take(activities) if activity == ALL_WORK else activities == activity
 
-    def of_peers(numbers: Array) -> Array:
-        return numbers if peers.all() else numbers[peers.take(timeline.pieces(numbers).rank)]
+    def in_scope(numbers: Array) -> Array:
+        if not peers.all():
+            numbers = numbers[peers.take(timeline.pieces(numbers).rank)]
+        return numbers if in_loop is None else numbers[_is_in_loop(run, numbers) == in_loop]
 
     def working_segments(chunk: RankChunk) -> Array:
         rows = timeline.segments_of(chunk)
-        return of_peers(np.flatnonzero(is_wanted(segments.activity[rows]) & ~segments.idle[rows]) + rows.start)
+        return in_scope(np.flatnonzero(is_wanted(segments.activity[rows]) & ~segments.idle[rows]) + rows.start)
 
     def cost_outside_and_inside(chunk: RankChunk) -> Array:
         rows = working_segments(chunk)
         return np.bincount(segments.selected.take(rows), cost_by_piece.take(rows), 2)
 
-    ops = of_peers(len(segments) + np.flatnonzero(is_wanted(op_pieces.activity))) - len(segments)
+    ops = in_scope(len(segments) + np.flatnonzero(is_wanted(op_pieces.activity))) - len(segments)
     cost_of_ops = np.bincount(op_pieces.selected[ops], cost_by_piece[len(segments) + ops], 2)
     outside_window, inside_window = sum(trace.each_chunk(cost_outside_and_inside), cost_of_ops)
     # What makes a rank late for the window can lie before the window.
@@ -88,6 +93,19 @@ def collect_occurrences(run: BlamedRun, activity: int, peers: Array) -> Collecte
         occurrence_of_piece.append(part.occurrence_of_piece + len(occurrences))
         occurrences.append(part.occurrences)
     return Collected(pieces.finish(), occurrence_of_piece.finish(), occurrences.finish())
+
+
+def _is_in_loop(run: BlamedRun, numbers: Array) -> Array:
+    """Return whether each piece belongs to the main loop. An operation belongs to the step that launched it."""
+    if run.loop is None:
+        return np.zeros(len(numbers), bool)
+    timeline = run.timeline
+    pieces = timeline.pieces(numbers)
+    op = numbers - len(timeline.segments)
+    # A step ends with a launch, which is still its own.
+    time = np.where(op >= 0, pick(run.trace.events.gpu_ops.launch, pick(timeline.gpu_ops, op)) - 1, pieces.start)
+    step = run.loop.step_on_host_at(pieces.rank, time)
+    return (step >= 0) & (step < run.loop.steps)
 
 
 def _join_pieces(run: BlamedRun, numbers: Array, by_range: bool) -> Collected:

@@ -14,7 +14,11 @@ from mpiprof.results.timeline import DelayPattern, Phase
 
 def steps_of(loop: Loop, occurrences: Occurrences) -> Array:
     """Return the step that holds the middle of each occurrence. Ranks begin a step at slightly different times."""
-    return loop.step_at(occurrences.start + occurrences.duration / 2)
+    middle = occurrences.start + occurrences.duration / 2
+    step = loop.step_on_host_at(occurrences.rank, middle)
+    if loop.host_edges is None:
+        return step
+    return np.where(occurrences.gpu_name < 0, step, loop.step_at(middle))
 
 
 def outskirts_of(run: BlamedRun, occurrences: Occurrences) -> Outskirts:

@@ -92,13 +92,16 @@ class Search:
     def _profiles(self, activity: int) -> Iterator[ActivityProfile]:
         """Yield an activity's profile in each program that has the activity, and has ranks to compare."""
         trace = self.run.trace
+        # A training job's start-up is long and erratic, and would pass for the noise of its short steps.
+        scopes = [True, False] if self.run.step_parts else [None]
         for peers in trace.ranks_of_programs:
             has_ranks_to_compare = peers.sum() > 1 or not trace.is_mpmd
-            if has_ranks_to_compare and (profile := self._profile(activity, peers)):
-                yield profile
+            for in_loop in scopes:
+                if has_ranks_to_compare and (profile := self._profile(activity, peers, in_loop)):
+                    yield profile
 
-    def _profile(self, activity: int, peers: Array) -> ActivityProfile | None:
-        collected = collect_occurrences(self.run, activity, peers)
+    def _profile(self, activity: int, peers: Array, in_loop: bool | None = None) -> ActivityProfile | None:
+        collected = collect_occurrences(self.run, activity, peers, in_loop)
         return ActivityProfile(self.run.timeline, activity, peers, collected) if len(collected.occurrences) else None
 
     def _parts_of(self, profile: ActivityProfile) -> list[Part]:

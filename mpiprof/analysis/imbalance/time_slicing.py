@@ -12,6 +12,7 @@ from mpiprof.analysis.imbalance.blamed_run import BlamedRun
 from mpiprof.analysis.imbalance.candidates import CauseCandidate
 from mpiprof.analysis.imbalance.statistics import median_by_time
 from mpiprof.analysis.thresholds import imbalance as thresholds
+from mpiprof.analysis.thresholds.training import BLOCKS_BEYOND_SHARING_FACTOR
 from mpiprof.analysis.timeline.activities import Kind
 from mpiprof.columnar.arrays import group_ids, group_median, group_sum
 from mpiprof.columnar.table import Array
@@ -27,6 +28,7 @@ class TimeSlicing:
         trace = run.trace
         timeline = run.timeline
         self._off_core = run.off_core
+        self._blocks_ratio = run.blocks_ratio
         # Other processes compete for the cores of these ranks.
         self._is_contended = run.lost_share >= thresholds.NOTABLE_OFF_CORE_SHARE
         self._trace = trace
@@ -81,7 +83,8 @@ class TimeSlicing:
             # A rank that is off its core or GPU cannot leave a call.
             return shares_core or self._shares_gpu(candidate)
         if candidate.on_gpu:
-            return self._shares_gpu(candidate) and self._other_kernels_explain(candidate)
+            has_more_data = (self._blocks_ratio(candidate.group) or 0) >= BLOCKS_BEYOND_SHARING_FACTOR
+            return self._shares_gpu(candidate) and not has_more_data and self._other_kernels_explain(candidate)
         if self._off_core.is_measured[candidate.group].all():
             # The lost time is already taken out, but ranks on one core also empty each other's caches.
             return shares_core and candidate.slowdown < thresholds.MAX_CACHE_SHARING_SLOWDOWN

@@ -14,7 +14,7 @@ from mpiprof.analysis.loop.outer_loop import outer_step_edges
 from mpiprof.analysis.loop.period import typical_step
 from mpiprof.analysis.loop.sequence import Sequence, ranges_of, sequence_of
 from mpiprof.analysis.loop.steps import step_edges, without_pauses
-from mpiprof.analysis.loop.training_steps import training_step_edges
+from mpiprof.analysis.loop.training_steps import TrainingSteps
 from mpiprof.analysis.thresholds import loop as thresholds
 from mpiprof.analysis.timeline.activities import Timeline
 from mpiprof.analysis.timeline.window import Window
@@ -31,6 +31,7 @@ class Loop:
     """The steps of the main loop, in nanoseconds on the run's common clock."""
 
     edges: Array  # when each step begins, and when the last one ends
+    host_edges: Array | None = None  # only of a training job: a row for each rank, with the edges on its host
 
     @property
     def steps(self) -> int:
@@ -52,6 +53,16 @@ class Loop:
         """Return the step that holds each time: -1 before the loop, and the number of steps after it."""
         return count_up_to(self.edges, times.astype(np.int64, copy=False)) - 1
 
+    def step_on_host_at(self, ranks: Array, times: Array) -> Array:
+        """Return the same as `step_at` for the hosts of some ranks, which can be steps ahead of their GPUs."""
+        if self.host_edges is None:
+            return self.step_at(times)
+        # The ranks' edges are laid end to end, so that one search serves them all.
+        span = int(max(self.host_edges.max(), times.max(initial=0))) + 1
+        lanes = np.arange(len(self.host_edges)) * span
+        reached = count_up_to((self.host_edges + lanes[:, None]).ravel(), lanes[ranks] + times.astype(np.int64))
+        return reached - ranks * len(self.edges) - 1
+
 
 def find_main_loop(trace: Trace, timeline: Timeline, window: Window) -> Loop | None:
     """Return the run's main loop, or None if it has none."""
@@ -66,9 +77,10 @@ def find_main_loop(trace: Trace, timeline: Timeline, window: Window) -> Loop | N
 
 
 def _loop_on_rank(trace: Trace, timeline: Timeline, window: Window, rank: int) -> Loop | None:
-    training_edges = training_step_edges(trace, timeline, window, rank)
-    if training_edges is not None:
-        return Loop(_when_gpu_is_done(trace, rank, training_edges))
+    training = TrainingSteps(trace, timeline, window)
+    if (host_edges := training.edges(rank)) is not None:
+        kept = without_pauses(np.diff(host_edges))  # compiling the model can take the first few steps
+        return Loop(_when_gpu_is_done(trace, rank, host_edges[kept]), training.edges_of_all(host_edges)[:, kept])
 
     sequence, on_host = sequence_of(trace, timeline, window, rank)
     edges = _edges_of_repeated_events(sequence)
@@ -79,7 +91,7 @@ def _loop_on_rank(trace: Trace, timeline: Timeline, window: Window, rank: int) -
     if edges is None:
         return None
     if on_host or by_range is not None:
-        edges = _when_gpu_is_done(trace, rank, edges)
+        edges = np.append(edges[0], _when_gpu_is_done(trace, rank, edges[1:]))
     loop = Loop(edges)
     objection = _objection(loop, sequence, window)
     if objection:
@@ -117,11 +129,11 @@ def _edges_of_filling_range(ranges: Spans, least_length: float) -> Array | None:
 
 
 def _when_gpu_is_done(trace: Trace, rank: int, edges: Array) -> Array:
-    """Move each step's end to when the GPU has done what was launched until then. A host can run far ahead."""
+    """Move each edge of a step to when the GPU has done what was launched until then. A host can run far ahead."""
     ops = trace.events.gpu_ops[trace.rows_of_rank("gpu_ops", rank)]
     ops = ops[np.argsort(ops.launch, kind="stable")]
     done = pick(np.maximum.accumulate(ops.end), np.searchsorted(ops.launch, edges) - 1, 0)
-    return np.append(edges[0], np.maximum(edges, done)[1:])
+    return np.maximum(edges, done)
 
 
 def _objection(loop: Loop, sequence: Sequence, window: Window) -> str | None:

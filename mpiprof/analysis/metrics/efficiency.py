@@ -8,6 +8,7 @@ from mpiprof.analysis.timeline.window import Window
 from mpiprof.columnar.arrays import group_sum, union
 from mpiprof.columnar.table import Array
 from mpiprof.results.timeline import Efficiency, GpuEfficiency
+from mpiprof.results.training import Training
 from mpiprof.trace.events import GpuKind, GpuOps
 from mpiprof.trace.merged import Trace
 
@@ -49,6 +50,16 @@ def efficiencies(useful_ns: Array, gpu: GpuTimes, window_ns: float, shows_waitin
         communication=float(useful_ns.max() / window_ns),
         gpu=on_gpus,
     )
+
+
+def training_efficiencies(trace: Trace, loop: Window, training: Training, shows_waiting: bool) -> Efficiency:
+    """Return the efficiencies of a training job's loop. Its start-up would swamp them.
+
+    A host runs ahead while its GPU waits. So useful time is the step without its exposed communication.
+    """
+    exposed_s = np.array([step.wait_s + step.transfer_s for step in training.per_rank])
+    useful_ns = loop.length() * (1 - exposed_s / training.step_s)
+    return efficiencies(useful_ns, gpu_times(trace, loop), loop.length(), shows_waiting)
 
 
 def _gpu_efficiency(gpu: GpuTimes, window_ns: float) -> GpuEfficiency | None:

@@ -78,3 +78,6 @@ WARM_UP_LAUNCHES = 10
 
 # A launch is typical if its duration is within this factor of the kernel's usual duration.
 TYPICAL_DURATION_FACTOR = 1.25
+
+# In a halo exchange, no rank has over this many times the partners of the median rank. A master has more.
+MAX_NEIGHBOURS_FACTOR = 2

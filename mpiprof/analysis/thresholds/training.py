@@ -9,11 +9,11 @@ MAX_KERNELS_INSIDE_OPTIMIZER = 12
 MIN_STEPS = 2
 # A part of the step is named as the place of a delay if it holds this share of the excess.
 PART_HOLDS_EXCESS_SHARE = 0.5
-# A copy to the host of at most this many bytes is a read-back, such as that of .item().
-READ_BACK_BYTES = 4096
-# Read-backs are reported from this many in a step. Logging in every tenth step is common, and harmless.
-MIN_READ_BACKS_IN_STEP = 0.5
+# A copy or a collective of at most this many bytes holds a few numbers, such as a loss, and no tensor of the model.
+SCALAR_BYTES = 4096
 # Ranks are named together if they have this share of the read-backs of the rank with most.
 SIMILAR_READ_BACKS_SHARE = 0.7
 # A late rank's kernels have more data if they have this many times the thread blocks of the other ranks' kernels.
 MORE_DATA_BLOCKS_FACTOR = 1.05
+# A shared GPU cannot explain slow kernels on a rank that launches this many times the thread blocks.
+BLOCKS_BEYOND_SHARING_FACTOR = 1.25

@@ -25,6 +25,12 @@ def number_of(part: StepPart | None) -> int:
     return NO_PART if part is None else PARTS.index(part)
 
 
+def may_train(trace: Trace) -> bool:
+    """Whether PyTorch has left any mark in a trace. This is quick, and spares other programs the rest."""
+    in_samples = any((frame.module or "").startswith("torch.") for frame in trace.events.call_paths.frames)
+    return in_samples or any(map(pytorch.is_pytorchs, trace.events.names))
+
+
 class HostParts:
     """The evidence on the parts of all ranks' steps."""
 
@@ -34,6 +40,8 @@ class HostParts:
         self.passes = PassFinder(trace, timeline)
         self.of_path = _parts_of_paths(trace.events.call_paths)  # its last entry is for NO_PATH
         self.of_range_name = trace.events.names.map(lambda name: number_of(pytorch.part_of_range(name)), np.int8)
+        functions = {frame.function or "" for frame in trace.events.call_paths.frames}
+        self.loader_has_workers = any(map(pytorch.shows_loader_workers, [*trace.events.names, *functions]))
 
     def of_rank(self, rank: int) -> "RankParts":
         return RankParts(self, rank)
@@ -60,12 +68,9 @@ class RankParts:
             self._sample_part = self._sample_part[:0]
 
     @property
-    def shows_training(self) -> bool:
-        """Whether the rank runs backward passes."""
-        backward = number_of(StepPart.BACKWARD)
-        optimizer = number_of(StepPart.OPTIMIZER)
-        by_ranges = np.isin((backward, optimizer), self._range_part).all()
-        return bool(len(self._passes) or by_ranges or backward in self._sample_part)
+    def runs_backward(self) -> bool:
+        """Whether the samples show backward passes. On a CPU, nothing else may."""
+        return number_of(StepPart.BACKWARD) in self._sample_part
 
     def changes(self) -> Array:
         """Return the times at which the part can change, in no order."""
@@ -75,20 +80,21 @@ class RankParts:
 
     def at(self, times: Array) -> Array:
         """Return the part that the host is in at each time."""
-        part = self._by_ranges(times)
+        part = self.by_ranges(times)
         is_sampled = len(self.samples) > 0
         part = np.where(part == NO_PART, self._by_samples(times) if is_sampled else self._by_passes(times), part)
         return np.where(part == NO_PART, number_of(StepPart.OTHER), part)
 
     def of_launches(self, ops: GpuOps) -> Array:
         """Return the part that launched each operation. Launches come in bursts that samples are too coarse for."""
-        part = self._by_ranges(ops.launch)
+        part = self.by_ranges(ops.launch)
         to_gpu = (ops.kind == GpuKind.COPY) & np.isin(ops.route, (Route.PINNED, Route.PAGEABLE)) & ~ops.to_host
         part = np.where(part == NO_PART, self._by_passes(ops.launch), part)
         part = np.where((part == NO_PART) & to_gpu, number_of(StepPart.INPUT), part)
         return np.where(part == NO_PART, self.at(ops.launch), part)
 
-    def _by_ranges(self, times: Array) -> Array:
+    def by_ranges(self, times: Array) -> Array:
+        """Return the part that the ranges around each time mark, or NO_PART."""
         return pick(self._range_part, self._innermost_range.at(times), NO_PART)
 
     def _by_samples(self, times: Array) -> Array:

@@ -27,10 +27,16 @@ _PARTS_OF_FRAMES = {
     StepPart.BACKWARD: re.compile(r"torch\.autograd(\.graph)?:(backward|grad|_engine_run_backward)$"),
     StepPart.OPTIMIZER: re.compile(r"(torch\.optim|torch\.nn\.utils\.clip_grad|torch\.amp\.grad_scaler)\b"),
     StepPart.CHECKPOINT: re.compile(r"torch\.serialization:save|torch\.distributed\.checkpoint\b|safetensors.*:save"),
+    StepPart.GARBAGE_COLLECTION: re.compile(r"gc:garbage collection"),
 }
 # A helper that runs whole steps, such as a pipeline's schedule or an optimizer with a closure, is on the stack above
 # the passes. So only these parts own all that they call, as a data set may call a model.
 PARTS_THAT_OWN_THEIR_CALLEES = (StepPart.INPUT, StepPart.CHECKPOINT, StepPart.BACKWARD)
+
+
+def is_pytorchs(name: str) -> bool:
+    """Whether a range or a kernel of this name shows that the program uses PyTorch."""
+    return is_profiler_step(name) or is_optimizer_step(name) or is_tensor_kernel(name)
 
 
 def is_profiler_step(range_name: str) -> bool:
@@ -39,6 +45,11 @@ def is_profiler_step(range_name: str) -> bool:
 
 def is_optimizer_step(range_name: str) -> bool:
     return _OPTIMIZER_STEP.match(range_name) is not None
+
+
+def shows_loader_workers(name: str) -> bool:
+    """Whether a range or a function of this name occurs only where a DataLoader has worker processes."""
+    return "_MultiProcessingDataLoaderIter" in name or name == "_try_get_data"
 
 
 def is_tensor_kernel(kernel_name: str) -> bool:

@@ -14,6 +14,7 @@ from mpiprof.readers.nsys.columns import Columns, rows_where
 from mpiprof.readers.nsys.python_stacks import python_stacks
 from mpiprof.readers.nsys.session import Session, pid_of, process_of, spans, thread_of
 from mpiprof.readers.samples.below_python import NativeCalls
+from mpiprof.readers.samples.garbage_collection import with_collections
 from mpiprof.readers.samples.missing_callers import with_missing_callers
 from mpiprof.readers.samples.native_frames import share_in_python
 from mpiprof.readers.samples.sample_names import with_names
@@ -59,8 +60,11 @@ class Host:
         self._switches = session.export.read("SCHED_EVENTS", "start isSchedIn globalTid")
         self.notes = diagnostics.lost_data_notes(session, len(samples["start"]))
 
-    def of_process(self, process: int, leading_threads: Collection[int]) -> HostEvents:
-        """Return a process's events. `leading_threads` are those that call MPI or have ranges."""
+    def of_process(self, process: int, leading_threads: Collection[int], collections: Spans) -> HostEvents:
+        """Return a process's events. `leading_threads` are those that call MPI or have ranges.
+
+        `collections` are those of Python's garbage collector.
+        """
         leading_threads = {*leading_threads, pid_of(process)}
         paths = CallPaths()
         os_calls = rows_where(self._os_calls, self._os_calls["process"] == process)
@@ -87,6 +91,7 @@ class Host:
             )
             times.append(split_time(record, native_calls))
         samples = _by_start(Samples.concat([time.samples for time in times]))
+        samples = with_collections(samples, collections[np.argsort(collections.start)], paths)
         return HostEvents(
             os_calls=spans(os_calls),
             call_paths=paths,

@@ -9,6 +9,7 @@ from mpiprof.columnar.arrays import for_each_value, group_count, group_min
 from mpiprof.columnar.table import Array
 from mpiprof.readers.nsys.columns import Columns, only_columns, rows_where
 from mpiprof.readers.nsys.session import Session, process_of
+from mpiprof.readers.samples import garbage_collection
 from mpiprof.trace.events import Names
 
 # The values of the column eventType.
@@ -35,6 +36,7 @@ class Nvtx:
     mpi: Columns
     nccl: Columns
     probes: Columns  # mpiprof's marks around mpi4py's probes
+    collections: Columns  # mpiprof's marks around Python's garbage collections
     payload_marks: Columns  # those with JSON, such as the stacks of --python-sampling
     rank_of_process: dict[int, int]  # from thread names such as "MPI Rank 3"
 
@@ -54,8 +56,10 @@ def read_nvtx(session: Session) -> Nvtx:
 
     is_payload_mark = (rows["eventType"] == _MARK) & (rows["jsonText_code"] > 0)
     is_library = names.map(lambda name: bool(_LIBRARY_DOMAIN.fullmatch(name)))
+    is_collection = names.map(lambda name: name == garbage_collection.RANGE_NAME).take(rows["name"])
     return Nvtx(
-        program=rows_where(only_columns(rows, _RANGE_COLUMNS), is_range & ~is_library.take(domain)),
+        program=rows_where(only_columns(rows, _RANGE_COLUMNS), is_range & ~is_library.take(domain) & ~is_collection),
+        collections=rows_where(only_columns(rows, _RANGE_COLUMNS), is_range & is_collection),
         mpi=ranges_in("MPI"),
         nccl=ranges_in("NCCL"),
         probes=ranges_in("mpiprof"),

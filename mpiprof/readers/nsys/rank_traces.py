@@ -84,7 +84,7 @@ class _Report:
         ranges = _rows_of(process, self._nvtx.program)
         last_time = max(int(ends.max(initial=0)) for ends in (ranges["end"], mpi.calls.end, cuda.ops.end))
         leading_threads = _threads_in(mpi.calls.thread, nccl.calls.thread, ranges["thread"])
-        host = self._host.of_process(process, leading_threads)
+        host = self._host.of_process(process, leading_threads, spans(_rows_of(process, self._nvtx.collections)))
         events = Events(
             names=session.names,
             calls=Calls.concat([mpi.calls, nccl.calls]),

@@ -15,6 +15,7 @@ from mpiprof.reports.text.layout import name_in_table, print_table, print_text
 from mpiprof.reports.text.profile_text import print_call_tree, print_hotspots
 from mpiprof.reports.text.rank_bars import print_ranks
 from mpiprof.reports.text.sanitizer_text import print_sanitizer
+from mpiprof.reports.text.step_table import print_steps
 from mpiprof.results.merged_run import MergedRun
 from mpiprof.results.timeline import ClockOffsets, Operation, TimelineSummary, TimeOverRanks
 from mpiprof.wording import duration
@@ -61,7 +62,10 @@ def _print_timeline(merged: MergedRun, timeline: TimelineSummary, console: Conso
     print_gpu_findings(merged, timeline, console, details)
     console.print()
     print_text(console, _title(merged, timeline))
-    print_ranks(timeline, console, details)
+    if timeline.training:
+        print_steps(timeline, timeline.training, console, details)
+    if details or not timeline.training:
+        print_ranks(timeline, console, details)
     print_hotspots(timeline, console, details)
     _print_operations(timeline.operations, console, details)
     if timeline.gpu:
@@ -172,10 +176,11 @@ def _print_clocks(clocks: ClockOffsets, console: Console) -> None:
 def _print_efficiency(timeline: TimelineSummary, console: Console) -> None:
     """Print each parallel efficiency as the product of its factors, and then the threads and the I/O."""
     efficiency = timeline.efficiency
+    scope = " of the loop" if timeline.training else ""
     lines = []
     if efficiency.parallel is not None:
         lines.append(
-            f"Efficiency {percent(efficiency.parallel)} = load balance {percent(efficiency.load_balance or 0)}"
+            f"Efficiency{scope} {percent(efficiency.parallel)} = load balance {percent(efficiency.load_balance or 0)}"
             f" x communication {percent(efficiency.communication or 0)}"
         )
     if gpu := efficiency.gpu:

@@ -43,7 +43,7 @@ def print_ranks(timeline: TimelineSummary, console: Console, details: bool) -> N
     if all(rank.mpi_s is None and rank.nccl_s is None for rank in ranks):
         return
     late = {rank for cause_ranks in late_ranks_by_cause(timeline) for rank in cause_ranks}
-    shown = ranks if details else _most_telling(ranks, late)
+    shown = ranks if details else most_telling(ranks, late)
 
     all_times = [time_parts(rank) for rank in ranks]
     longest_s = max(*map(sum, all_times), 1e-12)
@@ -70,7 +70,7 @@ def print_ranks(timeline: TimelineSummary, console: Console, details: bool) -> N
         print_text(console, f"These have the most and the least work. --details lists all {len(ranks)} ranks.", "dim")
 
 
-def _most_telling(ranks: list[RankTimes], late: set[int]) -> list[RankTimes]:
+def most_telling(ranks: list[RankTimes], late: set[int]) -> list[RankTimes]:
     """Return as many ranks as fit: the late ones, those with the most work, and those with the least."""
     if len(ranks) <= _MOST_RANKS:
         return ranks
