@@ -5,10 +5,11 @@ one rank's calls of one operation and size, on one stream or thread. Another ran
 each of those calls it has a *witness*: a like call that runs at a moment when all members found so far are inside too.
 
 A rank that waits long overlaps other groups' calls by chance. So the ranks whose exits are nearest are tried first. The
-late member is among them, and it narrows the common moments down to the transfer itself.
+late member is among them, and it narrows the common moments down to the transfer itself. For the same reason, a group
+must also be found when the search starts from its most distant member.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from mpiprof.columnar.arrays import group_argmax, group_count, group_ids
 from mpiprof.columnar.table import Array, Table, column
 
 NO_GROUP = -1
+RowsByRank = dict[int, Array]  # rows of each rank's `Collectives`
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class FoundGroups(NamedTuple):
 
 
 class _Witnesses(NamedTuple):
-    """Another rank's calls that end nearest to those of a series."""
+    """Another rank's calls that may be the partners of those in a series."""
 
     distance: float  # between the ends, on average
     rank: int
@@ -100,34 +102,57 @@ class _Search:
         unplaced = {
             other: np.flatnonzero((timed.collectives.kind == kind) & (self.group_of_calls[other] == NO_GROUP))
             for other, timed in enumerate(self._ranks)
-            if other != rank
         }
+        unplaced = {other: pool for other, pool in unplaced.items() if len(pool)}
         for members in self._best_division(rank, rows, unplaced):
             if len(members) > 1:
                 group = self.groups.setdefault(tuple(sorted(members)), len(self.groups))
                 for member, member_rows in members.items():
                     self.group_of_calls[member][member_rows] = group
 
-    def _best_division(self, rank: int, rows: Array, unplaced: dict[int, Array]) -> list[dict[int, Array]]:
+    def _best_division(self, rank: int, rows: Array, unplaced: RowsByRank) -> list[RowsByRank]:
         """Return the members of the series with their calls, or of each of its turns if groups take turns in it."""
-        best = [self._members(rank, rows, unplaced)]
+        whole = self._confirmed_members(rank, rows, unplaced)
+        if len(whole) == len(self._ranks):
+            return [whole]
         most_turns = min(thresholds.MAX_GROUPS_IN_TURN, len(rows) // thresholds.MIN_PAIRED_CALLS)
-        for turns in range(2, most_turns + 1):
-            if len(best[0]) == len(self._ranks) and len(best) == 1:
-                break
-            division = [self._members(rank, rows[turn::turns], unplaced) for turn in range(turns)]
-            if _mean_size(division) > _mean_size(best):
-                best = division
-        return best
+        for count in range(2, most_turns + 1):
+            turns = [rows[turn::count] for turn in range(count)]
+            division = [self._confirmed_members(rank, turn, unplaced) for turn in turns]
+            newcomers = set().union(*division) - set(whole)
+            if not newcomers:
+                continue
+            # A group that runs in step with ours overlaps often in every turn, and in one of them always by chance.
+            often = [self._confirmed_members(rank, turn, unplaced, thresholds.CHANCE_OVERLAP_SHARE) for turn in turns]
+            if newcomers.isdisjoint(set(often[0]).intersection(*often)):
+                return division
+        return [whole]
 
-    def _members(self, rank: int, rows: Array, unplaced: dict[int, Array]) -> dict[int, Array]:
-        """Return the ranks that take part in these calls, each with the rows of its own calls."""
+    def _confirmed_members(
+        self, rank: int, rows: Array, unplaced: RowsByRank, most_missed: float = thresholds.MAX_UNWITNESSED_SHARE
+    ) -> RowsByRank:
+        """Return the `_members`, without ranks that only seem to be members because they wait in another group."""
+        while True:
+            members = self._members(rank, rows, unplaced, most_missed)
+            farthest = list(members)[-1]
+            if len(members[farthest]) == 0:
+                return {rank: rows}
+            if farthest == rank:
+                return members
+            theirs = self._members(farthest, members[farthest], unplaced, most_missed)
+            if rank in theirs:
+                return members
+            unplaced = {other: pool for other, pool in unplaced.items() if other != farthest}
+
+    def _members(self, rank: int, rows: Array, unplaced: RowsByRank, most_missed: float) -> RowsByRank:
+        """Return the ranks that take part in these calls, the nearest first, each with the rows of its own calls."""
         calls = self._ranks[rank].collectives[rows]
+        candidates = [self._witnesses(calls, other, pool) for other, pool in unplaced.items() if other != rank]
         last_entry = calls.start
         first_exit = calls.end
         all_met = np.ones(len(rows), bool)
         members = {rank: (rows, all_met.copy())}
-        for _, other, witnesses, is_captured in sorted(self._witnesses(calls, unplaced), key=lambda found: found[:2]):
+        for _, other, witnesses, is_captured in sorted(candidates, key=lambda found: found[:2]):
             theirs = self._ranks[other].collectives[witnesses]
             entry = np.maximum(last_entry, theirs.start)
             leaving = np.minimum(first_exit, theirs.end)
@@ -137,7 +162,7 @@ class _Search:
             nearest_call = group_argmax(witness, -np.abs(theirs.end - calls.end), group_count(witness))
             meets &= nearest_call[witness] == np.arange(len(rows))
             is_missed = is_captured & ~meets
-            if meets.any() and is_missed.sum() <= thresholds.MAX_UNWITNESSED_SHARE * is_captured.sum():
+            if meets.any() and is_missed.sum() <= most_missed * is_captured.sum():
                 members[other] = (witnesses, meets)
                 all_met &= ~is_missed
                 last_entry = np.where(meets, entry, last_entry)
@@ -145,20 +170,25 @@ class _Search:
         # A collective that one member lacks is left out on all, or their later calls would be paired wrongly.
         return {member: own_rows[meets & all_met] for member, (own_rows, meets) in members.items()}
 
-    def _witnesses(self, calls: Collectives, unplaced: dict[int, Array]) -> Iterator[_Witnesses]:
-        for other, rows in unplaced.items():
-            first, last = self._ranks[other].captured
-            is_captured = (calls.start >= first) & (calls.end <= last)
-            if len(rows):
-                ends = self._ranks[other].collectives.end
-                nearest = rows[_nearest(ends[rows], calls.end)]
-                distances = np.abs(ends[nearest] - calls.end)
-                distance = distances[is_captured].mean() if is_captured.any() else distances.min()
-                yield _Witnesses(float(distance), other, nearest, is_captured)
+    def _witnesses(self, calls: Collectives, other: int, pool: Array) -> _Witnesses:
+        """Choose among some like calls of another rank the one that is most likely each call's partner."""
+        theirs = self._ranks[other].collectives
+        rows = pool[_nearest(theirs.end[pool], calls.end)]
+        # Exits are noisy on a busy host. So a whole lane that fits call by call is better than the nearest calls.
+        lanes, lengths = np.unique(theirs.lane[pool], return_counts=True)
+        of_equal_length = [pool[theirs.lane[pool] == lane] for lane in lanes[lengths == len(calls)]]
+        fitting = [lane for lane in of_equal_length if _overlap(calls, theirs[lane]).all()]
+        rows = min(fitting, key=lambda lane: np.abs(theirs.end[lane] - calls.end).sum(), default=rows)
+
+        first, last = self._ranks[other].captured
+        is_captured = (calls.start >= first) & (calls.end <= last)
+        distances = np.abs(theirs.end[rows] - calls.end)
+        distance = distances[is_captured].mean() if is_captured.any() else distances.min()
+        return _Witnesses(float(distance), other, rows, is_captured)
 
 
-def _mean_size(division: list[dict[int, Array]]) -> float:
-    return sum(map(len, division)) / len(division)
+def _overlap(ours: Collectives, theirs: Collectives) -> Array:
+    return np.maximum(ours.start, theirs.start) <= np.minimum(ours.end, theirs.end) + thresholds.GROUP_CLOCK_ERROR_NS
 
 
 def _nearest(times: Array, wanted: Array) -> Array:

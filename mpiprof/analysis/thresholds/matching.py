@@ -34,6 +34,9 @@ MAX_UNWITNESSED_SHARE = 0.1
 # Up to this many groups can take turns at one operation of one size on one stream. Each one tried costs a pass.
 MAX_GROUPS_IN_TURN = 4
 
+# A rank that misses no more than this share of the calls in each turn overlaps by chance, and does not take turns.
+CHANCE_OVERLAP_SHARE = 0.5
+
 # A host's clock is found from series of at least this many calls, since a single difference cannot be checked.
 MIN_CALLS_FOR_CLOCK = 2
 

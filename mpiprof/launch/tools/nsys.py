@@ -184,7 +184,7 @@ def _choose_settings(options: NsysOptions, request: Request, survey: Survey) -> 
     sampling = _sampling_options(options, profile_help, samples_python, _longest_collection_s(options, request))
     return NsysSettings(
         path=path or _program(request),
-        profile_args=_profile_args(options, mpi, profile_help, sampling),
+        profile_args=_profile_args(options, mpi, profile_help, sampling | _jax_options(options, survey)),
         node_args=_node_args(options, profile_help),
         export_args=export_args if request.export_on_node else None,
         export_suffix=export_suffix,
@@ -205,13 +205,13 @@ def _window(options: NsysOptions) -> Window:
 
 
 def _profile_args(
-    options: NsysOptions, mpi: str | None, profile_help: str, sampling: dict[str, object]
+    options: NsysOptions, mpi: str | None, profile_help: str, for_program: dict[str, object]
 ) -> tuple[str, ...]:
     """Return the arguments of `nsys profile` that every rank gets."""
     chosen: dict[str, object] = {"trace": ",".join(options.trace)}
     if mpi and "mpi" in options.trace:
         chosen["mpi-impl"] = mpi  # nsys's own guess fails, and then the program does not start
-    chosen |= sampling
+    chosen |= for_program
     if options.graph_trace or ("cuda" in options.trace and "--cuda-graph-trace" in profile_help):
         chosen["cuda-graph-trace"] = options.graph_trace or "node"  # nsys's default hides a graph's kernels
     chosen |= _capture_options(options)
@@ -231,6 +231,14 @@ def _profile_args(
     chosen["kill"] = "none"  # the program runs on after a capture has ended
     chosen["wait"] = "primary"  # a child that outlives the program does not hold up the report
     return arguments.combine(chosen, options.nsys_args, _LONG_NAMES)
+
+
+def _jax_options(options: NsysOptions, survey: Survey) -> dict[str, object]:
+    """Leave out the NVTX ranges of JAX's runtime. nsys fails to process them, and then drops every kernel."""
+    may_be_jax = survey.program.kind is not ProgramKind.COMPILED and {"cuda", "nvtx"} <= set(options.trace)
+    # nsys refuses to both include and exclude domains.
+    includes_domains = "nvtx-domain-include" in arguments.option_names(options.nsys_args, _LONG_NAMES)
+    return {"nvtx-domain-exclude": "TSL"} if may_be_jax and not includes_domains else {}
 
 
 def _samples_native_code(options: NsysOptions) -> bool:

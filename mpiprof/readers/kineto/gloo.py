@@ -5,6 +5,7 @@ as gloo:all_reduce. The trace has no event for the main thread's wait, which sho
 ends when the collective does. If that stretch follows the operator at once, the two are one blocking call.
 """
 
+import itertools
 from collections import deque
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from mpiprof.readers.kineto.tensors import first_input_bytes
 from mpiprof.trace.events import Calls, Names, Role, Transfers
 
 _ROLES = {"gloo:send": Role.SEND, "gloo:recv": Role.RECEIVE}
+_FARTHEST_TWIN = 8  # other ranks on the host start threads at the same moment, and take some ids in between
 _AT_ONCE_NS = 200_000  # Python needs no longer than this to get from the operator to its wait()
 # The operators that can queue each collective, by the start of their names without underscores.
 _QUEUED_BY = {
@@ -64,15 +66,18 @@ def read_gloo(trace: TraceRows, main_thread: int, groups: Groups, names: Names) 
     )
     later_calls = Calls.of(thread=main_thread, start=wait_start, end=wait_end, name=operation)[~is_blocking]
 
+    role = names.map(lambda name: _ROLES.get(name, Role.COLLECTIVE), np.int8)[operation]
+    thread = runs.thread.copy()  # messages stay on the thread that posts them
+    thread[role == Role.COLLECTIVE] = _first_threads(thread[role == Role.COLLECTIVE])
     posted = np.arange(len(posts))
     done = posted.copy()
     done[~is_blocking] = len(posts) + np.arange(len(later_calls))
     transfers = Transfers.of(
         posted=posted,
         done=done,
-        role=names.map(lambda name: _ROLES.get(name, Role.COLLECTIVE), np.int8)[operation],
+        role=role,
         operation=operation,
-        comm=for_each_value(runs.thread, groups.of_gloo_thread),
+        comm=for_each_value(thread, groups.of_gloo_thread),
         peer=[_peer(trace, *post) for post in zip(posts.name.tolist(), posts.described.tolist(), strict=True)],
         tag=0,
         size=[first_input_bytes(trace.descriptions[number]) for number in runs.described.tolist()],
@@ -128,6 +133,16 @@ def _waits(quiet: tuple[Array, Array], queued: Array, finished: Array) -> tuple[
             wait_start[row] = start[np.argmax(score)]
             wait_end[row] = previous_end = end[np.argmax(score)]
     return wait_start, wait_end
+
+
+def _first_threads(threads: Array) -> Array:
+    """Replace the second thread of each group by the first. A group starts two, so their ids are neighbours."""
+    ids = np.unique(threads).tolist()
+    first_of: dict[int, int] = {}
+    for first, second in sorted(itertools.pairwise(ids), key=lambda pair: pair[1] - pair[0]):
+        if second - first <= _FARTHEST_TWIN and first not in first_of and second not in first_of:
+            first_of |= {first: first, second: first}
+    return for_each_value(threads, lambda thread: first_of.get(thread, thread))
 
 
 def _peer(trace: TraceRows, operator: int, description: int) -> int:

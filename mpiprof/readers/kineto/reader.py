@@ -12,9 +12,10 @@ from mpiprof.trace.events import RankTrace
 _HANDLERS_SUFFIXES = (".pt.trace.json", ".pt.trace.json.gz")  # those that tensorboard_trace_handler gives
 _SUFFIXES = re.compile(r"(\.pt)?(\.trace)?(\.json)?(\.gz)?$")
 _HEAD_BYTES = 4096
-# Other programs write Chrome's trace format too, but not these keys.
+# Other programs write Chrome's trace format too, but not these keys and categories.
 _KINETOS_HEAD = re.compile(
-    rb'(\xef\xbb\xbf)?\s*\{.*?"(deviceProperties|distributedInfo|baseTimeNanoseconds|schemaVersion".*"traceEvents)"\s*:',
+    rb'"(deviceProperties|distributedInfo|baseTimeNanoseconds)"\s*:|"schemaVersion".*"traceEvents"'
+    rb'|"cat"\s*:\s*"(cpu_op|user_annotation|python_function)"',
     re.DOTALL,
 )
 
@@ -35,7 +36,7 @@ class KinetoReader(TraceReader):
                 head = file.read1(_HEAD_BYTES)
         except (OSError, EOFError, zlib.error):
             return None
-        return self._report_file(path) if _KINETOS_HEAD.match(head) else None
+        return self._report_file(path) if _KINETOS_HEAD.search(head) else None
 
     def _report_file(self, path: Path) -> ReportFile:
         return ReportFile(self, path, _SUFFIXES.sub("", path.name) or path.name, ReadCost.PARSED)

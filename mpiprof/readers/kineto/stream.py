@@ -70,7 +70,8 @@ def _parse(file: BufferedIOBase, take_events: Callable[[list[Event]], None]) -> 
     try:
         document = _decode(_DOCUMENT, head.removeprefix(codecs.BOM_UTF8) + unparsed)
     except msgspec.DecodeError as error:
-        if "truncated" in str(error):  # msgspec has no class for this error
+        # msgspec has no class for this error, and words it otherwise if the text ends inside a number.
+        if "truncated" in str(error) or not unparsed.rstrip().endswith(b"}"):
             raise EOFError from None
         raise
     take_events(document.events)

@@ -27,8 +27,8 @@ def error_notes(session: Session) -> tuple[str, ...]:
             reason = _REASON.search(text)
             notes.append(
                 f'nsys failed to process some of its events ("{_quoted(reason[1] if reason else text)}"), so kernels '
-                "and calls may be missing. With JAX, its NVTX ranges cause that: record again with "
-                "--trace cuda,mpi,osrt. Otherwise try another version of nsys."
+                "and calls may be missing. With JAX, its NVTX ranges cause that: give nsys "
+                "--nvtx-domain-exclude=TSL, as `mpiprof submit` does. Otherwise try another version of nsys."
             )
         elif text.strip() and (severity == _ERROR or _SERIOUS_WARNING.search(text)):
             notes.append(f'nsys reported "{_quoted(text)}".')
