@@ -1,7 +1,8 @@
 """Let long work report its progress. The command line listens, and the Python API does not."""
 
+import contextlib
 import warnings
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import TypeVar
 
@@ -33,3 +34,13 @@ def counted(label: str, items: Iterable[Item], total: int) -> Generator[Item, No
                 report(label, done, total)
     finally:
         report(label, total, total)
+
+
+@contextlib.contextmanager
+def in_stages(label: str, stages: Sequence[Item]) -> Iterator[Callable[[Item], None]]:
+    """Give a function to call as each stage begins. It tells the listener the stage, and how many are done."""
+    report = listener.get() or (lambda *_: None)
+    try:
+        yield lambda stage: report(f"{label} ({stage})", stages.index(stage), len(stages))
+    finally:
+        report(label, len(stages), len(stages))

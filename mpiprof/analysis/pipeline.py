@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from enum import StrEnum
+from functools import partial
 
 from mpiprof.analysis.analysed import AnalysedTrace
 from mpiprof.analysis.clocks.one_clock import match_and_align
@@ -42,51 +44,65 @@ from mpiprof.analysis.timeline.segmenting import build_timeline
 from mpiprof.analysis.timeline.window import selected_calls
 from mpiprof.analysis.waits.wait_sites import wait_site_rows
 from mpiprof.analysis.waits.wait_states import end_finalize_at_last_entry, find_waits
+from mpiprof.columnar.parallel import side_by_side
 from mpiprof.results.timeline import TimelineSummary
 from mpiprof.results.verdicts import Reason, ReasonCode, Verdict
 from mpiprof.trace.merged import Trace
 
-STEPS = 7  # how often `analyse` calls `step_done`
+
+class Stage(StrEnum):
+    """The stages of the analysis in their order, as the progress line names them."""
+
+    JOINING = "joining the ranks"  # the caller's work, before `analyse`
+    MATCHING = "matching calls and clocks"
+    WAITS = "finding the waits"
+    TIMELINE = "building the timeline"
+    BLAME = "tracing waits to their causes"
+    COMPARING = "comparing the ranks"
+    GAINS = "predicting gains"
+    TABLES = "making the tables"
 
 
 def analyse(
     trace: Trace,
     part: ChosenPart = WHOLE_RUN,
     doubt: Reason | None = None,
-    step_done: Callable[[], object] = lambda: None,
+    begin: Callable[[Stage], None] = lambda _: None,
 ) -> TimelineSummary:
     """Find out who waits for whom in a trace, why, and what a fix would gain.
 
-    `part` narrows the analysis. `doubt` is a reason from outside the trace why no verdict can be given.
+    `part` narrows the analysis. `doubt` is a reason from outside the trace why no verdict can be given. `begin` is
+    called as each stage begins.
     """
     # Which calls belong together, and how long did each of them wait?
+    begin(Stage.MATCHING)
     trace, matches, clocks = match_and_align(trace)
-    step_done()
+    begin(Stage.WAITS)
     trace = end_finalize_at_last_entry(trace)
     waits = find_waits(trace, matches)
-    step_done()
 
     # What did each rank do at each moment of the window?
+    begin(Stage.TIMELINE)
     whole_run = whole_run_of(trace)
     window = window_of(trace, waits, whole_run, part)
     window_ns = window.length()
     selected = selected_calls(trace, window)
     timeline = build_timeline(trace, waits, window)
-    loop = find_main_loop(trace, timeline, window)
     code = place_samples(trace, timeline)
     unseen = find_unseen_calls(trace, timeline)
-    step_done()
 
     # Which work caused the waiting?
-    delay_costs = assign_blame(trace, matches, waits, timeline, selected)
-    step_done()
+    begin(Stage.BLAME)
+    delay_costs, (loop, times) = side_by_side(
+        lambda: assign_blame(trace, matches, waits, timeline, selected),
+        lambda: (find_main_loop(trace, timeline, window), CallTimes.of(trace, waits, window, selected)),
+    )
+    begin(Stage.COMPARING)
     run = BlamedRun(trace, timeline, window, loop, delay_costs, code, find_off_core(trace, timeline), unseen)
     slicing = TimeSlicing(run)
     ranking = rank_causes(run, slicing)
-    step_done()
 
     # What is the verdict?
-    times = CallTimes.of(trace, waits, window, selected)
     shares = measure_time_shares(run)
     unseen_calls = unseen_call_rows(run)
     threads = measure_threads(run)
@@ -104,18 +120,17 @@ def analyse(
     ranking = ranking_for_verdict(ranking, judgement.verdict)
 
     # What would a fix gain?
+    begin(Stage.GAINS)
     replay = None
     if evidence.allows_prediction and judgement.verdict is not Verdict.UNKNOWN:
         replay = Replay(trace, matches, waits, timeline, window)
-    step_done()
     gains = Gains(run, ranking, slicing, replay)
-    causes = describe_causes(run, ranking, gains)
-    what_if = gains.what_if()
+    causes, what_if = side_by_side(partial(describe_causes, run, ranking, gains), gains.what_if)
     rejected = describe_rejections(run, ranking)
     del gains, replay, ranking  # the replay's graph is the largest thing in memory
-    step_done()
 
     # The tables.
+    begin(Stage.TABLES)
     unseen_ns = unseen.time_by_rank(window, trace.size)
     useful_ns = (timeline.shares.useful - unseen_ns).clip(min=0)
     io = measure_io(run, waits, times, selected)

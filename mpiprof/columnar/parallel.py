@@ -2,10 +2,11 @@
 
 import contextlib
 import itertools
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextvars import ContextVar
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ from mpiprof.run.cpus import fair_cores
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
+Other = TypeVar("Other")
 
 CHUNK_ROWS = 250_000  # so that a chunk's temporary arrays stay in the processor's cache
 
@@ -28,6 +30,8 @@ class Workers:
 
 
 _chosen: ContextVar[Workers | None] = ContextVar("workers", default=None)
+# This is set in the helping thread of `side_by_side`, once its result is no longer wanted.
+_given_up: ContextVar[threading.Event | None] = ContextVar("given_up", default=None)
 
 
 def current() -> Workers:
@@ -65,7 +69,7 @@ def in_threads(function: Callable[[Item], Value], items: Iterable[Item]) -> Iter
     if threads == 1:
         for item in itertools.chain(first_two, items):
             yield function(item)
-            scratch.release()
+            between_chunks()
         return
     pending: deque[Future[Value]] = deque()
     pool = ThreadPoolExecutor(threads)
@@ -74,12 +78,38 @@ def in_threads(function: Callable[[Item], Value], items: Iterable[Item]) -> Iter
             pending.append(pool.submit(function, item))
             if len(pending) > threads:
                 yield pending.popleft().result()
-                scratch.release()
+                between_chunks()
         while pending:
             yield pending.popleft().result()
-            scratch.release()
+            between_chunks()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def side_by_side(first: Callable[[], Value], second: Callable[[], Other]) -> tuple[Value, Other]:
+    """Call two functions at once, if there is a core for each. This fills the cores that a sequential loop leaves idle.
+
+    Neither may change what the other reads. If the first fails or is interrupted, the second ends with its chunk.
+    """
+    if current().threads == 1:
+        return first(), second()
+    given_up = threading.Event()
+    context = copy_context()
+    context.run(_given_up.set, given_up)
+    with ThreadPoolExecutor(1) as helper:
+        try:
+            second_result = helper.submit(context.run, second)
+            return first(), second_result.result()
+        finally:
+            given_up.set()
+
+
+def between_chunks() -> None:
+    """Release memory, and end work whose result is no longer wanted. Every long loop calls this now and then."""
+    scratch.release()
+    given_up = _given_up.get()
+    if given_up and given_up.is_set():
+        raise CancelledError
 
 
 def on_any_worker(function: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[Value]:

@@ -1,23 +1,21 @@
 """From files and folders to one result."""
 
-import contextlib
-import functools
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from mpiprof.analysis.loop.chosen_part import WHOLE_RUN, ChosenPart
 from mpiprof.analysis.matching.unnamed_groups import with_groups_by_timing
-from mpiprof.analysis.pipeline import STEPS, analyse
+from mpiprof.analysis.pipeline import Stage, analyse
 from mpiprof.columnar import parallel
 from mpiprof.errors import ExitStatus, MpiprofError
 from mpiprof.ingest.loaded_run import LoadedRun
 from mpiprof.ingest.reading import load_run
-from mpiprof.progress import counted
+from mpiprof.progress import in_stages
 from mpiprof.results.merged_run import MergedRun
 from mpiprof.results.result import Result, merged_run_of
 from mpiprof.results.run import RunInfo
-from mpiprof.results.timeline import TimelineSummary
 from mpiprof.results.verdicts import ReasonCode, SanitizerVerdict
 from mpiprof.trace.joining import merge_rank_traces
 
@@ -51,7 +49,13 @@ def result_of(run: LoadedRun, part: ChosenPart = WHOLE_RUN, name_other_runs: boo
     if part != WHOLE_RUN and not run.rank_traces:
         flag = "--region" if part.region is not None else "A span of time"
         raise MpiprofError(f"{flag} needs a timeline, and {run.name} has none.")
-    timeline = _analyse_with_progress(run, part) if run.rank_traces else None
+    timeline = None
+    if run.rank_traces:
+        with in_stages("Analysing", list(Stage)) as begin:
+            begin(Stage.JOINING)
+            trace = merge_rank_traces(with_groups_by_timing(run.rank_traces, run.ranks.expected), run.ranks.expected)
+            run = replace(run, rank_traces=[])  # this frees their scratch files
+            timeline = analyse(trace, part, run.doubt, begin)
 
     warnings = run.note_on_choice() if name_other_runs else []
     warnings += run.warnings
@@ -59,17 +63,6 @@ def result_of(run: LoadedRun, part: ChosenPart = WHOLE_RUN, name_other_runs: boo
         warnings += timeline.warnings
     about = RunInfo(run.name, run.folder, part.region, run.other_runs, part.from_s, part.to_s)
     return Result(MergedRun(run=about, ranks=run.ranks, timeline=timeline, tools=run.tools, warnings=warnings))
-
-
-def _analyse_with_progress(run: LoadedRun, part: ChosenPart) -> TimelineSummary:
-    step_count = STEPS + 2  # joining the ranks' traces comes before the analysis's own steps, and its tables after
-    with contextlib.closing(counted("Analysing", range(step_count), step_count)) as steps:
-        next_step = functools.partial(next, steps)
-        next_step()
-        rank_traces = with_groups_by_timing(run.rank_traces, run.ranks.expected)
-        trace = merge_rank_traces(rank_traces, run.ranks.expected)
-        next_step()
-        return analyse(trace, part, run.doubt, next_step)
 
 
 def as_paths(path: PathLike | Sequence[PathLike]) -> list[Path]:

@@ -148,7 +148,7 @@ class Replay:
         replayed = np.zeros(node_count)
         for places in parallel.stretches(node_count):
             for_rows(_move_nodes, len(graph.edges))(self._order[places], columns, cuts, replayed)
-            scratch.release()
+            parallel.between_chunks()
         return self._window.length(replayed[self._window_starts], replayed[self._window_ends])
 
 

@@ -58,6 +58,7 @@ class Gains:
         """Return the gains of the run as a whole."""
         if self.replay is None:
             return WhatIf(rebalanced_gain_s=None, ideal_network_gain_s=None)
+        ideal_network = self.replay.gain_of_ideal_network() / 1e9
         findings = [*self.ranking.headline, *self.ranking.minor]
         profiles = [profile for profile in self.ranking.examined if profile.kind is not Kind.TRANSFER]
         for finding in findings:
@@ -67,7 +68,7 @@ class Gains:
         rebalanced = None
         if all(map(self._is_predictable, findings)):
             rebalanced = self._gain([profile.spread_over_pieces(self._above_mean(profile)) for profile in profiles])
-        return WhatIf(rebalanced_gain_s=rebalanced, ideal_network_gain_s=self.replay.gain_of_ideal_network() / 1e9)
+        return WhatIf(rebalanced_gain_s=rebalanced, ideal_network_gain_s=ideal_network)
 
     def _is_predictable(self, finding: Finding) -> bool:
         if self.slicing.on_shared_gpu(finding.main.candidate):

@@ -6,6 +6,7 @@ import pty
 import re
 import subprocess
 import sys
+import threading
 from types import SimpleNamespace
 
 import pytest
@@ -66,15 +67,34 @@ def test_a_note_is_wrapped_before_its_command_and_not_in_it():
 
 
 @pytest.mark.parametrize(
-    ("terminal", "printed"), [(True, f"\rReading: 1 of 3\rReading: 2 of 3\r{' ' * 15}\r"), (False, "Reading: 2 of 3\n")]
+    ("terminal", "printed"),
+    [
+        (True, f"\rMatching: 1 of 3\rSums: 2 of 3    \r{' ' * 16}\r"),
+        (False, "Matching: 1 of 3\nSums: 2 of 3\n"),
+    ],
 )
 def test_long_work_shows_its_progress(monkeypatch, capsys, terminal, printed):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
-    monkeypatch.setattr(counter, "time", SimpleNamespace(monotonic=iter([0, 2, 12, 13]).__next__))
     count = counter.Counter()
-    for done in range(4):
-        count("Reading", done, 3)
+    count("Quick", 0, 1)
+    count("Quick", 1, 1)
+    monkeypatch.setattr(counter.Counter, "_delay_s", lambda _: 0)
+    for done, stage in enumerate(["Matching", "Sums"], start=1):
+        count(stage, done, 3)
+        for thread in threading.enumerate():
+            if isinstance(thread, threading.Timer):
+                thread.join()
+    count("Sums", 3, 3)
     assert capsys.readouterr().err == printed
+
+
+def test_a_merge_names_each_stage_as_it_begins(monkeypatch, recording):
+    calls = []
+    monkeypatch.setattr(counter.Counter, "__call__", lambda _, *call: calls.append(call))
+    CliRunner().invoke(main, ["merge", str(recording("cpu-waitall"))])
+    stages = [call for call in calls if call[0].startswith("Analysing")]
+    assert [done for _, done, _ in stages] == list(range(9))
+    assert stages[4] == ("Analysing (tracing waits to their causes)", 4, 8)
 
 
 def test_a_closed_pipe_changes_neither_the_status_nor_the_exports(mpiprof, recording):
