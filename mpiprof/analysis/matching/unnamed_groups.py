@@ -10,7 +10,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from mpiprof.analysis.matching.group_timing import NO_GROUP, Collectives, TimedRank, find_groups
+from mpiprof.analysis.matching.group_members import Collectives, TimedRank
+from mpiprof.analysis.matching.group_timing import NO_GROUP, find_groups
 from mpiprof.analysis.thresholds.matching import MAX_UNWITNESSED_SHARE
 from mpiprof.columnar.arrays import for_each_value, group_count, group_ids, group_max, group_min, ordinals, pick
 from mpiprof.columnar.table import Array

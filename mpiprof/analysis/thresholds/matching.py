@@ -37,6 +37,14 @@ MAX_GROUPS_IN_TURN = 4
 # A rank that misses no more than this share of the calls in each turn overlaps by chance, and does not take turns.
 CHANCE_OVERLAP_SHARE = 0.5
 
+# A rank that leaves this many times further from a call than any member does may be of another group, and gets a
+# closer look. A member on another node is often that far too, so this alone rejects nobody.
+FAR_EXIT_FACTOR = 3
+
+# Two sets of ranks are separate groups if joining them makes their transfer times scatter this many times as much. For
+# one group, joining can only take scatter away, apart from noise.
+UNSTEADY_TRANSFER_FACTOR = 1.2
+
 # A host's clock is found from series of at least this many calls, since a single difference cannot be checked.
 MIN_CALLS_FOR_CLOCK = 2
 
