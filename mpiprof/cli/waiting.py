@@ -16,11 +16,11 @@ from mpiprof.errors import ExitStatus, MpiprofError
 from mpiprof.launch import jobs
 from mpiprof.launch.schedulers.base import JobState
 from mpiprof.run.folder import RunFolder, StopReason
-from mpiprof.run.manifest import read_manifest
+from mpiprof.run.manifest import Manifest, read_manifest
 from mpiprof.run.outcome import INTERRUPTED, Ending, outcome_of, side_notes
 
 _MPIPROFS_FILES = re.compile(
-    r"job\.(sh|id|log)|rank(\.\w+)?\.sh|(manifest|stacks|study)\.json|logs|support|std(in|out)|\..*"
+    r"job\.(sh|id|log)|rank(\.\w+)?\.sh|(manifest|stacks|study)\.json|nccl_trace_rank_\d+|logs|support|std(in|out)|\..*"
 )
 _MOST_FILES_NAMED = 4
 
@@ -40,7 +40,10 @@ def _report(folder: RunFolder, state: JobState, was_interrupted: bool, output_fo
 
     # The job's own failure counts for more than whatever the merge finds.
     has_result = False
-    if manifest.is_merged:
+    hang_sentence = _whom_the_job_waited_for(folder, manifest)
+    if failure and hang_sentence:
+        failure = f"{hang_sentence} {failure}"
+    if manifest.is_merged or hang_sentence:
         try:
             merge_status = print_merged_run(folder, output_format)
             status = status or merge_status
@@ -60,6 +63,17 @@ def _report(folder: RunFolder, state: JobState, was_interrupted: bool, output_fo
     if manifest.on_exception == "core" and (outcome.state is Ending.FAILED or folder.dumps("nvcudmp")):
         progress(f"To read its core dumps: mpiprof cores {shlex.quote(short(folder.path))}")
     return status
+
+
+def _whom_the_job_waited_for(folder: RunFolder, manifest: Manifest) -> str | None:
+    """Name the ranks that held up a PyTorch job. The first rank to fail is most often one that waited for them."""
+    if not folder.flight_dumps():
+        return None
+    from mpiprof.reports.hang import hang_headline
+    from mpiprof.workflows.hang import hang_in_folder
+
+    hang = hang_in_folder(folder, manifest)
+    return hang_headline(hang) if hang and hang.waiting else None
 
 
 def _wait(folder: RunFolder, cancel_on_interrupt: bool, keep_stdout: bool) -> tuple[JobState, bool]:

@@ -82,7 +82,8 @@ class Frame:
         """Whether the frame tells the user nothing: it has no name, or is glue, the interpreter or a hook of ours."""
         if self.python:
             file = self.file or ""
-            return "/sitecustomize/" in file or file.startswith("<frozen")
+            # PyTorch's logger wraps each collective, and would lend it the name `wrapper`.
+            return "/sitecustomize/" in file or file.startswith("<frozen") or file.endswith("/c10d_logger.py")
         if self.function in ("", SIGNAL_HANDLER):
             return True
         return bool(_GLUE_FUNCTION.match(self.function) or _INTERPRETER_PATH.search(self.library_path or ""))

@@ -7,6 +7,7 @@ from typing import Any
 
 from mpiprof.debug.rank_stack import RankStack
 from mpiprof.debug.verdicts import judge_job
+from mpiprof.results.hang import Hang
 from mpiprof.results.stacks import StacksVerdict
 from mpiprof.wording import ranks_phrase
 
@@ -15,11 +16,15 @@ _POINT_TO_POINT = re.compile(r"send|recv|probe|wait", re.IGNORECASE)
 _MOST_NAMED_GROUPS = 3
 
 
-def merge_sightings(sightings: Sequence[RankStack], seconds: float) -> dict[str, Any]:
+def merge_sightings(sightings: Sequence[RankStack], seconds: float, hang: Hang | None = None) -> dict[str, Any]:
     """Give the verdict and the groups of stacks.json, for ranks that were watched for this many seconds."""
     groups = _group_by_place(sightings)
-    verdict, summary = judge_job(sightings, seconds)
-    odd_groups = _odd_groups(groups, verdict)
+    verdict, summary = judge_job(sightings, seconds, hang)
+    if hang and verdict is not StacksVerdict.HELD:
+        # The flight recorder knows who waits for whom, which the stacks only suggest.
+        odd_groups = _group_by_place([stack for stack in sightings if stack.rank in hang.suspect_ranks])
+    else:
+        odd_groups = _odd_groups(groups, verdict)
     if odd_groups:
         summary += " " + _name_odd_groups(odd_groups, groups)
     return {

@@ -10,12 +10,13 @@ to a request, and it prints this host's answer:
 import json
 import os
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from mpiprof.debug.attach import open_debugger
 from mpiprof.debug.attach_target import AttachRequest
 from mpiprof.debug.backtrace import Backtrace, deliver_backtrace
+from mpiprof.debug.flight_dumps import take_dumps
 from mpiprof.debug.nodes import print_answer
 from mpiprof.debug.watching import watch
 from mpiprof.errors import ExitStatus, MpiprofError
@@ -23,7 +24,8 @@ from mpiprof.errors import ExitStatus, MpiprofError
 
 def _answer_with_stacks(host: str, request: dict[str, Any]) -> None:
     stacks = watch(dict(request["pids"]), request["watch"])
-    print_answer(host, [asdict(stack) for stack in stacks])
+    dumps = take_dumps(dict(request["pids"]))
+    print_answer(host, [asdict(replace(stack, flight_dump=dumps.get(stack.rank))) for stack in stacks])
 
 
 def _answer_with_backtrace(host: str, request: AttachRequest) -> None:

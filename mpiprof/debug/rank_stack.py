@@ -29,6 +29,7 @@ class RankStack:
     polls: bool = False  # it was in a call such as MPI_Test, whose return proves nothing
     works: bool = False  # it used the CPU outside MPI, or moved
     counted: bool = False  # the returns from its call were counted
+    flight_dump: str | None = None  # of a PyTorch program, as flight_dumps.py sends it
 
     @property
     def waits_in_mpi(self) -> bool:

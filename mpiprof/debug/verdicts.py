@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from mpiprof.debug.places import CallKind, mpi_call_pattern
 from mpiprof.debug.rank_stack import RankStack
+from mpiprof.results.hang import Hang, HangReason
 from mpiprof.results.stacks import StacksVerdict
 from mpiprof.wording import ranks_phrase
 
@@ -21,8 +22,8 @@ class Judgement(NamedTuple):
     sentence: str
 
 
-def judge_job(stacks: Sequence[RankStack], watched_s: float) -> Judgement:
-    """Judge the whole job from the stacks of all its ranks."""
+def judge_job(stacks: Sequence[RankStack], watched_s: float, hang: Hang | None = None) -> Judgement:
+    """Judge the whole job from the stacks of all its ranks, and from PyTorch's flight recorder if that shows a wait."""
     period = f"{watched_s:g} s"
     live = [stack for stack in stacks if not stack.ended]
     sampled = [stack for stack in live if stack.place]
@@ -30,6 +31,8 @@ def judge_job(stacks: Sequence[RankStack], watched_s: float) -> Judgement:
         return Judgement(StacksVerdict.HELD, f"Held: the job waits for a debugger on {_ranks_of(held)}.")
     if not sampled:
         return Judgement(StacksVerdict.UNCLEAR, "No rank could be sampled.")
+    if hang:
+        return _judge_pending_collective(live, hang)
     if any(stack.communicates for stack in sampled):
         return _judge_communicating(sampled, period)
     if any(stack.works for stack in sampled):
@@ -37,6 +40,26 @@ def judge_job(stacks: Sequence[RankStack], watched_s: float) -> Judgement:
     if doubt := _why_progress_may_be_hidden(live, period):
         return Judgement(StacksVerdict.UNCLEAR, doubt)
     return _judge_motionless(sampled, period, some_have_ended=len(live) < len(stacks))
+
+
+def _judge_pending_collective(live: Sequence[RankStack], hang: Hang) -> Judgement:
+    """Judge a PyTorch job in which some collective has been pending for seconds."""
+    waiting = {rank for row in hang.waiting for rank in row.ranks}
+    outside = [stack for stack in live if stack.rank not in waiting]
+    if working := [stack for stack in outside if stack.works]:
+        sentence = f"Slow, unless in an endless loop: {_at_work(working)}, while others wait in a collective."
+        return Judgement(StacksVerdict.SLOW, sentence)
+    if outside:
+        sentence = "Probably stuck: ranks wait in a collective, and no other rank was seen to compute."
+        return Judgement(StacksVerdict.PROBABLY_STUCK, sentence)
+    if not hang.suspects or hang.suspects[0].reason is HangReason.NOT_STARTED:
+        sentence = "Stuck, or in a long kernel or transfer: every rank has a collective that does not finish."
+        return Judgement(StacksVerdict.UNCLEAR, sentence)
+    return Judgement(StacksVerdict.STUCK, "Stuck: every rank waits in a collective that cannot finish.")
+
+
+def _at_work(working: Sequence[RankStack]) -> str:
+    return f"{_ranks_of(working)} {'is' if len(working) == 1 else 'are'} at work"
 
 
 def _judge_communicating(sampled: Sequence[RankStack], period: str) -> Judgement:
@@ -50,8 +73,7 @@ def _judge_communicating(sampled: Sequence[RankStack], period: str) -> Judgement
 
 def _judge_working(sampled: Sequence[RankStack], period: str) -> Judgement:
     """Judge a job in which no MPI call completes, but some ranks compute."""
-    working = [stack for stack in sampled if stack.works]
-    at_work = f"{_ranks_of(working)} {'is' if len(working) == 1 else 'are'} at work"
+    at_work = _at_work([stack for stack in sampled if stack.works])
     if any(stack.waits_in_mpi for stack in sampled):
         sentence = f"Slow, unless in an endless loop: {at_work}, while others have waited in MPI for {period}."
         return Judgement(StacksVerdict.SLOW, sentence)

@@ -80,7 +80,9 @@ def write_pack(run: LoadedRun, path: Path) -> None:
         ranks=run.ranks,
         doubt=run.doubt.text if run.doubt else None,
         # Only these sections are known to be free of the environment. A new one stays out until it is listed here.
-        parts=ToolSections(kernels=run.tools.kernels, sanitizer=run.tools.sanitizer, stacks=run.tools.stacks),
+        parts=ToolSections(
+            kernels=run.tools.kernels, sanitizer=run.tools.sanitizer, stacks=run.tools.stacks, hang=run.tools.hang
+        ),
         warnings=run.warnings,
         events=ranks_with_events,
     )

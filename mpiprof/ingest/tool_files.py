@@ -1,4 +1,4 @@
-"""Recognise the output of ncu and compute-sanitizer by its content, and find the ranks in its files' names."""
+"""Recognise the output of ncu, compute-sanitizer and the flight recorder, and find the ranks in its files' names."""
 
 import re
 from collections import defaultdict
@@ -8,12 +8,13 @@ from enum import StrEnum
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from mpiprof.readers.flight_recorder import dump_file
 from mpiprof.readers.ncu import messages, report, table
 from mpiprof.readers.sanitizer import saved, text
 
 
 class ToolForm(StrEnum):
-    """The forms in which the two tools leave their output."""
+    """The forms in which the tools leave their output."""
 
     SANITIZER_LOG = "log"
     SANITIZER_SAVE = "save"
@@ -21,6 +22,7 @@ class ToolForm(StrEnum):
     NCU_CSV = "csv"
     NCU_REPORT = "ncu-rep"
     NCU_LOG = "ncu-log"  # it has no measurements, but says why ncu failed
+    FLIGHT_DUMP = "flight"  # of PyTorch's flight recorder
 
 
 # Each tool's forms, the best first.
@@ -48,7 +50,7 @@ _UNLIKELY_RANK = 1024
 
 @dataclass(frozen=True)
 class ToolFile:
-    """A file that ncu or compute-sanitizer wrote."""
+    """A file that one of the tools wrote."""
 
     path: Path
     form: ToolForm
@@ -57,28 +59,31 @@ class ToolFile:
 def recognise(paths: Iterable[Path], named: bool) -> list[ToolFile]:
     """Return the files among the paths that are the tools' output. `named` says that the user named each file."""
     forms = {path: _form(path, named) for path in dict.fromkeys(paths) if path.is_file()}
-    logs = [path for path, form in forms.items() if form is ToolForm.SANITIZER_LOG]
-    others = [path for path, form in forms.items() if form is None]
-    forms |= dict.fromkeys(_silent_logs(logs, others), ToolForm.SANITIZER_LOG)
+    for wanted in (ToolForm.SANITIZER_LOG, ToolForm.FLIGHT_DUMP):
+        known = [path for path, form in forms.items() if form is wanted]
+        others = [path for path, form in forms.items() if form is None]
+        forms |= dict.fromkeys(_named_alike(known, others), wanted)
     return [ToolFile(path, form) for path, form in forms.items() if form]
 
 
-def _silent_logs(logs: list[Path], others: list[Path]) -> list[Path]:
-    """Find the logs of ranks that were killed before the sanitizer printed anything. Only their names tell."""
-    patterns = {_name_pattern(path) for path, rank in ranks_in_names(logs, None).items() if rank is not None}
+def _named_alike(known: list[Path], others: list[Path]) -> list[Path]:
+    """Find the files of ranks that were killed before the tool had written much. Only their names tell."""
+    patterns = {_name_pattern(path) for path, rank in ranks_in_names(known, None).items() if rank is not None}
     lookalikes = [path for path in others if _name_pattern(path) in patterns]
-    ranks = ranks_in_names([*logs, *lookalikes], None)
+    ranks = ranks_in_names([*known, *lookalikes], None)
     return [path for path in lookalikes if ranks[path] is not None]
 
 
 def _form(path: Path, named: bool) -> ToolForm | None:
     if path.suffix in _FORM_OF_SUFFIX:
         return _FORM_OF_SUFFIX[path.suffix]
-    if path.suffix in _DOCUMENT_SUFFIXES and not named:
-        return None
     try:
         with path.open("rb") as file:
             head = file.read(_HEAD_BYTES)
+            if dump_file.is_a_dump(path.name, head):
+                return ToolForm.FLIGHT_DUMP
+            if path.suffix in _DOCUMENT_SUFFIXES and not named:
+                return None
             if form := _form_by_head(head):
                 return form
             if b"\0" in head[:_TEXT_TEST_BYTES] and text.PREFIX not in head:

@@ -1,12 +1,13 @@
-"""Read what ncu and compute-sanitizer wrote for the ranks, and make their sections of a result."""
+"""Read what ncu, compute-sanitizer and PyTorch's flight recorder wrote, and make their sections of a result."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from mpiprof.ingest.flight_dumps import read_flight_dumps
 from mpiprof.ingest.ncu_output import read_ncu_output
 from mpiprof.ingest.sanitizer_output import read_sanitizer_output
-from mpiprof.ingest.tool_files import NCU_FORMS, SANITIZER_FORMS, ToolFile
+from mpiprof.ingest.tool_files import NCU_FORMS, SANITIZER_FORMS, ToolFile, ToolForm
 from mpiprof.ingest.tool_reading import ToolReading
 from mpiprof.results.merged_run import ToolSections
 from mpiprof.results.run import UnreadableFile
@@ -16,7 +17,7 @@ from mpiprof.run.manifest import Manifest
 
 @dataclass(frozen=True)
 class ToolOutput:
-    """What the files of ncu and the sanitizer gave."""
+    """What the files of these tools gave."""
 
     sections: ToolSections
     ranks_expected: int
@@ -32,5 +33,6 @@ def read_tool_output(files: Sequence[ToolFile], folder: Path, manifest: Manifest
     sections = ToolSections(
         kernels=read_ncu_output([file for file in files if file.form in NCU_FORMS], reading),
         sanitizer=read_sanitizer_output([file for file in files if file.form in SANITIZER_FORMS], reading),
+        hang=read_flight_dumps([file for file in files if file.form is ToolForm.FLIGHT_DUMP], reading),
     )
     return ToolOutput(sections, reading.ranks_expected, reading.ranks_found, reading.unreadable, reading.warnings)

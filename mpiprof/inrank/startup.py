@@ -8,7 +8,7 @@ import os
 import sys
 from types import ModuleType
 
-from . import holds, imports
+from . import flight_recorder, holds, imports
 
 
 def start() -> None:
@@ -25,6 +25,7 @@ def start() -> None:
     imports.after_import("mpi4py.MPI", _watch_failures)
     if "MPIPROF_SCRATCH" in os.environ:
         holds.install()
+        flight_recorder.install()
     _run_hidden_sitecustomize()
 
 

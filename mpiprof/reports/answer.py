@@ -5,9 +5,11 @@ from typing import Any
 
 from mpiprof.reports.causes import RunSize, leading_cause_texts
 from mpiprof.reports.figures import percent, size_text
+from mpiprof.reports.hang import hang_paragraph
 from mpiprof.reports.io_and_threads import io_verdict, thread_paragraphs
 from mpiprof.reports.training import training_paragraphs
 from mpiprof.results.gpu import GpuBound
+from mpiprof.results.hang import Hang
 from mpiprof.results.json_form import from_json
 from mpiprof.results.kernels import KernelBound, KernelProfile
 from mpiprof.results.merged_run import MergedRun
@@ -50,6 +52,8 @@ def paragraphs_on_faults(merged: MergedRun) -> list[str]:
     paragraphs = []
     if merged.tools.sanitizer:
         paragraphs.append(_sanitizer_verdict(merged.tools.sanitizer, merged.ranks))
+    if hang := telling_hang(merged):
+        paragraphs.append(hang_paragraph(hang))
     if stacks := telling_stacks(merged):
         paragraphs.append(stacks.summary)
     return paragraphs
@@ -69,6 +73,12 @@ def telling_stacks(merged: MergedRun) -> Stacks | None:
     """Return the run's stacks, unless the run went on to its end. Then they explain nothing."""
     ran_to_its_end = merged.timeline is not None and not merged.timeline.cut_short
     return None if ran_to_its_end else merged.tools.stacks
+
+
+def telling_hang(merged: MergedRun) -> Hang | None:
+    """Return what the flight recorder showed as the job ended, or else when its stacks were taken."""
+    stacks = telling_stacks(merged)
+    return merged.tools.hang or (stacks.hang if stacks else None)
 
 
 def _timeline_paragraphs(timeline: TimelineSummary, ranks: Ranks) -> list[str]:

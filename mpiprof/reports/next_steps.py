@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mpiprof.reports.answer import slowest_of_each, telling_stacks
+from mpiprof.reports.answer import slowest_of_each, telling_hang, telling_stacks
 from mpiprof.reports.io_and_threads import io_advice, is_late_from_io, thread_advice
 from mpiprof.results.code import code_text
 from mpiprof.results.gpu import GpuFindingKind
@@ -36,12 +36,17 @@ def next_steps(merged: MergedRun) -> list[Step]:
         steps.append(Step("Read the logs of the ranks that did not finish, and run the check again."))
 
     stacks = telling_stacks(merged)
-    if stacks:
+    hang = telling_hang(merged)
+    if hang and hang.suspects:
+        steps.append(Step(f"Start with the log and the code of {ranks_phrase(hang.suspect_ranks)}."))
+    elif hang:
+        steps.append(Step("Read the ranks' logs, and find the error that came first."))
+    elif stacks:
         who = ranks_phrase(stacks.odd_ranks) if stacks.odd_ranks else "the smallest group"
         steps.append(Step(f"In the stacks below, start with {who}: the others may be waiting there."))
     if merged.tools.kernels:
         steps.append(_for_kernels(merged.tools.kernels, merged.run))
-    if merged.timeline and not stacks:
+    if merged.timeline and not (stacks or hang):
         steps += _for_timeline(merged, merged.timeline)
 
     if not steps:  # the sanitizer found nothing

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from mpiprof.results.hang import Hang
 from mpiprof.results.json_marks import ABSENT_IF_NONE, INLINE
 from mpiprof.results.kernels import KernelProfile
 from mpiprof.results.run import Ranks, RunInfo
@@ -19,6 +20,7 @@ class ToolSections:
     kernels: list[KernelProfile] | None = field(default=None, metadata=ABSENT_IF_NONE)
     sanitizer: SanitizerSummary | None = field(default=None, metadata=ABSENT_IF_NONE)
     stacks: Stacks | None = field(default=None, metadata=ABSENT_IF_NONE)
+    hang: Hang | None = field(default=None, metadata=ABSENT_IF_NONE)
 
     def is_empty(self) -> bool:
         return self == ToolSections()

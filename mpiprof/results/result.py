@@ -37,7 +37,7 @@ class Result:
         if self._timeline:
             return f"<mpiprof.Result: {self.verdict}, {ranks} ranks, {self.elapsed_s:.3g} s>"
         tools = self._merged.tools
-        sections = {"sanitizer": tools.sanitizer, "kernels": tools.kernels, "stacks": tools.stacks}
+        sections = {"sanitizer": tools.sanitizer, "kernels": tools.kernels, "stacks": tools.stacks, "hang": tools.hang}
         present = [name for name, section in sections.items() if section is not None]
         return f"<mpiprof.Result: {' and '.join(present)}, {ranks} ranks>"
 

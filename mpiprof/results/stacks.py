@@ -1,7 +1,10 @@
 """Where the ranks of a running job were."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
+
+from mpiprof.results.hang import Hang
+from mpiprof.results.json_marks import ABSENT_IF_NONE
 
 SCHEMA = 1
 
@@ -56,3 +59,4 @@ class Stacks:
     summary: str
     odd_ranks: list[int]  # the ranks to look at first
     groups: list[StackGroup]  # the largest first
+    hang: Hang | None = field(default=None, metadata=ABSENT_IF_NONE)  # by PyTorch's flight recorder

@@ -204,6 +204,10 @@ class RunFolder:
     def process_notes(self, rank: int) -> Path:
         return self.path / "logs" / f"rank.{rank}.processes"
 
+    def flight_dumps(self) -> list[Path]:
+        """Return the dumps of PyTorch's flight recorder. launch/templates/flight_recorder.sh.j2 names them."""
+        return sorted(self.path.glob("nccl_trace_rank_*"))
+
     def dumps(self, suffix: str) -> dict[int, Path]:
         """Return the dumps by rank. The suffix is nvcudmp for the GPU's dumps, and core for the CPU's."""
         dumps = []

@@ -1,6 +1,7 @@
 """How a job ended: well, by the program's fault, by the profiler's fault, or at somebody's wish."""
 
 import enum
+import re
 import signal
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -23,6 +24,11 @@ _FATAL_SIGNALS = {
     signal.Signals[f"SIG{name}"]
     for name in ["ILL", "ABRT", "BUS", "FPE", "KILL", "SEGV", "PIPE", "TERM", "XCPU", "XFSZ"]
 }
+
+# What PyTorch prints on a rank that fails for want of another rank, with NCCL and with gloo.
+_WAITED_IN_A_COLLECTIVE = re.compile(
+    r"collective operation timeout|dump signal (due to|from)|gloo/transport/.*(Timed out|Connection (closed|reset))"
+)
 
 # How much of the logs is read, and how much goes into a message.
 _JOB_LOG_TAIL_BYTES = 1 << 20
@@ -184,6 +190,9 @@ def _program_failure(rank: int, exit_status: int, folder: RunFolder, statuses: M
         failed = ranks_phrase([rank, *later_ranks])
         message = f"The launcher ended the job, and {failed} failed. Any of them may be the cause."
         where = f" Their output is in {folder.rank_log(rank).parent}"
+    elif _WAITED_IN_A_COLLECTIVE.search(tail(folder.rank_log(rank), _JOB_LOG_TAIL_BYTES)):
+        message = f"Rank {rank} gave up first, in a collective that had timed out or lost another rank."
+        where = f" Its output: {folder.rank_log(rank)}"
     else:
         how = known_cause or f"ended with exit status {exit_status}"
         afterwards = f" After it, {ranks_phrase(later_ranks)} failed." if later_ranks else ""

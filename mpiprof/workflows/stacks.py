@@ -6,6 +6,7 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from datetime import datetime
 
 from mpiprof.debug.grouping import merge_sightings
@@ -14,6 +15,7 @@ from mpiprof.debug.rank_stack import RankStack
 from mpiprof.errors import MpiprofError
 from mpiprof.ingest.kept_stacks import read_stacks
 from mpiprof.launch.jobs import state_of
+from mpiprof.results.hang import Hang
 from mpiprof.results.json_form import from_json, to_json
 from mpiprof.results.stacks import SCHEMA, Stacks
 from mpiprof.run.folder import RankStatus, RunFolder
@@ -119,7 +121,18 @@ def _grouped(rank_stacks: list[RankStack], folder: RunFolder, taken: datetime, s
         "after_s": max(round(taken.timestamp() - started_s), 0) if started_s else None,
         "watched_s": seconds,
     }
-    return from_json(Stacks, when | to_json(merge_sightings(rank_stacks, seconds)))
+    hang = _hang(rank_stacks)
+    return replace(from_json(Stacks, when | to_json(merge_sightings(rank_stacks, seconds, hang))), hang=hang)
+
+
+def _hang(rank_stacks: list[RankStack]) -> Hang | None:
+    """Return who waits for whom by the ranks' flight recorders, if this is a PyTorch job in which some rank does."""
+    dumps = {stack.rank: stack.flight_dump for stack in rank_stacks if stack.flight_dump}
+    if not dumps:
+        return None
+    from mpiprof.workflows.hang import hang_of_running_job  # it loads the readers, which takes a while
+
+    return hang_of_running_job(dumps, len(rank_stacks), [stack.rank for stack in rank_stacks if stack.ended])
 
 
 def _keep(folder: RunFolder, result: Stacks) -> None:

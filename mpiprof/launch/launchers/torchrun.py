@@ -1,7 +1,7 @@
 """PyTorch's torchrun, where the user's command begins with it.
 
 torchrun itself runs without the tool. It starts each rank's supervisor in place of the script, and the supervisor
-starts the script. So torchrun learns of a failure, and kills the other workers, only once all reports are written.
+starts the script. So it is mpiprof that ends a job in which a rank has failed, once all reports are written.
 """
 
 import shlex
@@ -23,6 +23,8 @@ _CHOOSES_RENDEZVOUS = ("standalone", "rdzv-backend", "rdzv-endpoint", "master-ad
 
 # The rest is bash. srun starts this on each node, and torchrun takes any option from a variable PET_NAME.
 _WITH_NODE_RANK = """bash -c 'PET_NODE_RANK=$SLURM_NODEID exec "$@"' bash"""
+# Once mpiprof stops the job, torchrun is told of no failure. It would name whichever rank ended first as the cause.
+_QUIET_ONCE_STOPPED = """bash -c '"$@" || { status=$?; test -s "$0" || exit $status; }' "$run/logs/stop\""""
 # A node's name in Slurm need not be a host name, so Slurm is asked for the address.
 _FIRST_NODE = (
     '"$(scontrol show node "$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)" | '
@@ -47,7 +49,7 @@ def torchrun_launcher(
             line += f" {_WITH_NODE_RANK}"
             options += _meeting_at_first_node(torchrun)
     # With underscores, since the older versions know no other spelling.
-    on_each_node = f"{shlex.join(torchrun.start)} {options} --no_python"
+    on_each_node = f"{shlex.join(torchrun.start)} {options} --no_python {_QUIET_ONCE_STOPPED}"
     return Launcher("torchrun", line, ("RANK",), _FIX, on_each_node=on_each_node)
 
 

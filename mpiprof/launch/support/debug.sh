@@ -146,3 +146,10 @@ collect_core() {
     fi
     rmdir "$run/logs/core.$rank"
 } 2>/dev/null
+
+# Has a PyTorch program that still runs dump its flight recorder. inrank/flight_recorder.py then removes the pipe.
+dump_flight_recorder() {
+    [ -p "$scratch/flight" ] && ! program_ended || return 0
+    echo stop 1<>"$scratch/flight"
+    wait_until 3 test ! -p "$scratch/flight"
+}

@@ -85,6 +85,7 @@ supervise() {
     finish_dumps
     [ -n "$status" ] || report_failure
     [ -n "$status" ] || note_stopped
+    dump_flight_recorder
     save_report
     note saved=1
     [ -z "$awaits_reports" ] || wait_until "$BARRIER_S" may_end

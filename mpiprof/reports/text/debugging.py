@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from mpiprof.reports.hang import hang_paragraph, waiting_lines
 from mpiprof.results.json_form import from_json
 from mpiprof.results.stacks import Stacks
 
@@ -31,7 +32,11 @@ def format_stacks(stacks: Stacks, details: bool = False) -> str:
     """Return the verdict of `mpiprof stacks`, each group of ranks, and when the stacks were taken."""
     groups = [_Group(group.summary, group.frames) for group in stacks.groups]
     when = "" if stacks.after_s is None else f", {stacks.after_s} s after its start"
-    return "\n\n".join([_wrapped(stacks.summary), *_paragraphs(groups, details), _wrapped(f"{stacks.run}{when}")])
+    answer = [_wrapped(stacks.summary)]
+    if stacks.hang:
+        answer += map(_wrapped, hang_paragraph(stacks.hang).splitlines())
+        answer += filter(None, ["\n".join(_wrapped(f"- {line}", "  ") for line in waiting_lines(stacks.hang, details))])
+    return "\n\n".join([*answer, *_paragraphs(groups, details), _wrapped(f"{stacks.run}{when}")])
 
 
 def stacks_text(result: Mapping[str, Any], details: bool = False) -> str:

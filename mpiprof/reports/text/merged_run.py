@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from rich.console import Console
 
-from mpiprof.reports.answer import paragraphs_on_faults, paragraphs_on_speed, telling_stacks
+from mpiprof.reports.answer import paragraphs_on_faults, paragraphs_on_speed, telling_hang, telling_stacks
 from mpiprof.reports.causes import minor_cause_texts
 from mpiprof.reports.figures import percent, size_text
+from mpiprof.reports.hang import waiting_lines
 from mpiprof.reports.io_and_threads import io_line, thread_line
 from mpiprof.reports.text.gpu_text import print_gpu_details, print_gpu_findings
 from mpiprof.reports.text.kernel_text import print_kernels
@@ -41,6 +42,10 @@ def print_report(merged: MergedRun, console: Console, details: bool = False) -> 
     if stacks := telling_stacks(merged):
         for group in stacks.groups if details else stacks.groups[:_MOST_STACK_GROUPS]:
             print_text(console, group.summary, indent="- ")
+        console.print()
+    elif hang := telling_hang(merged):
+        for line in waiting_lines(hang, details):
+            print_text(console, line, indent="- ")
         console.print()
     for paragraph in paragraphs_on_speed(merged):
         print_text(console, paragraph, "bold")

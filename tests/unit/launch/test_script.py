@@ -30,7 +30,7 @@ def test_the_whole_script_for_slurm_and_nsys(monkeypatch):
     )
     plan = Plan(
         request=Request(site, job, ranks=8, run_folder=Path("/project/reports/app-1")),
-        program=Program(ProgramKind.COMPILED),
+        program=Program(ProgramKind.COMPILED, linked=("libmpi.so.40",)),
         mpi="openmpi",
         scheduler=SLURM,
         nodes=2,

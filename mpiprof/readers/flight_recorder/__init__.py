@@ -1,0 +1,1 @@
+"""Read the dumps of PyTorch's flight recorder, as pickles or as JSON."""
