@@ -69,6 +69,8 @@ def is_mostly_hidden(cause: Cause) -> bool:
     """Whether most of a host's delay passes while its GPU still has work, so that a fix would save little of it."""
     if cause.predicted_gain_s is None or cause.thread_blocks_ratio is not None or cause.next_slowest_rank is not None:
         return False
+    if cause.pattern is DelayPattern.MOVING:  # its turns can coincide
+        return False
     return cause.predicted_gain_s < _HIDDEN_SHARE * (cause.time_s - cause.others_s)
 
 

@@ -53,7 +53,7 @@ class BlamedRun:
             return None
         parts = HostParts(self.trace, self.timeline)
         ranks = range(self.trace.size)
-        is_training = self.loop.host_edges is not None or any(parts.of_rank(rank).runs_backward for rank in ranks)
+        is_training = self.loop.host_edges is not None or any(parts.of_rank(rank).shows_steps for rank in ranks)
         return parts if is_training else None
 
     def blocks_ratio(self, group: Array) -> float | None:

@@ -18,6 +18,7 @@ from mpiprof.analysis.timeline.activities import Kind, Timeline
 from mpiprof.columnar.arrays import covered, group_count, group_ids, group_sum, pick
 from mpiprof.columnar.table import Array
 from mpiprof.results.timeline import Cause, DelayPattern, Remedy
+from mpiprof.results.training import StepPart
 from mpiprof.trace.events import Spans
 from mpiprof.trace.merged import Trace
 
@@ -70,13 +71,17 @@ def describe(run: BlamedRun, finding: Finding, gains: Gains) -> Cause:
     step_part = step_part_of(run, finding)
     # One rank's slow input or collector is mended, and not shared out.
     can_rebalance = step_part not in PARTS_BESIDE_THE_MODEL and _is_uneven_data(finding, place, pattern)
+    if run.step_parts and step_part is StepPart.GARBAGE_COLLECTION and main.holder and not finding.is_outside_loop:
+        predicted_gain_s = gains.without_collections(run.step_parts)
+    else:
+        predicted_gain_s = gains.without_excess(finding)
     blocks_ratio = run.blocks_ratio(is_late) if main.candidate.on_gpu else None
 
     return Cause(
         ranks=trace.numbers(np.flatnonzero(is_late)),
         region=_name_of_gap(finding, place) if profile.kind is Kind.GAP else label,
         wait_caused_s=finding.cost / 1e9,
-        predicted_gain_s=gains.without_excess(finding),
+        predicted_gain_s=predicted_gain_s,
         pattern=pattern,
         time_s=float(others_ns + excess_ns) / 1e9,
         others_s=others_ns / 1e9,

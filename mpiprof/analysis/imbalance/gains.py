@@ -16,9 +16,11 @@ from mpiprof.analysis.imbalance.findings import Finding, Part
 from mpiprof.analysis.imbalance.phases import steps_of
 from mpiprof.analysis.imbalance.time_slicing import TimeSlicing
 from mpiprof.analysis.timeline.activities import Kind
-from mpiprof.columnar.arrays import is_sorted, run_starts
+from mpiprof.analysis.training.host_parts import HostParts, number_of
+from mpiprof.columnar.arrays import covered, is_sorted, run_starts, union
 from mpiprof.columnar.table import Array
 from mpiprof.results.timeline import WhatIf
+from mpiprof.results.training import StepPart
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +42,18 @@ class Gains:
         if not self._is_predictable(finding):
             return None
         return self._gain([part.candidate.profile.spread_over_pieces(part.excess) for part in finding.parts])
+
+    def without_collections(self, parts: HostParts) -> float | None:
+        """Return the gain if no rank collected garbage in the loop. Where several do at once, none has an excess."""
+        if self.replay is None:
+            return None
+        timeline = self.run.timeline
+        samples = self.run.trace.events.samples
+        samples = samples[parts.of_path[samples.path] == number_of(StepPart.GARBAGE_COLLECTION)]
+        samples = samples[self.run.judged.holds(samples.rank, samples.start)]
+        removed = covered(*union(*timeline.axis.intervals(samples)), timeline.bounds[:-1], timeline.bounds[1:])
+        segments = np.flatnonzero(removed * ~timeline.segments.idle)
+        return self._gain([(segments, removed[segments].astype(float))])
 
     def with_even_work(self, finding: Finding) -> float | None:
         """Return the gain if all ranks shared this work evenly in each step."""

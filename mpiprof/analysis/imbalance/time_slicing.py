@@ -10,6 +10,7 @@ import numpy as np
 
 from mpiprof.analysis.imbalance.blamed_run import BlamedRun
 from mpiprof.analysis.imbalance.candidates import CauseCandidate
+from mpiprof.analysis.imbalance.round_trips import is_in_round_trips, makes_more_round_trips
 from mpiprof.analysis.imbalance.statistics import median_by_time
 from mpiprof.analysis.thresholds import imbalance as thresholds
 from mpiprof.analysis.thresholds.training import BLOCKS_BEYOND_SHARING_FACTOR
@@ -85,14 +86,16 @@ class TimeSlicing:
         if candidate.on_gpu:
             has_more_data = (self._blocks_ratio(candidate.group) or 0) >= BLOCKS_BEYOND_SHARING_FACTOR
             return self._shares_gpu(candidate) and not has_more_data and self._other_kernels_explain(candidate)
+        if is_in_round_trips(self._timeline, candidate) and not makes_more_round_trips(self._timeline, candidate):
+            return True  # they wait for their turn on the GPU, even if the trace does not show who else uses it
         if self._off_core.is_measured[candidate.group].all():
             # The lost time is already taken out, but ranks on one core also empty each other's caches.
             return shares_core and candidate.slowdown < thresholds.MAX_CACHE_SHARING_SLOWDOWN
         return shares_core and self._other_ranks_explain(candidate)
 
     def on_shared_gpu(self, candidate: CauseCandidate) -> bool:
-        """Whether the excess is in kernels, on a GPU that other ranks use too."""
-        return candidate.on_gpu and self._shares_gpu(candidate)
+        """Whether the excess is in kernels or round trips, on a GPU that other ranks use too."""
+        return self._shares_gpu(candidate) and (candidate.on_gpu or is_in_round_trips(self._timeline, candidate))
 
     def _shares_gpu(self, candidate: CauseCandidate) -> bool:
         return bool(candidate.group[self.gpu_sharers].any())

@@ -4,6 +4,7 @@ import numpy as np
 
 from mpiprof.analysis.imbalance.blamed_run import BlamedRun
 from mpiprof.analysis.imbalance.findings import Finding
+from mpiprof.analysis.imbalance.round_trips import is_in_round_trips
 from mpiprof.analysis.thresholds import training as thresholds
 from mpiprof.analysis.training import advice
 from mpiprof.analysis.training.host_parts import NO_PART, PARTS, HostParts
@@ -57,6 +58,8 @@ def advice_for(run: BlamedRun, finding: Finding, part: StepPart | None, blocks_r
         return advice.FOR_SLOW_GPU
     if part is not None and part in PARTS_BESIDE_THE_MODEL:
         return advice.for_part(part, parts.loader_has_workers)
+    if is_in_round_trips(run.timeline, finding.main.candidate):
+        return advice.FOR_READ_BACKS
     if finding.main.candidate.pattern is DelayPattern.MOVING and not finding.main.candidate.on_gpu:
         return advice.FOR_MOVING_DELAYS
     return None

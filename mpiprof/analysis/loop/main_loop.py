@@ -67,6 +67,10 @@ class Loop:
 def find_main_loop(trace: Trace, timeline: Timeline, window: Window) -> Loop | None:
     """Return the run's main loop, or None if it has none."""
     by_work = np.argsort(timeline.shares.useful, kind="stable")
+    # The busiest rank sets a training job's pace. The other stages of a pipeline can be many steps ahead or behind.
+    if loop := _training_loop(trace, timeline, window, int(by_work[-1])):
+        log.debug("The main loop is a training loop of %d steps", loop.steps)
+        return loop
     # A typical rank has no extra tasks, such as output. The busiest is tried next, in case most ranks are idle.
     for rank in dict.fromkeys([int(by_work[len(by_work) // 2]), int(by_work[-1])]):
         loop = _loop_on_rank(trace, timeline, window, rank)
@@ -76,12 +80,16 @@ def find_main_loop(trace: Trace, timeline: Timeline, window: Window) -> Loop | N
     return None
 
 
-def _loop_on_rank(trace: Trace, timeline: Timeline, window: Window, rank: int) -> Loop | None:
-    training = TrainingSteps(trace, timeline, window)
-    if (host_edges := training.edges(rank)) is not None:
-        kept = without_pauses(np.diff(host_edges))  # compiling the model can take the first few steps
-        return Loop(_when_gpu_is_done(trace, rank, host_edges[kept]), training.edges_of_all(host_edges)[:, kept])
+def _training_loop(trace: Trace, timeline: Timeline, window: Window, rank: int) -> Loop | None:
+    steps = TrainingSteps(trace, timeline, window)
+    host_edges = steps.edges(rank)
+    if host_edges is None:
+        return None
+    kept = without_pauses(np.diff(host_edges))  # compiling the model can take the first few steps
+    return Loop(_when_gpu_is_done(trace, rank, host_edges[kept]), steps.edges_of_all(host_edges)[:, kept])
 
+
+def _loop_on_rank(trace: Trace, timeline: Timeline, window: Window, rank: int) -> Loop | None:
     sequence, on_host = sequence_of(trace, timeline, window, rank)
     edges = _edges_of_repeated_events(sequence)
     least_length = 0 if edges is None else thresholds.RANGE_LOOP_SHARE * (edges[-1] - edges[0])

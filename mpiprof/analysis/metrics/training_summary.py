@@ -7,13 +7,15 @@ from mpiprof.analysis.imbalance.blamed_run import BlamedRun
 from mpiprof.analysis.loop.main_loop import Loop
 from mpiprof.analysis.metrics.step_split import split_steps
 from mpiprof.analysis.thresholds import training as thresholds
+from mpiprof.analysis.thresholds.timeline import SCALAR_BYTES
+from mpiprof.analysis.timeline.gpu_view import is_read_back
 from mpiprof.analysis.training.host_parts import HostParts, number_of
 from mpiprof.columnar.arrays import containing, group_sum, pick, union
 from mpiprof.columnar.table import Array
 from mpiprof.results.code import Code
 from mpiprof.results.training import Parallelism, ReadBacks, StepPart, Training
 from mpiprof.trace import operations
-from mpiprof.trace.events import GpuKind, Role
+from mpiprof.trace.events import Role
 
 _NEIGHBOURS_OF_A_STAGE = 2
 
@@ -54,7 +56,7 @@ def _parallelism(run: BlamedRun, loop: Loop, parts: HostParts, exposed_transfer:
         return Parallelism.PIPELINE if is_chain else None
 
     in_comm = transfers.comm + 1 == group_sum(transfers.comm + 1, exposed, 1).argmax()
-    transfers = transfers[in_comm & ~is_message & (transfers.size > thresholds.SCALAR_BYTES)]
+    transfers = transfers[in_comm & ~is_message & (transfers.size > SCALAR_BYTES)]
     stems = np.array([operations.stem(events.names[name]) for name in transfers.operation], str)
     calls = events.calls[transfers.posted]
     on_gpu = calls.gpu_op >= 0
@@ -77,17 +79,16 @@ def _read_backs(run: BlamedRun, loop: Loop) -> ReadBacks | None:
     timeline = run.timeline
     ops = run.trace.events.gpu_ops
     awaited = ops[timeline.gpu_ops[timeline.blocking_calls.op]]
-    is_small_copy = (awaited.kind == GpuKind.COPY) & awaited.to_host & (awaited.size <= thresholds.SCALAR_BYTES)
-    is_read_back = is_small_copy & (awaited.end >= loop.start) & (awaited.end <= loop.end)
+    in_loop = is_read_back(awaited) & (awaited.end >= loop.start) & (awaited.end <= loop.end)
     # One copy can be awaited twice: by its own call, and by the synchronisation after that.
-    copies = ops[timeline.gpu_ops[np.unique(timeline.blocking_calls.op[is_read_back])]]
+    copies = ops[timeline.gpu_ops[np.unique(timeline.blocking_calls.op[in_loop])]]
     step = loop.step_on_host_at(copies.rank, copies.launch).clip(0, loop.steps - 1)
     counts = np.bincount(copies.rank.astype(np.int64) * loop.steps + step, minlength=run.trace.size * loop.steps)
     per_step = np.median(counts.reshape(-1, loop.steps), axis=1)  # logging in every tenth step is harmless
     if per_step.max() < 1:
         return None
     is_named = per_step >= thresholds.SIMILAR_READ_BACKS_SHARE * per_step.max()
-    calls = timeline.blocking_calls[is_read_back & is_named[awaited.rank]]
+    calls = timeline.blocking_calls[in_loop & is_named[awaited.rank]]
     code = _line_during(run, *union(calls.start, calls.end))
     return ReadBacks(run.trace.numbers(np.flatnonzero(is_named)), float(per_step[is_named].mean()), code)
 

@@ -150,3 +150,5 @@ MAX_SHARING_SLOWDOWN = 1.5
 MAX_CACHE_SHARING_SLOWDOWN = 1.25
 # Shares of a GPU are only roughly equal. What is left of a kernel's excess must be this share of what sharing explains.
 MIN_EXCESS_BEYOND_SHARING = 0.75
+# On a shared GPU, a round trip waits for its turn. So only a rank that makes this many times as many is to blame.
+MORE_ROUND_TRIPS_FACTOR = 2

@@ -56,3 +56,8 @@ EVENED_GAPS_SHARE = 0.25
 # In a rank without MPI calls, the main thread's work counts if that thread makes this share of the GPU's launches. A
 # main thread that only sets things up and then waits for a worker makes fewer.
 MAIN_THREAD_LAUNCH_SHARE = 0.1
+
+# A copy or a collective of at most this many bytes holds a few numbers, such as a loss, and no tensor of the model.
+SCALAR_BYTES = 4096
+# A wait for such a copy is a round trip if the rank's GPU works for less than this meanwhile: a few tiny kernels.
+ROUND_TRIP_GPU_WORK_NS = 50_000

@@ -9,8 +9,6 @@ MAX_KERNELS_INSIDE_OPTIMIZER = 12
 MIN_STEPS = 2
 # A part of the step is named as the place of a delay if it holds this share of the excess.
 PART_HOLDS_EXCESS_SHARE = 0.5
-# A copy or a collective of at most this many bytes holds a few numbers, such as a loss, and no tensor of the model.
-SCALAR_BYTES = 4096
 # Ranks are named together if they have this share of the read-backs of the rank with most.
 SIMILAR_READ_BACKS_SHARE = 0.7
 # A late rank's kernels have more data if they have this many times the thread blocks of the other ranks' kernels.

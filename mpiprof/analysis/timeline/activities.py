@@ -96,6 +96,8 @@ class BlockingCudaCalls(Table):
     start: Array = column(np.int64)
     end: Array = column(np.int64)
     op: Array = column(np.int64)  # a place in `Timeline.gpu_ops`
+    # It fetches a small result from a GPU that has next to nothing else to do. So its time is the host's own cost.
+    is_round_trip: Array = column(np.bool_, 0)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from mpiprof.analysis.timeline.host_view import HostCalls
 from mpiprof.analysis.timeline.numbering import ActivityNumbering
 from mpiprof.analysis.timeline.regions import Innermost
 from mpiprof.analysis.waits.wait_states import Waits
-from mpiprof.columnar.arrays import containing, count_up_to, pick, union
+from mpiprof.columnar.arrays import containing, count_up_to, covered, pick, union
 from mpiprof.columnar.table import Array
 from mpiprof.trace.events import GpuKind, GpuOps, Spans
 from mpiprof.trace.merged import RankChunk, Trace
@@ -75,7 +75,9 @@ class GpuWork:
         waited_long = pick(self.end, awaited) - start > thresholds.BLOCKED_CUDA_CALL_NS
         same_rank = pick(self.ops.rank, awaited) == cuda_calls.rank
         blocked = (synchronises[cuda_calls.name] | waited_long) & same_rank
-        return BlockingCudaCalls.of(start=start, end=end, op=awaited)[blocked]
+        is_round_trip = pick(is_read_back(self.ops), awaited, False)
+        is_round_trip &= covered(*union(self.start, self.end), start, end) < thresholds.ROUND_TRIP_GPU_WORK_NS
+        return BlockingCudaCalls.of(start=start, end=end, op=awaited, is_round_trip=is_round_trip)[blocked]
 
     def views(
         self, host: HostState, blocking_calls: BlockingCudaCalls, op_activity: Array, numbering: ActivityNumbering
@@ -83,7 +85,9 @@ class GpuWork:
         """Return the host's and the GPU's view, and for each segment whether the host is idle."""
         running = running_at(self.ops.kind, self.start, self.end, host.start)
         queued = count_up_to(np.sort(self.launch), host.start) > count_up_to(np.sort(self.start), host.start)
-        gpu_has_work = (running >= 0) | queued
+        round_trips = blocking_calls[blocking_calls.is_round_trip]
+        in_round_trip = containing(*union(round_trips.start, round_trips.end), host.start) >= 0
+        gpu_has_work = (running >= 0) | (queued & ~in_round_trip)
         nccl_waits = host.start < pick(self.wait_end, running)
         activity = pick(op_activity, running, numbering.unnamed(Kind.GPU_QUEUE))
         gpu_alone = View.of(
@@ -94,7 +98,7 @@ class GpuWork:
 
         released = np.maximum(self.end[blocking_calls.op], blocking_calls.start)
         in_blocking_call = containing(*union(blocking_calls.start, released), host.start) >= 0
-        host_blocked = in_blocking_call & ~host.in_call
+        host_blocked = in_blocking_call & ~host.in_call & ~in_round_trip
 
         host_view = _choose(host_blocked & gpu_has_work, gpu_alone, host.view)
         # A host that runs ahead can wait in MPI while its GPU waits in NCCL. That time is lost only once.
@@ -115,6 +119,11 @@ def _choose(shows_gpu: Array, gpu: View, host: View) -> View:
         waits_in=np.where(shows_gpu, gpu.waits_in, host.waits_in),
         op=np.where(shows_gpu, gpu.op, host.op),
     )
+
+
+def is_read_back(ops: GpuOps) -> Array:
+    """Return for each operation whether it copies a few numbers to the host."""
+    return (ops.kind == GpuKind.COPY) & ops.to_host & (ops.size <= thresholds.SCALAR_BYTES)
 
 
 def launch_times(ops: GpuOps) -> Array:

@@ -17,6 +17,7 @@ _FOR_SLOW_WORKERS = (
     "The DataLoader's workers do not keep up: raise num_workers and prefetch_factor, or make each sample cheaper."
 )
 FOR_MOVING_DELAYS = f"A delay that moves from rank to rank is often Python's garbage collector. {_FOR_COLLECTIONS}"
+FOR_READ_BACKS = "Each .item() is a round trip to the GPU. Stack the numbers and fetch them at once, or less often."
 FOR_MORE_DATA = "Give all ranks batches of the same size, or of the same number of tokens."
 FOR_SLOW_GPU = "Look at that GPU's clocks and throttling with nvidia-smi -q -d PERFORMANCE, or use another node."
 

@@ -68,9 +68,9 @@ class RankParts:
             self._sample_part = self._sample_part[:0]
 
     @property
-    def runs_backward(self) -> bool:
-        """Whether the samples show backward passes. On a CPU, nothing else may."""
-        return number_of(StepPart.BACKWARD) in self._sample_part
+    def shows_steps(self) -> bool:
+        """Whether the samples show a data loader or backward passes. On a CPU, or in a CUDA graph, nothing else may."""
+        return bool(np.isin(self._sample_part, [number_of(StepPart.INPUT), number_of(StepPart.BACKWARD)]).any())
 
     def changes(self) -> Array:
         """Return the times at which the part can change, in no order."""

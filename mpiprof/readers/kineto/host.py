@@ -18,6 +18,7 @@ STEP = "ProfilerStep"
 BACKWARD = "backward"
 
 _NUMBERED_STEP = re.compile(r"ProfilerStep#\d+$")
+_MICRO_BATCH = re.compile(r"(Forward|Backward) \d+|PP:\d+[A-Z_]+\d*")  # as a pipeline's schedule names its work
 _BACKWARD_NODE = "autograd::engine::evaluate_function"
 # DDP copies the gradients out of its buckets after the last node, but still inside backward().
 _PART_OF_BACKWARD = (_BACKWARD_NODE, "torch.distributed.ddp.reducer::", "torch::distributed::reducer::")
@@ -71,7 +72,10 @@ def program_ranges(trace: TraceRows, main_thread: int, names: Names) -> Spans:
     """Return the annotations under PyTorch's names, with one name for all steps, and a range for each backward pass."""
 
     def range_name(text: int) -> int:
-        return names.add(STEP if _NUMBERED_STEP.match(trace.texts[text]) else trace.texts[text])
+        name = trace.texts[text]
+        if _MICRO_BATCH.fullmatch(name):
+            return names.add(re.sub(r"\d+", "#", name))
+        return names.add(STEP if _NUMBERED_STEP.match(name) else name)
 
     annotations = _own_annotations(trace).spans()
     start, end = _backward_passes(trace, main_thread)

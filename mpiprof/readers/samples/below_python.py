@@ -14,6 +14,7 @@ from mpiprof.trace.call_paths import NO_PATH, CallPaths, Frame
 from mpiprof.trace.events import Samples
 
 _RUNS_PYTHON_CODE = "_PyEval_EvalFrame"
+_RUNS_BACKWARD = "_engine_run_backward"
 _NO_CALL = -1
 _FARTHEST_NS = 15_000_000  # a native sample that is further from a Python sample says nothing about it
 
@@ -51,6 +52,10 @@ class NativeCalls:
             return is_wait and caller != NO_PATH and is_interpreter(self._paths.frames[caller].module)
 
         return for_each_value(os_call_paths, is_handover, bool)
+
+    def hands_work_on(self, python_paths: Array) -> Array:
+        """Return which Python paths end in PyTorch's call of its autograd engine, which has threads of its own."""
+        return for_each_value(python_paths, lambda path: self._paths.frames[path].function == _RUNS_BACKWARD, bool)
 
     def running_at(self, times: Array, python_paths: Array, cpu_samples: Samples) -> Array:
         """Return the native path that goes with each of a thread's Python samples, or NO_PATH.

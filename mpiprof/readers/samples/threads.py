@@ -108,7 +108,11 @@ def _python_samples(record: ThreadRecord, off_core: Intervals, native_calls: Nat
     os_call = _os_call_of(samples, Intervals(record.os_calls.start, record.os_calls.end))
     running_in = native_calls.running_at(samples.start, samples.path, record.cpu_samples)
     native_path = np.where(os_call >= 0, pick(record.os_calls.path, os_call), running_in)
-    samples = samples.but(path=native_calls.appended(samples.path, native_path), blocked=os_call >= 0)
+    blocked = os_call >= 0
+    # That wait is for a thread that does this line's work.
+    is_handed_on = native_calls.hands_work_on(samples.path) & blocked
+    native_path = np.where(is_handed_on, NO_PATH, native_path)
+    samples = samples.but(path=native_calls.appended(samples.path, native_path), blocked=blocked & ~is_handed_on)
 
     # Before Python starts and after it has ended, as in mpi4py's MPI_Finalize, there are only native stacks.
     native = _native_samples(record, off_core)
