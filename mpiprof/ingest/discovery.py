@@ -10,7 +10,7 @@ from pathlib import Path
 
 from mpiprof.errors import MpiprofError, did_you_mean
 from mpiprof.ingest.tool_files import ToolFile, recognise
-from mpiprof.readers.interface import ReportFile
+from mpiprof.readers.interface import ReportFile, TraceReader
 from mpiprof.readers.registry import READERS, recognise_report
 from mpiprof.run.folder import RunFolder
 
@@ -113,16 +113,16 @@ def _sources_in(folder: Path) -> list[Source]:
 
 def _source_of(folder: Path, paths: Iterable[Path], named: bool = False) -> Source:
     """Sort the paths into reports and other files."""
-    forms_of_report: dict[tuple[Path, str], list[ReportFile]] = defaultdict(list)
+    forms_of_report: dict[tuple[Path, str, TraceReader], list[ReportFile]] = defaultdict(list)
     other_files = []
     for path in dict.fromkeys(paths):
         if file := recognise_report(path, named):
-            forms_of_report[path.parent, file.stem].append(file)
+            forms_of_report[file.path.parent, file.stem, file.reader].append(file)
         else:
             other_files.append(path)
     reports = [
         Report(stem, tuple(sorted(dict.fromkeys(forms), key=lambda file: file.cost)))  # a form can have several parts
-        for (_, stem), forms in forms_of_report.items()
+        for (_, stem, _), forms in forms_of_report.items()
     ]
     return Source(folder, tuple(reports), tuple(other_files), named)
 
@@ -156,14 +156,19 @@ def find_run_folders(path: Path) -> list[RunFolder]:
 
 
 def choose_run(names: Sequence[str], wanted: str | None) -> int:
-    """Return the index of the first name that equals `wanted`, or else begins with it, or else contains it.
+    """Return the index of the first of the `fitting_runs`."""
+    return fitting_runs(names, wanted)[0]
 
-    If nothing is wanted, the first run is chosen.
+
+def fitting_runs(names: Sequence[str], wanted: str | None) -> list[int]:
+    """Return the indices of the names that equal `wanted`, or else begin with it, or else contain it.
+
+    If nothing is wanted, all runs fit.
     """
     for fits in (str.__eq__, str.startswith, str.__contains__):
-        for index, name in enumerate(names):
-            if wanted is None or fits(name, wanted.rstrip("/")):
-                return index
+        indices = [index for index, name in enumerate(names) if wanted is None or fits(name, wanted.rstrip("/"))]
+        if indices:
+            return indices
     suggestion = did_you_mean(wanted or "", names)
     raise MpiprofError(f"There is no run '{wanted}'.{suggestion} The runs are: {', '.join(names[:_MOST_RUNS_LISTED])}.")
 

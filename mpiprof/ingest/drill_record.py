@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from mpiprof.damage import what_is_wrong
 from mpiprof.errors import MpiprofError
 from mpiprof.results.json_form import from_json
 from mpiprof.results.kernels import DrillFacts, KernelProfile
@@ -12,7 +13,6 @@ from mpiprof.run.folder import RunFolder
 from mpiprof.trace.kernel_names import short_name
 from mpiprof.wording import duration, shortened
 
-FILE_NAME = "drill.json"
 FORMAT = 1
 
 # ncu's cold caches and fixed clocks change a kernel's time by less than this factor.
@@ -56,12 +56,12 @@ def with_timeline_shares(folder: RunFolder, kernels: list[KernelProfile]) -> tup
     try:
         content = json.loads(folder.drill_record.read_text(encoding="utf-8"))
         if content["format"] > FORMAT:
-            return kernels, [f"{FILE_NAME} was written by a newer mpiprof, and was ignored."]
+            return kernels, [f"{folder.drill_record.name} was written by a newer mpiprof, and was ignored."]
         record = from_json(DrillRecord, content)
     except FileNotFoundError:
         return kernels, []
     except (OSError, ValueError, KeyError, TypeError) as error:
-        return kernels, [f"{FILE_NAME} is damaged ({error!r}), and was ignored."]
+        return kernels, [f"{folder.drill_record.name} is damaged ({what_is_wrong(error)}), and was ignored."]
 
     def share_of(kernel: KernelProfile) -> float | None:
         drilled = record.kernels.get(short_name(kernel.name))

@@ -2,6 +2,7 @@
 
 import json
 
+from mpiprof.damage import what_is_wrong
 from mpiprof.errors import MpiprofError
 from mpiprof.results.json_form import from_json
 from mpiprof.results.stacks import SCHEMA, Stacks
@@ -18,4 +19,4 @@ def read_stacks(folder: RunFolder) -> Stacks | None:
     except FileNotFoundError:
         return None
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise MpiprofError(f"{folder.stacks} is damaged ({error!r}).") from None
+        raise MpiprofError(f"{folder.stacks} is damaged ({what_is_wrong(error)}).") from None

@@ -10,15 +10,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mpiprof.columnar import compiled, parallel
+from mpiprof.damage import what_is_wrong
 from mpiprof.errors import MpiprofError
 from mpiprof.ingest.discovery import MOST_REPORTS, Report
 from mpiprof.ingest.event_cache import Cache, size_on_disk
+from mpiprof.ingest.limits import Limits
 from mpiprof.ingest.recorded_calls import all_have_recordings, filled_in
 from mpiprof.ingest.shelf import Shelf
 from mpiprof.ingest.symbols import FolderSymbols
 from mpiprof.progress import counted, notice
 from mpiprof.readers import UnreadableReport
-from mpiprof.readers.interface import ReadContext, ReportFile, TraceReader
+from mpiprof.readers.interface import Doubt, ReadContext, ReportFile, TraceReader
 from mpiprof.readers.registry import READERS
 from mpiprof.trace.events import RankTrace
 from mpiprof.trace.joining import check_size
@@ -68,18 +70,20 @@ def load_reports(
     if _checked_total_bytes(reports) > _LARGE_RUN_BYTES:
         compiled.expect_long_loops()
     began_s = time.time()
-    contexts = {type(reader): ReadContext(reader.find_converter(recorded_with)) for reader in READERS}
+    contexts = {type(reader): _context_of(reader, reports, recorded_with) for reader in READERS}
     settings = _LoadSettings(contexts, cache, len(reports), all_have_recordings(reports))
     load = functools.partial(_load_report, settings=settings)
 
     loaded_reports = []
     event_count = 0
+    limits = Limits()
     with contextlib.closing(Shelf()) as shelf:
         for loaded in counted("Reading reports", parallel.on_any_worker(load, reports), len(reports)):
             if loaded.failure and parallel.current().remote:  # that rank's node may lack the file, or its converter
                 loaded = load(loaded.report)
             event_count += _event_count(loaded)
             check_size(event_count)
+            limits.check(loaded.rank_traces)
             shelved = [shelf.keep(rank_trace) for rank_trace in _resolved(loaded, symbols, cache)]
             loaded_reports.append(replace(loaded, rank_traces=shelved))
     for folder_symbols in symbols.values():
@@ -88,6 +92,11 @@ def load_reports(
         cache.tidy(used_since=began_s - _FILE_CLOCK_SLACK_S)
         _notice_if_not_cached(loaded_reports, cache)
     return loaded_reports
+
+
+def _context_of(reader: TraceReader, reports: Sequence[Report], recorded_with: str | None) -> ReadContext:
+    own_reports = [report.forms for report in reports if report.forms[0].reader is reader]
+    return ReadContext(reader.find_converter(recorded_with), reader.survey(own_reports))
 
 
 def _resolved(loaded: LoadedReport, symbols: dict[Path, FolderSymbols], cache: Cache | None) -> list[RankTrace]:
@@ -130,19 +139,20 @@ def _event_count(loaded: LoadedReport) -> int:
 def _load_report(report: Report, settings: _LoadSettings) -> LoadedReport:
     """Try the report's forms, the cheapest first. A form that its reader doubts is the last resort."""
     untried = deque(report.forms)
-    doubts: dict[ReportFile, str] = {}
+    doubts: dict[ReportFile, Doubt] = {}
     failures = []
     while untried:
         file = untried.popleft()
         try:
             if file.path.is_file() and file.path.stat().st_size == 0:
                 raise UnreadableReport("it is empty")
-            if file not in doubts and (doubt := file.reader.doubt(file, report.forms)):
-                log.debug("Trying %s last: %s", file.path, doubt)
+            context = settings.contexts[type(file.reader)]
+            if file not in doubts and (doubt := file.reader.doubt(file, report.forms, context)):
+                log.debug("Trying %s last: %s", file.path, doubt.why)
                 doubts[file] = doubt
                 untried.append(file)
                 continue
-            loaded = _read_through_cache(report, file, settings)
+            loaded = _read_through_cache(report, file, context, settings.cache)
         except (UnreadableReport, OSError, ArithmeticError, LookupError, ValueError) as error:
             log.debug("Cannot use %s: %s", file.path, _why_unreadable(error))
             failures.append(LoadedReport(report, [], file.path.name, failure=_why_unreadable(error)))
@@ -150,7 +160,8 @@ def _load_report(report: Report, settings: _LoadSettings) -> LoadedReport:
         loaded = replace(loaded, rank_traces=filled_in(loaded.rank_traces, report, settings.uses_recordings))
         if settings.report_count * _event_count(loaded) > _LARGE_RUN_EVENTS:
             compiled.expect_long_loops()
-        return _with_note(loaded, doubts[file]) if file in doubts else loaded
+        notes = [doubt.if_read if form == file else doubt.if_passed_over for form, doubt in doubts.items()]
+        return _with_notes(loaded, [note for note in dict.fromkeys(notes) if note])
     return failures[0]
 
 
@@ -159,18 +170,17 @@ def _why_unreadable(error: Exception) -> str:
         return str(error)
     if isinstance(error, OSError):
         return f"it cannot be read ({error.strerror or error})"
-    return f"its content is not as expected ({error!r})"  # such as tables that contradict each other
+    return f"its content is not as expected ({what_is_wrong(error)})"  # such as tables that contradict each other
 
 
-def _with_note(loaded: LoadedReport, note: str) -> LoadedReport:
-    rank_traces = [replace(rank_trace, notes=(*rank_trace.notes, note)) for rank_trace in loaded.rank_traces]
+def _with_notes(loaded: LoadedReport, notes: list[str]) -> LoadedReport:
+    rank_traces = [replace(rank_trace, notes=(*rank_trace.notes, *notes)) for rank_trace in loaded.rank_traces]
     return replace(loaded, rank_traces=rank_traces)
 
 
-def _read_through_cache(report: Report, file: ReportFile, settings: _LoadSettings) -> LoadedReport:
+def _read_through_cache(report: Report, file: ReportFile, context: ReadContext, cache: Cache | None) -> LoadedReport:
     """Take a file's events from the cache, or else read them and put them there."""
-    context = settings.contexts[type(file.reader)]
-    entry = settings.cache.entry(file, context.converter) if settings.cache else None
+    entry = cache.entry(file, context.converter) if cache else None
     cached = entry.read() if entry else None
     if cached:
         log.debug("Taking the events of %s from the cache", file.path)

@@ -13,34 +13,10 @@ from typing import Any, NamedTuple
 
 from mpiprof.columnar import parallel, scratch
 from mpiprof.progress import notice
-from mpiprof.run.rank_variables import RANK_AND_SIZE
+from mpiprof.run.placement import find_placement
 
-_TORCHRUN_VARIABLE = "RANK"  # torchrun starts no MPI ranks
 _SHORTEST_NAP_S = 1e-5
 _LONGEST_NAP_S = 2e-3
-
-
-class LaunchedRank(NamedTuple):
-    """What a launcher's environment variables say about this process."""
-
-    variable: str  # the one that gives the rank
-    rank: int
-    size: int | None
-
-
-def launched_rank() -> LaunchedRank | None:
-    """Return this process's place in a launch, or None if it is surely the only process."""
-    for rank_variable, size_variable in RANK_AND_SIZE.items():
-        rank = os.environ.get(rank_variable, "")
-        if rank_variable == _TORCHRUN_VARIABLE or not rank.isdecimal():
-            continue
-        size = os.environ.get(size_variable or "SLURM_STEP_NUM_TASKS", "")
-        if size.isdecimal():
-            return LaunchedRank(rank_variable, int(rank), int(size)) if int(size) > 1 else None
-        if size_variable is None:  # this launcher never gives the size
-            return LaunchedRank(rank_variable, int(rank), None)
-        return None  # a batch script has SLURM_PROCID too, but is no step
-    return None
 
 
 def is_launched_directly(variable: str) -> bool:
@@ -64,14 +40,16 @@ def shared_over_ranks(wanted: bool | None) -> Iterator[bool]:
 
     `wanted` is True for --mpi and False for --no-mpi. With None, the merge is shared if that is safe.
     """
-    launched = launched_rank()
-    if wanted is False or launched is None or not (wanted or is_launched_directly(launched.variable)):
+    launched = find_placement(os.environ)
+    variable = launched.rank_variable
+    has_mpi_ranks = not launched.is_alone and launched.launcher != "torchrun"
+    if wanted is False or variable is None or not has_mpi_ranks or not (wanted or is_launched_directly(variable)):
         yield True
         return
     if obstacle := _why_ranks_cannot_meet():
         if launched.rank == 0 and launched.size:
             # The others cannot learn when rank 0 is done, so they exit at once. That starts a site's WaitTime.
-            hint = " If srun ends it early, add --wait=0." if launched.variable == "SLURM_PROCID" else ""
+            hint = " If srun ends it early, add --wait=0." if variable == "SLURM_PROCID" else ""
             notice(f"Rank 0 merges without the other {launched.size - 1}, because {obstacle}.{hint}")
         yield launched.rank == 0
         return

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mpiprof.errors import MpiprofError
 from mpiprof.ingest import problems
-from mpiprof.ingest.discovery import Source, choose_run, find_sources
+from mpiprof.ingest.discovery import Source, find_sources, fitting_runs
 from mpiprof.ingest.drill_record import with_timeline_shares
 from mpiprof.ingest.event_cache import Cache
 from mpiprof.ingest.gpu_gaps import without_blind_ranks
@@ -18,8 +18,9 @@ from mpiprof.ingest.loading import load_reports
 from mpiprof.ingest.pack_file import read_pack
 from mpiprof.ingest.run_candidates import RunCandidate, list_candidates
 from mpiprof.ingest.runs import Run, with_ranks
+from mpiprof.ingest.strays import about_strays, own_reports
 from mpiprof.ingest.tool_output import read_tool_output
-from mpiprof.results.run import Ranks, UnreadableFile
+from mpiprof.results.run import Origin, Ranks, UnreadableFile
 from mpiprof.results.stacks import Stacks
 from mpiprof.run.folder import RankStatus, RunFolder
 from mpiprof.run.manifest import DamagedManifest, Manifest, read_manifest
@@ -35,7 +36,7 @@ def load_run(paths: Sequence[Path], run: str | None, cache: bool = True) -> Load
     if not paths:
         raise MpiprofError("No folder or file was given.")
     candidates = list_candidates(find_sources(paths), cache)
-    chosen = candidates[choose_run([candidate.name for candidate in candidates], run)]
+    chosen, *also_fitting = (candidates[index] for index in fitting_runs([other.name for other in candidates], run))
     others = [other for other in candidates if other is not chosen]
     log.debug("Reading the run %s in %s; other runs: %d", chosen.name, chosen.source.folder, len(others))
     try:
@@ -46,7 +47,21 @@ def load_run(paths: Sequence[Path], run: str | None, cache: bool = True) -> Load
             earlier = others[0].source.folder
             raise MpiprofError(f"{error}\nThat is the newest run. The one before it is {earlier}") from None
         raise
-    return replace(loaded_run, other_runs=[other.name for other in others])
+    warnings = [*chosen.warnings, *loaded_run.warnings]
+    if run is not None and also_fitting:
+        warnings.insert(0, f"{len(also_fitting) + 1} runs fit '{run}'. This is the newest of them, {chosen.name}.")
+    other_names = [other.name for other in others]
+    return replace(loaded_run, other_runs=other_names, warnings=warnings, origin=_origin(chosen, others))
+
+
+def _origin(chosen: RunCandidate, others: Sequence[RunCandidate]) -> Origin:
+    source = chosen.source
+    if source.is_pack:
+        return Origin.PACK
+    if source.run_folder:
+        return Origin.RUN_FOLDER
+    has_company = any(other.source.folder.is_relative_to(source.folder) for other in others)
+    return Origin.SHARED_FOLDER if source.named or has_company else Origin.OWN_FOLDER
 
 
 def _read_folder(chosen: RunCandidate, cache: bool) -> LoadedRun:
@@ -58,7 +73,7 @@ def _read_folder(chosen: RunCandidate, cache: bool) -> LoadedRun:
     statuses = RunFolder(source.folder).rank_statuses()
 
     # The timeline.
-    reports = chosen.reports or _read_reports(source, manifest, cache)
+    reports = chosen.reports or _read_reports(source, manifest, cache, warnings)
     rank_traces, expected, numbering_warnings = _numbered_traces(reports, manifest)
     rank_traces, without_gpu_data = without_blind_ranks(rank_traces, expected)
     doubt = problems.separate_worlds(rank_traces, expected, manifest) if rank_traces else None
@@ -123,10 +138,13 @@ def _stacks_if_usable(folder: RunFolder, warnings: list[str]) -> Stacks | None:
         return None
 
 
-def _read_reports(source: Source, manifest: Manifest | None, cache: bool) -> Run:
-    """Read the reports in a run folder, which are all of one run."""
+def _read_reports(source: Source, manifest: Manifest | None, cache: bool, warnings: list[str]) -> Run:
+    """Read the reports that a run folder's job wrote, and add a warning if there are others."""
+    own, strays = own_reports(source.reports, manifest.name) if manifest else (list(source.reports), [])
+    warnings += about_strays(strays, "not written by this run's job")
+    own.sort(key=lambda report: len(report.stem))  # of two reports of one rank the first counts, and a copy's is longer
     recorded_with = manifest.nsys if manifest else None
-    reports = load_reports(source.reports, recorded_with, Cache.of(source.run_folder) if cache else None)
+    reports = load_reports(own, recorded_with, Cache.of(source.run_folder) if cache else None)
     readable = [report for report in reports if report.rank_traces]
     unreadable = [report for report in reports if not report.rank_traces]
     return Run(readable, unreadable)

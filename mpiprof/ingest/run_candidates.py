@@ -1,16 +1,20 @@
 """List the runs that some folders, files and packs hold, so that one of them can be chosen."""
 
+import itertools
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
 
 from mpiprof.errors import MpiprofError
-from mpiprof.ingest.discovery import Source
+from mpiprof.ingest.discovery import Report, Source
 from mpiprof.ingest.event_cache import Cache
 from mpiprof.ingest.loading import LoadedReport, load_reports
 from mpiprof.ingest.pack_file import identify_pack
 from mpiprof.ingest.problems import about_unreadable, unreadable_files
 from mpiprof.ingest.runs import Run, split_into_runs
+from mpiprof.ingest.strays import about_strays, is_stray_part
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +29,11 @@ class RunCandidate:
     # Reports that were made by hand must be read to tell which run they are of. A run folder or a pack is read only
     # if it is chosen, so it has None here.
     reports: Run | None = None
+    warnings: tuple[str, ...] = ()  # about stray copies of its reports
+
+    @property
+    def files(self) -> Sequence[Report]:
+        return self.source.reports if self.reports is None else [member.report for member in self.reports.members]
 
 
 def list_candidates(sources: Sequence[Source], cache: bool) -> list[RunCandidate]:
@@ -45,7 +54,59 @@ def list_candidates(sources: Sequence[Source], cache: bool) -> list[RunCandidate
             candidates += _run_in_pack(source, candidates, must_be_readable=source.named or len(sources) == 1)
     if not candidates:
         raise MpiprofError(" ".join(["No report can be read.", *about_unreadable(unreadable)]))
+    candidates = _with_distinct_names(_without_strays(candidates))
     return sorted(candidates, key=lambda candidate: (candidate.started_s, candidate.name), reverse=True)
+
+
+def _without_strays(candidates: list[RunCandidate]) -> list[RunCandidate]:
+    """Leave out what is only a copy of part of another run. That run gets a warning."""
+    kept: list[RunCandidate] = []
+    strays: dict[int, list[Report]] = defaultdict(list)  # by a place in `kept`
+    for candidate in sorted(candidates, key=lambda candidate: -len(candidate.files)):
+        run = candidate.reports
+        originals = (
+            place
+            for place, other in enumerate(kept)
+            if run and run.members and is_stray_part(run, other.files, other.reports)
+        )
+        place = next(originals, None)
+        if place is None:
+            kept.append(candidate)
+        else:
+            strays[place] += candidate.files
+    why = "a copy or a backup of part of this run"
+    return [
+        replace(candidate, warnings=tuple(about_strays(strays[place], why))) for place, candidate in enumerate(kept)
+    ]
+
+
+def _with_distinct_names(candidates: list[RunCandidate]) -> list[RunCandidate]:
+    """Lengthen the names that several runs have, with the first thing that tells them apart."""
+    namesakes: dict[str, list[RunCandidate]] = defaultdict(list)
+    for candidate in sorted(candidates, key=lambda candidate: (candidate.started_s, candidate.source.folder)):
+        namesakes[candidate.name].append(candidate)
+    taken = {name for name, group in namesakes.items() if len(group) == 1}
+    renamed = []
+    for group in namesakes.values():
+        if len(group) == 1:
+            renamed += group
+            continue
+        names = next(names for names in _longer_names(group) if len(set(names) - taken) == len(group))
+        taken.update(names)
+        renamed += [replace(candidate, name=name) for candidate, name in zip(group, names, strict=True)]
+    return renamed
+
+
+def _longer_names(namesakes: list[RunCandidate]) -> Iterator[list[str]]:
+    """Yield ever less telling ways to name these runs: by their files, folders and times, and at last by number."""
+    name = namesakes[0].name
+    if all(run.reports and run.files for run in namesakes):
+        yield [min(report.stem for report in run.files) for run in namesakes]
+    folders = [run.source.folder.resolve() for run in namesakes]
+    yield [f"{name}-{folder.parent.name if folder.name == name else folder.name}" for folder in folders]
+    yield [f"{name}-{datetime.fromtimestamp(run.started_s):%Y%m%d-%H%M%S}" for run in namesakes]
+    for first in itertools.count(1):
+        yield [f"{name}-{number}" for number in range(first, first + len(namesakes))]
 
 
 def _runs_made_by_hand(source: Source, reports: list[LoadedReport], is_one_of_several: bool) -> list[RunCandidate]:
@@ -56,14 +117,11 @@ def _runs_made_by_hand(source: Source, reports: list[LoadedReport], is_one_of_se
         last_written_s = max(file.path.stat().st_mtime for file in source.tool_files)
         return [RunCandidate(folder_name, last_written_s, source, Run([], reports))]
 
-    def name_of(run: Run) -> str:
-        if len(runs) == 1 and is_one_of_several:
-            return folder_name
-        if sum(other.name == run.name for other in runs) > 1:
-            return min(member.report.stem for member in run.members)
-        return run.name
-
-    return [RunCandidate(name_of(run), run.started_ns / 1e9, source, run) for run in runs]
+    is_called_after_folder = is_one_of_several and len(runs) == 1
+    return [
+        RunCandidate(folder_name if is_called_after_folder else run.name, run.started_ns / 1e9, source, run)
+        for run in runs
+    ]
 
 
 def _run_in_pack(source: Source, others: Sequence[RunCandidate], must_be_readable: bool) -> list[RunCandidate]:

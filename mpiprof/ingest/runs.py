@@ -1,10 +1,11 @@
 """Tell apart the runs whose reports share a folder, and give every trace its rank."""
 
+import itertools
 import logging
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
 from mpiprof.ingest.loading import LoadedReport
@@ -36,13 +37,23 @@ class Run:
         return _TRAILING_RANK.sub("", os.path.commonprefix(stems)) or stems[0]
 
     @property
+    def is_whole(self) -> bool:
+        """Whether no rank is known to be missing."""
+        return len(self.rank_traces) >= _stated_size(self.rank_traces, None)
+
+    @property
     def started_ns(self) -> int:
         return min(rank_trace.session[0] for rank_trace in self.rank_traces)
 
 
+def process_key(rank_trace: RankTrace) -> Hashable:
+    """Return what all copies and exports of one process's trace share, and no other process's trace has."""
+    return rank_trace.host, rank_trace.pid, rank_trace.session, _stated_rank(rank_trace)
+
+
 def split_into_runs(loaded: Sequence[LoadedReport]) -> list[Run]:
     """Group reports into runs. Reports are of one run if their ranks differ, and nothing shows that their times do."""
-    readable = [report for report in loaded if report.rank_traces]
+    readable = _without_shared_launcher_rank([report for report in loaded if report.rank_traces])
     readable.sort(key=lambda report: report.rank_traces[0].session)
     runs = [Run(group.members) for group in _join_simultaneous(_group_by_name(readable))]
     for report in loaded:
@@ -54,12 +65,34 @@ def split_into_runs(loaded: Sequence[LoadedReport]) -> list[Run]:
     return runs
 
 
+def _without_shared_launcher_rank(reports: list[LoadedReport]) -> list[LoadedReport]:
+    """Forget the launcher's rank if it is all that the reports have, and the same in MPI processes that ran together.
+
+    The variable is then not theirs. They have inherited it, as from a batch script, whose SLURM_PROCID is 0.
+    """
+    rank_traces = [rank_trace for report in reports for rank_trace in report.rank_traces]
+    if len(rank_traces) < 2 or len({rank_trace.launcher_rank for rank_trace in rank_traces}) > 1:
+        return reports
+    if any(rank_trace.rank is not None or len(rank_trace.events.calls) == 0 for rank_trace in rank_traces):
+        return reports
+    sessions = sorted({rank_trace.session for rank_trace in rank_traces})
+    if not any(_overlap(*pair, slack_ns=0) for pair in itertools.pairwise(sessions)):
+        return reports
+    return [
+        replace(
+            report, rank_traces=[replace(trace, launcher_rank=None, launcher_size=None) for trace in report.rank_traces]
+        )
+        for report in reports
+    ]
+
+
 class _Group:
     """Reports that are taken to be of one run so far."""
 
     def __init__(self, report: LoadedReport) -> None:
         self.members = [report]
         self._ranks = {_stated_rank(rank_trace) for rank_trace in report.rank_traces} - {None}
+        self._processes = {process_key(rank_trace) for rank_trace in report.rank_traces if rank_trace.pid}
         self._world_sizes = {rank_trace.world_size for rank_trace in report.rank_traces} - {None}
         self._session_on_host = {rank_trace.host: rank_trace.session for rank_trace in report.rank_traces}
 
@@ -70,6 +103,8 @@ class _Group:
         are compared only if the reports' names give no reason to join them.
         """
         if self._ranks & other._ranks or len(self._world_sizes | other._world_sizes) > 1:
+            return False
+        if self._processes & other._processes:  # one is a copy of the other
             return False
         ours = self._session_on_host
         theirs = other._session_on_host
@@ -84,6 +119,7 @@ class _Group:
     def absorb(self, other: "_Group") -> None:
         self.members += other.members
         self._ranks |= other._ranks
+        self._processes |= other._processes
         self._world_sizes |= other._world_sizes
         for host, (start, end) in other._session_on_host.items():
             our_start, our_end = self._session_on_host.get(host, (start, end))
@@ -160,7 +196,8 @@ def with_ranks(run: Run, expected: int | None) -> tuple[list[RankTrace], int, li
     rank_traces = run.rank_traces
     warnings = []
     ranks = _ranks_from_reports_or_names(run, expected)
-    if None in ranks and len(rank_traces) > 1:
+    free_count = max(len(ranks), _stated_size(rank_traces, expected)) - len(set(ranks) - {None})
+    if None in ranks and len(rank_traces) > 1 and free_count > 1:
         warnings.append("Nothing in some reports or their names gives the rank. They are numbered by host and GPU.")
 
     trace_of_rank: dict[int, RankTrace] = {}
@@ -178,9 +215,13 @@ def _ranks_from_reports_or_names(run: Run, expected: int | None) -> list[int | N
     ranks = [_stated_rank(rank_trace) for rank_trace in run.rank_traces]
     if None not in ranks:
         return ranks
-    in_names = _ranks_in_names([member.report.stem for member in run.members], expected)
+    in_names = _ranks_in_names(
+        [member.report.stem for member in run.members], expected or _stated_size(run.rank_traces, None)
+    )
     if in_names is None or len(in_names) != len(ranks):
         return ranks
+    if any(rank not in (None, in_name) for rank, in_name in zip(ranks, in_names, strict=True)):
+        return ranks  # the reports that know their ranks show that those numbers are something else
     log.debug("Taking the ranks that the reports do not give from their names")
     return [in_name if rank is None else rank for rank, in_name in zip(ranks, in_names, strict=True)]
 

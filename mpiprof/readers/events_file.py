@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from mpiprof.columnar.arrays import for_each_value
 from mpiprof.columnar.table import Array, Table, is_constant
+from mpiprof.damage import Damaged, what_is_wrong
 from mpiprof.readers import UnreadableReport
 from mpiprof.readers.nsys.coverage import COVERAGE as NSYS_COVERAGE
 from mpiprof.readers.samples.names import function_name
@@ -89,7 +90,7 @@ def decode(content: bytes, most_bytes: int) -> tuple[RankTrace, int]:
     try:
         header = json.loads(header_line)
         if zlib.crc32(body) != header["crc32"]:
-            raise ValueError("wrong checksum")
+            raise Damaged("its checksum is wrong")
         layouts = header["tables"].values()
         stored_bytes = sum(map(_stored_bytes, layouts))
         memory_bytes = max(stored_bytes, _LEAST_ROW_BYTES * sum(layout["rows"] for layout in layouts))
@@ -104,7 +105,7 @@ def decode(content: bytes, most_bytes: int) -> tuple[RankTrace, int]:
         rank_trace = _with_stored_paths(rank_trace, header) if has_paths else _with_paths_from_names(rank_trace)
         _check_consistent(rank_trace)
     except _SIGNS_OF_DAMAGE as error:
-        raise UnreadableReport(f"it is damaged ({error!r})") from None
+        raise UnreadableReport(f"it is damaged ({what_is_wrong(error)})") from None
     return rank_trace, memory_bytes
 
 
@@ -247,7 +248,7 @@ def _decode_coverage(header: dict[str, Any]) -> Coverage:
     for item in fields(Coverage):
         values[item.name] = _lists_as_tuples(stored.get(item.name, item.default))
         if type(values[item.name]) is not type(item.default):
-            raise TypeError(f"wrong type of {item.name}")
+            raise Damaged(f"wrong type of {item.name}")
     if not all(isinstance(call, str) for call in values["missed_imports"]):
         raise TypeError("wrong type of missed_imports")
     return Coverage(**values)
@@ -277,4 +278,4 @@ def _check_consistent(rank_trace: RankTrace) -> None:
 
 def _check_indices(indices: Array, rows: int, least: int = -1) -> None:
     if ((indices < least) | (indices >= rows)).any():
-        raise ValueError("a table refers to a row that does not exist")
+        raise Damaged("a table refers to a row that does not exist")

@@ -29,7 +29,7 @@ class ReportFile:
 
     reader: "TraceReader"
     path: Path
-    stem: str  # the name without the format's suffixes. Files of one folder with one stem are forms of one report
+    stem: str  # the name without the format's suffixes. A reader's files with one folder and stem are one report
     cost: ReadCost
 
 
@@ -38,6 +38,16 @@ class ReadContext:
     """What a reader is given besides the file."""
 
     converter: str | None = None  # what the reader's `find_converter` returned
+    usual_content: frozenset[str] = frozenset()  # what its `survey` returned
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """Why one form of a report is tried last. The warnings are worded to follow "Rank 0: "."""
+
+    why: str  # for the log
+    if_read: str | None = None  # the warning if no other form works
+    if_passed_over: str | None = None  # the warning if another form is read in its place
 
 
 class TraceReader(ABC):
@@ -75,11 +85,12 @@ class TraceReader(ABC):
         """Finish what needs the names of functions, if the files have only addresses."""
         return rank_trace
 
-    def doubt(self, file: ReportFile, all_forms: Sequence[ReportFile]) -> str | None:
-        """Say why the file may lack events of its report, worded to follow "Rank 0: ".
+    def survey(self, reports: Sequence[Sequence[ReportFile]]) -> frozenset[str]:
+        """Look over the forms of this reader's reports in a folder, and return what `doubt` needs to know of them."""
+        return frozenset()
 
-        The report's other forms are then tried first. If this file is read after all, the doubt becomes a warning.
-        """
+    def doubt(self, file: ReportFile, all_forms: Sequence[ReportFile], context: ReadContext) -> Doubt | None:
+        """Say why the file may lack events of its report, or be of another run. Other forms are then tried first."""
         return None
 
     def find_converter(self, recorded_with: str | None) -> str | None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from mpiprof.columnar.arrays import distinct, for_each_value
 from mpiprof.columnar.table import Array
+from mpiprof.damage import what_is_wrong
 from mpiprof.readers import UnreadableReport, recorded_calls, recorded_stacks
 from mpiprof.readers.cut_runs import open_call_notes
 from mpiprof.readers.interface import ReadContext, ReadCost, ReportFile, TraceReader
@@ -69,7 +70,7 @@ def read_recording(path: Path) -> list[RankTrace]:
     try:
         return [_rank_trace(path.name, rows)]
     except (KeyError, IndexError, TypeError, ValueError) as error:
-        raise UnreadableReport(f"it is damaged ({error!r})") from None
+        raise UnreadableReport(f"it is damaged ({what_is_wrong(error)})") from None
 
 
 def _rank_trace(file_name: str, rows: Array) -> RankTrace:

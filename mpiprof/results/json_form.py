@@ -7,6 +7,7 @@ import typing
 from enum import Enum, StrEnum
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from mpiprof.damage import Damaged
 from mpiprof.results.json_marks import ABSENT_IF_EMPTY, ABSENT_IF_NONE, INLINE, NOT_IN_JSON
 
 if TYPE_CHECKING:
@@ -14,8 +15,6 @@ if TYPE_CHECKING:
 
 Section = TypeVar("Section")
 JsonObject = dict[str, Any]
-
-_MOST_CHARACTERS_QUOTED = 40
 
 
 def to_json(value: Any) -> Any:
@@ -58,7 +57,7 @@ def _is_absent(field: dataclasses.Field[Any], value: Any) -> bool:
 def from_json(kind: type[Section], content: object) -> Section:
     """Read back what `to_json` made of a dataclass of this kind. Unknown keys are ignored.
 
-    Raises ValueError, which names the first wrong key, if the content is damaged.
+    Raises Damaged, which names the first wrong key, if the content is damaged.
     """
     # cattrs is imported late, since only stored data needs it.
     import cattrs
@@ -66,12 +65,13 @@ def from_json(kind: type[Section], content: object) -> Section:
     try:
         return _converter().structure(content, kind)
     except (cattrs.BaseValidationError, TypeError) as error:
-        problems = cattrs.transform_error(error, kind.__name__, _describe_problem)
-        raise ValueError(problems[0]) from None
+        problems = cattrs.transform_error(error, "", _describe_problem)
+        problem, _, keys = problems[0].rpartition(" @ ")
+        raise Damaged(f"{keys.lstrip('.') or 'it'} {problem}") from None
 
 
 def _describe_problem(error: BaseException, _expected: type | None) -> str:
-    return "a key is missing" if isinstance(error, KeyError) else str(error)
+    return "is missing" if isinstance(error, KeyError) else "has a wrong value"
 
 
 @functools.cache
@@ -106,14 +106,14 @@ def _is_list_type(kind: Any) -> bool:
 
 def _checked(value: Any, kind: type) -> Any:
     if type(value) is not kind:
-        raise TypeError(f"{value!r:.{_MOST_CHARACTERS_QUOTED}} is not of type {kind.__name__}")
+        raise TypeError(f"not of type {kind.__name__}")
     return value
 
 
 def _checked_number(value: Any, _: type) -> float:
     """Return the value as it is, so that a stored 0 is not written again as 0.0."""
     if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
-        raise TypeError(f"{value!r:.{_MOST_CHARACTERS_QUOTED}} is not a finite number")
+        raise TypeError("not a finite number")
     return value
 
 

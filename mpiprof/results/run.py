@@ -1,8 +1,18 @@
 """Which run a result is about, and which of its ranks have data."""
 
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
-from mpiprof.results.json_marks import ABSENT_IF_EMPTY, ABSENT_IF_NONE
+from mpiprof.results.json_marks import ABSENT_IF_EMPTY, ABSENT_IF_NONE, NOT_IN_JSON
+
+
+class Origin(Enum):
+    """Where a run was read from. That decides which commands can be advised."""
+
+    RUN_FOLDER = auto()  # mpiprof made it, so it holds the job
+    PACK = auto()
+    OWN_FOLDER = auto()  # the reports were made by hand
+    SHARED_FOLDER = auto()  # likewise, and their folder may hold other runs too
 
 
 @dataclass(frozen=True)
@@ -16,6 +26,7 @@ class RunInfo:
     # What --from and --to gave.
     from_s: float | None = field(default=None, metadata=ABSENT_IF_NONE)
     to_s: float | None = field(default=None, metadata=ABSENT_IF_NONE)
+    origin: Origin = field(default=Origin.RUN_FOLDER, metadata=NOT_IN_JSON)
 
     @property
     def is_whole(self) -> bool:

@@ -1,13 +1,16 @@
 """manifest.json: what was submitted."""
 
 import json
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import MISSING, asdict, dataclass, fields, replace
 from pathlib import Path
+from typing import Any
 
+from mpiprof.damage import Damaged, what_is_wrong
 from mpiprof.errors import MpiprofError
 
 FORMAT = 1
 FILE_NAME = "manifest.json"
+_TYPES = {"name": str, "created": str, "command": list, "directory": str, "ranks": int, "tool": str}
 
 
 @dataclass(frozen=True)
@@ -72,14 +75,22 @@ def read_manifest(folder: Path) -> Manifest:
         content = json.loads(path.read_text(encoding="utf-8"))
         if content["format"] > FORMAT:
             raise MpiprofError(f"{folder} was written by a newer mpiprof. Upgrade mpiprof to read it.")
+        _check_keys(content)
         manifest = Manifest(**{item.name: content[item.name] for item in fields(Manifest) if item.name in content})
-        if not isinstance(manifest.ranks, int) or not isinstance(manifest.created, str):
-            raise TypeError("wrong type")
-        if not all(isinstance(rank, int) for rank in manifest.profiled_ranks or ()):
-            raise TypeError("wrong type")
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise DamagedManifest(f"{path} is damaged ({error!r}), and was ignored.") from None
+        raise DamagedManifest(f"{path} is damaged ({what_is_wrong(error)}), and was ignored.") from None
     return manifest if manifest.ranks else replace(manifest, ranks=_count_ranks(folder))
+
+
+def _check_keys(content: dict[str, Any]) -> None:
+    for item in fields(Manifest):
+        if item.name not in content and item.default is MISSING:
+            raise Damaged(f"it lacks the key {item.name}")
+    for key, kind in _TYPES.items():
+        if not isinstance(content[key], kind):
+            raise Damaged(f"its {key} has the wrong type")
+    if not all(isinstance(rank, int) for rank in content.get("profiled_ranks") or ()):
+        raise Damaged("its profiled_ranks are not numbers")
 
 
 def _count_ranks(folder: Path) -> int:

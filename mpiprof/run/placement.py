@@ -28,6 +28,7 @@ class Placement:
     size: int | None  # None: the launcher does not tell
     identity: str | None  # the same on all ranks of the step, and different for steps that run at the same time
     mpi: str | None = None  # openmpi or mpich, if the launcher starts only one family
+    rank_variable: str | None = None  # the one that has given the rank
 
     @property
     def is_alone(self) -> bool:
@@ -142,7 +143,7 @@ def _placed(
     size = _number(variables, RANK_AND_SIZE.get(rank_variable) or "")
     if launcher == "pals":
         size = _number(variables, "PMI_SIZE")
-    return Placement(launcher, int(variables[rank_variable]), size, identity, mpi)
+    return Placement(launcher, int(variables[rank_variable]), size, identity, mpi, rank_variable)
 
 
 def _number(variables: Variables, name: str) -> int | None:

@@ -61,7 +61,7 @@ def result_of(run: LoadedRun, part: ChosenPart = WHOLE_RUN, name_other_runs: boo
     warnings += run.warnings
     if timeline:
         warnings += timeline.warnings
-    about = RunInfo(run.name, run.folder, part.region, run.other_runs, part.from_s, part.to_s)
+    about = RunInfo(run.name, run.folder, part.region, run.other_runs, part.from_s, part.to_s, run.origin)
     return Result(MergedRun(run=about, ranks=run.ranks, timeline=timeline, tools=run.tools, warnings=warnings))
 
 

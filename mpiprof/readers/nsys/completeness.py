@@ -3,7 +3,10 @@
 That takes some care, since a table that was left out looks just like a table without rows: both are absent.
 """
 
+import contextlib
 import re
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from mpiprof.readers import UnreadableReport
@@ -20,6 +23,50 @@ _NEEDED_TABLES = (
 )
 # nsys writes its tables in a fixed order: CUDA's, MPI's, NVTX's, the samples, and then these.
 _WRITTEN_LAST = ("PROCESSES", "DIAGNOSTIC_EVENT")
+# A report that has one of these tables nearly always has a table from each of its lists.
+_COMPANIONS: dict[str, list[tuple[str, ...]]] = {
+    "MPI_RANKS": [("NVTX_EVENTS",), ("MPI_COLLECTIVES_EVENTS",)],
+    "MPI_P2P_EVENTS": [("MPI_RANKS",), ("MPI_COMMUNICATORS",)],
+    "MPI_COLLECTIVES_EVENTS": [("MPI_RANKS",), ("MPI_COMMUNICATORS",)],
+    "CUPTI_ACTIVITY_KIND_KERNEL": [("CUPTI_ACTIVITY_KIND_RUNTIME",)],
+    "CUPTI_ACTIVITY_KIND_RUNTIME": [("CUPTI_ACTIVITY_KIND_KERNEL", "CUPTI_ACTIVITY_KIND_GRAPH_TRACE")],
+}
+_COMPARED_TABLES = {*_NEEDED_TABLES, "COMPOSITE_EVENTS", "SAMPLING_CALLCHAINS", "OSRT_API"}
+_MOST_EXPORTS_COMPARED = 16
+
+
+def usual_tables(exports: Sequence[Path]) -> frozenset[str]:
+    """Return the tables that each of a folder's exports is expected to have.
+
+    In a small folder these are the tables of any export. In a large one they are those of half of a sample, since one
+    rank with a task of its own must not have all other reports exported again.
+    """
+    step = len(exports) // _MOST_EXPORTS_COMPARED + 1
+    sample = exports[::step]
+    counts: Counter[str] = Counter()
+    for path in sample:
+        with contextlib.suppress(UnreadableReport, OSError), open_export(path) as export:
+            counts.update(export.tables() & _COMPARED_TABLES)
+    least = 1 if step == 1 else len(sample) / 2
+    return frozenset(table for table, count in counts.items() if count >= least)
+
+
+def why_suspect(path: Path, usual: frozenset[str]) -> str | None:
+    """Say, for the log, why the report is safer to read than this export. An intact export can look like this too."""
+    with open_export(path) as export:
+        tables = export.tables()
+        if export.was_edited():
+            return "something was removed from it"
+    if "META_DATA_EXPORT" not in tables:
+        return "it does not say how it was made"
+    if missing := usual - tables:
+        return f"it lacks {min(missing)}, which other exports have"
+    for table, companions in _COMPANIONS.items():
+        if table in tables and any(tables.isdisjoint(choices) for choices in companions):
+            return f"it has {table} without the tables that go with that"
+    return None
+
+
 _NCCL_CALLS = {f"nccl{name}" for name in ("AllReduce", "AllGather", "ReduceScatter", "Broadcast", "Send", "Recv")}
 
 
@@ -31,6 +78,8 @@ def why_incomplete(path: Path) -> str | None:
     """
     with open_export(path) as export:
         settings = export.read_settings("META_DATA_EXPORT")
+    if settings.get("EXPORT_PARAM_TIMES_TO_EXPORT"):
+        return "was made with --times"
     patterns = settings.get("EXPORT_PARAM_TABLES_TO_EXPORT", "").split()
     if patterns:
         for table in _NEEDED_TABLES:

@@ -36,6 +36,14 @@ class Export(ABC):
         A column is an Arrow array, or the one integer that all its rows have.
         """
 
+    @abstractmethod
+    def tables(self) -> set[str]:
+        """Return the names of the tables that exist."""
+
+    def was_edited(self) -> bool:
+        """Return whether tables or many rows are known to have been removed since nsys wrote the export."""
+        return False
+
     def read(self, table: str, numbers: str = "", texts: str = "") -> Columns:
         """Read some columns of a table. `numbers` and `texts` list their names, with spaces between.
 
@@ -122,6 +130,9 @@ class _ParquetExport(Export):
         self._folder = folder
         self._file_names = set(os.listdir(folder))
 
+    def tables(self) -> set[str]:
+        return {name.removesuffix(".parquet") for name in self._file_names}
+
     def _read(self, table: str, numbers: Sequence[str], texts: Sequence[str]) -> tuple[int, dict[str, Any]]:
         if f"{table}.parquet" not in self._file_names:
             return 0, {}
@@ -172,6 +183,13 @@ class _SqliteExport(Export):
     def _query(self, sql: str) -> Any:
         self._cursor.execute(sql)
         return self._cursor.fetch_arrow_table()
+
+    def tables(self) -> set[str]:
+        return set(self._query("SELECT name FROM sqlite_master")["name"].to_pylist())
+
+    def was_edited(self) -> bool:
+        """nsys only adds to the file, so a free page is from a later removal."""
+        return self._query("SELECT * FROM pragma_freelist_count")[0][0].as_py() > 0
 
     def _read(self, table: str, numbers: Sequence[str], texts: Sequence[str]) -> tuple[int, dict[str, Any]]:
         present = self._query(f"SELECT name FROM pragma_table_info('{table}')")["name"].to_pylist()

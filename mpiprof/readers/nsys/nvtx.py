@@ -97,8 +97,9 @@ def _ranks_in_thread_names(session: Session, nvtx_rows: Columns) -> dict[int, in
         *zip(process_of(threads["globalTid"]).tolist(), session.name_of(threads["nameId"]), strict=True),
         *zip(nvtx_rows["process"][names_a_thread].tolist(), nvtx_rows["name"][names_a_thread], strict=True),
     ]
-    rank_of_process = {}
+    rank_of_process: dict[int, int] = {}
     for process, name in thread_names:
-        if name >= 0 and (match := re.fullmatch(r"MPI Rank (\d+)", session.names[name])):
-            rank_of_process[process] = int(match[1])
+        if name >= 0 and (match := re.fullmatch(r"MPI Rank (\d{1,9})", session.names[name])):
+            # Some versions name a thread "MPI Rank 0" in every process, so any other number says more.
+            rank_of_process[process] = max(int(match[1]), rank_of_process.get(process, 0))
     return rank_of_process

@@ -55,8 +55,16 @@ class _Report:
         self._comms = session.export.read("MPI_COMMUNICATORS", communicators.COLUMNS)
         listed = session.export.read("MPI_RANKS", "globalTid rank")
         listed_ranks = dict(zip(process_of(listed["globalTid"]).tolist(), listed["rank"].tolist(), strict=True))
-        self._rank_of_process = self._nvtx.rank_of_process | listed_ranks
-        self.rank_processes = sorted(self._rank_of_process) or self._guess_rank_processes()
+        named_ranks = {} if listed_ranks else self._ranks_in_thread_names()
+        self._rank_of_process = listed_ranks or _believable(named_ranks)
+        self.rank_processes = sorted(listed_ranks or named_ranks) or self._guess_rank_processes()
+
+    def _ranks_in_thread_names(self) -> dict[int, int]:
+        """Leave out the processes without events. A report can list the threads of all processes on its host."""
+        tables = [*self._mpi, self._nvtx.program, self._cuda.ops]
+        traced = {process for rows in tables for process in np.unique(rows["process"]).tolist()}
+        named = self._nvtx.rank_of_process
+        return {process: rank for process, rank in named.items() if process in traced or not traced}
 
     def _guess_rank_processes(self) -> list[int]:
         """Tell the ranks from shells, launchers and data loaders, where the report names no rank."""
@@ -137,6 +145,15 @@ class _Report:
             has_scheduling=host.has_scheduling,
             program=session.program_name() if is_alone else None,
         )
+
+
+def _believable(named_ranks: dict[int, int]) -> dict[int, int]:
+    """Return the ranks from threads' names, unless the report shows no other rank than 0 or one rank twice.
+
+    Some versions of nsys call every process rank 0. The launcher's variable or the file's name must then tell.
+    """
+    ranks = list(named_ranks.values())
+    return named_ranks if any(ranks) and len(set(ranks)) == len(ranks) else {}
 
 
 def _rows_of(process: int, rows: Columns) -> Columns:

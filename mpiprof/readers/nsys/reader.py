@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mpiprof.readers.converters import conversion_folder
-from mpiprof.readers.interface import ReadContext, ReadCost, ReportFile, TraceReader
+from mpiprof.readers.interface import Doubt, ReadContext, ReadCost, ReportFile, TraceReader
 from mpiprof.readers.nsys import tool
-from mpiprof.readers.nsys.completeness import lacks_nccl_payloads, why_incomplete
+from mpiprof.readers.nsys.completeness import lacks_nccl_payloads, usual_tables, why_incomplete, why_suspect
+from mpiprof.readers.nsys.provenance import exported_session, is_export_of, is_older_than
 from mpiprof.readers.nsys.rank_traces import read_export
 from mpiprof.trace.events import RankTrace
 
@@ -27,7 +28,6 @@ _FORM_OF_SUFFIX = {
 _FORM_OF_MAGIC = {b"SQLite": _SQLITE_EXPORT, b"NVIDIA": _REPORT}
 _MAGIC_BYTES = 6
 _TEXT_SUFFIXES = (".log", ".sh", ".json", ".txt", ".out")  # a folder can hold thousands, which are not worth opening
-_COPYING_SLACK_S = 60  # a report and its export that were copied together have about the same time, in either order
 
 
 class NsysReader(TraceReader):
@@ -61,19 +61,37 @@ class NsysReader(TraceReader):
     def find_converter(self, recorded_with: str | None) -> str | None:
         return tool.find_nsys(recorded_with)
 
-    def doubt(self, file: ReportFile, all_forms: Sequence[ReportFile]) -> str | None:
+    def survey(self, reports: Sequence[Sequence[ReportFile]]) -> frozenset[str]:
+        if all(len(forms) == 1 for forms in reports):
+            return frozenset()  # there is nothing to choose
+        return usual_tables([forms[0].path for forms in reports if _is_export(forms[0])])
+
+    def doubt(self, file: ReportFile, all_forms: Sequence[ReportFile], context: ReadContext) -> Doubt | None:
         if not _is_export(file):
             return None
-        reports = [other.path for other in all_forms if isinstance(other.reader, NsysReader) and other.cost is _REPORT]
-        # A report that was written again after its export is another run.
-        if reports and _modified_s(reports[-1]) > _modified_s(file.path) + _COPYING_SLACK_S:
-            return "the export is older than the .nsys-rep beside it, which could not be read."
+        report = next((other.path for other in reversed(all_forms) if other.cost is _REPORT), None)
+        other_exports = [other.path for other in all_forms if _is_export(other) and other != file]
+        is_same_run = None
+        if report or other_exports:
+            session = exported_session(file.path)
+            is_same_run = is_export_of(session, report) if report else None
+            if is_same_run is False:
+                return _of_another_run("the .nsys-rep")
+            if not is_same_run and any(is_older_than(session, other) for other in other_exports):
+                return _of_another_run("the other export")
         if reason := why_incomplete(file.path):
-            remedy = "The .nsys-rep beside it could not be read" if reports else "Merge the .nsys-rep instead"
-            return f"the export {reason}, so calls and kernels may be missing. {remedy}."
-        if reports and lacks_nccl_payloads(file.path):
-            return "the export lacks the details of NCCL's calls. The .nsys-rep beside it could not be read."
-        return None
+            remedy = "The .nsys-rep beside it could not be read" if report else "Merge the .nsys-rep instead"
+            return Doubt(reason, if_read=f"the export {reason}, so calls and kernels may be missing. {remedy}.")
+        if report is None:
+            return None
+        if lacks_nccl_payloads(file.path):
+            reason = "lacks the details of NCCL's calls"
+            return Doubt(reason, if_read=f"the export {reason}. The .nsys-rep beside it could not be read.")
+        if not is_same_run:
+            reason = "may be of another run than the .nsys-rep beside it"
+            return Doubt(reason, if_read=f"the export {reason}, which could not be read.")
+        reason = why_suspect(file.path, context.usual_content)
+        return Doubt(reason) if reason else None
 
     def read(self, file: ReportFile, context: ReadContext) -> list[RankTrace]:
         if _is_export(file):
@@ -82,6 +100,14 @@ class NsysReader(TraceReader):
         with conversion_folder(needed_bytes=file.path.stat().st_size) as folder:
             report = tool.import_stream(nsys, file.path, folder) if file.cost is _RAW_STREAM else file.path
             return read_export(tool.export_report(nsys, report, folder), file.path.name)
+
+
+def _of_another_run(other_form: str) -> Doubt:
+    return Doubt(
+        f"it is of another run than {other_form}",
+        if_read=f"the export is of another run than {other_form} beside it, which could not be read.",
+        if_passed_over=f"an export is of another run than {other_form} of the same name, and was not read.",
+    )
 
 
 def _is_export(file: ReportFile) -> bool:
@@ -93,7 +119,3 @@ def _stem(path: Path) -> str:
     name = path.name.removesuffix("_pqtdir").removesuffix(".parquet")
     stem = name.removesuffix(path.suffix) if path.suffix in _FORM_OF_SUFFIX else name
     return stem.removesuffix(".nsys-rep") or name
-
-
-def _modified_s(path: Path) -> float:
-    return path.stat().st_mtime if path.exists() else 0

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from mpiprof.readers.sanitizer import owners
 from mpiprof.readers.sanitizer.frames import Frame
+from mpiprof.readers.sanitizer.owners import Caller
 from mpiprof.trace.sanitizer import Fault, FaultTally, SanitizerLog
 
 MOST_FAULTS = 1000  # distinct ones, for each rank
@@ -16,6 +17,12 @@ _FAILED_CALL = re.compile(
 )
 # Where a library does these for the program, a failure is the program's fault, such as a buffer that is too short.
 _REAL_WORK = re.compile(r"Memcpy|Memset|Launch|Synchronize")
+# A library makes these calls to learn what a buffer or the machine is, or to get a benefit that it can do without.
+_QUESTION = re.compile(
+    r"(?<!Ipc)Get|Query|Peek|RetainAllocationHandle|AccessPeer|PeerAccess|Set(Flags|Attribute)|Host(Register|Unregister)"
+)
+# These errors are answers too, whatever the call was. The library then takes another way.
+_ANSWER = re.compile(r"(?i)not.?(permitted|supported|ready)|unsupported|already")
 _OUT_OF_MEMORY = re.compile(r"(?i)OUT.OF.MEMORY|MemoryAllocation")
 # After a kernel has failed, every call fails with one of these errors.
 _STICKY_ERROR = re.compile(
@@ -81,7 +88,7 @@ class Tally:
         """Return whether this is a library's own leak, or a call that a library makes to see whether it fails."""
         if record.head.startswith("Leaked"):
             is_for_program = any(frame.function in _ALLOCATORS_FOR_THE_PROGRAM for frame in record.host)
-            return owners.is_called_by_library(record.host) and not is_for_program
+            return owners.caller_of(record.host) is not Caller.PROGRAM and not is_for_program
         if failed_call is None and not record.head.startswith(("CUDA API Error", "CUDA API Warning")):
             return False
         function = (failed_call["function"] or "") if failed_call else ""
@@ -89,7 +96,10 @@ class Tally:
             return False
         if not record.host:  # UCX unregisters its buffers at exit, when no backtrace can be taken any more
             return function == "cuMemHostUnregister" and self._log.noise > 0
-        return owners.is_called_by_library(record.host)
+        caller = owners.caller_of(record.host)
+        if caller is Caller.LIBRARY_WORK and failed_call and function:  # any other failure there breaks the transfer
+            return bool(_QUESTION.search(function) or _ANSWER.search(failed_call["error"] or ""))
+        return caller is not Caller.PROGRAM
 
 
 def _example(record: Record) -> str:

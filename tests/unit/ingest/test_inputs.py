@@ -10,14 +10,9 @@ import pytest
 
 from mpiprof import MpiprofError, merge
 from tests.helpers.answers import ranks, top_cause
+from tests.helpers.exports import edit
 
 NVTX_RANGE = 59  # the eventType of a pushed range
-
-
-def edit(path, script):
-    """Run SQL statements on an export."""
-    with closing(sqlite3.connect(path)) as database:
-        database.executescript(script)
 
 
 @pytest.mark.parametrize(

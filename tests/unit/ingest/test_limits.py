@@ -4,6 +4,7 @@ import pytest
 
 from benchmarks import generated
 from mpiprof import MpiprofError, merge
+from mpiprof.ingest import limits
 from mpiprof.trace import joining
 
 
@@ -23,3 +24,20 @@ def test_too_many_bytes_are_refused_before_any_is_read(tmp_path):
             sparse.truncate(10**11)
     with pytest.raises(MpiprofError, match="larger than 500 GB"):
         merge(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("limit", "allowed", "message"),
+    [
+        ("MOST_OPEN_RANGES", 4, "open at once"),
+        ("MOST_NAMES", 20, "different names"),
+        ("MOST_COMMUNICATORS", 9, "commun"),
+    ],
+)
+def test_the_limits_on_nesting_names_and_communicators(recording, monkeypatch, limit, allowed, message):
+    folder = recording("cpu-groups")
+    monkeypatch.setattr(limits, limit, allowed)
+    merge(folder)
+    monkeypatch.setattr(limits, limit, 0 if limit == "MOST_NAMES" else 1)
+    with pytest.raises(MpiprofError, match=message):
+        merge(folder)

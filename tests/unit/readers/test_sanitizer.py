@@ -109,6 +109,32 @@ def test_a_probe_is_harmless_only_from_a_library(logs):
     assert found == {"cuCtxSetFlags": ("app.c", [2]), "cuMemcpyAsync": ("stencil.py", [2])}
 
 
+PLUG_IN = ["open_device in libvendor_transport.so", "dlopen in libc.so.6"]
+MAIN = ["main in app", "__libc_start_main in libc.so.6"]
+IN_SEND = ["uct_cuda_ipc_map in libuct_cuda.so.0", "PMPI_Send in libmpi.so.40", *MAIN]
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "frames", "is_noise"),
+    [
+        ("cuStreamCreate", "INVALID_CONTEXT", [*PLUG_IN, "PMPI_Init in libvendor_mpi.so", *MAIN], True),
+        ("cuPointerGetAttribute", "INVALID_VALUE", [*PLUG_IN, "MPI_Send in libvendor_mpi.so", *MAIN], True),
+        ("cuPointerGetAttribute", "INVALID_VALUE", [*PLUG_IN, *MAIN], False),
+        ("cuPointerGetAttribute", "INVALID_VALUE", ["my_sum in app", "MPI_Reduce in libmpi.so.40", *MAIN], False),
+        ("cudaSetDevice", "INVALID_DEVICE", ["MPI_Init in app", *MAIN], False),  # the program's own wrapper
+        ("cuIpcOpenMemHandle", "INVALID_VALUE", IN_SEND, False),
+        ("cuIpcGetMemHandle", "INVALID_VALUE", IN_SEND, False),
+        ("cuIpcOpenMemHandle", "PEER_ACCESS_UNSUPPORTED", IN_SEND, True),
+        ("cuEventRecord", "INVALID_HANDLE", ["progress in libnccl.so.2", "start_thread in libc.so.6"], False),
+    ],
+)
+def test_noise_is_told_by_what_was_called_from_where(call, error, frames, is_noise):
+    lines = [f'Program hit CUDA_ERROR_{error} (error 1) due to "it" on CUDA API call to {call}.']
+    lines += [f"        Host Frame: {frame.replace(' in ', ' [0x1] in ')}" for frame in frames]
+    (log,) = read_text((f"========= {line}".encode() for line in [*lines, "", "ERROR SUMMARY: 1 error"]), "log")
+    assert (log.noise, len(log.faults)) == ((1, 0) if is_noise else (0, 1))
+
+
 def test_a_log_that_is_cut_anywhere_is_neither_clean_nor_guilty(logs):
     log = logs / "memcheck-clean/stencil.1.log"
     whole = log.read_bytes()
