@@ -7,6 +7,7 @@
     python -m benchmarks.large_merges help                           mpiprof --help, against an empty click program
 
 FOLDER keeps the inputs for the next time.
+With --against COMMIT, the first three also time that commit's merges in the same turns, and print the ratios.
 RECIPE_PYTHON has the packages in nsys's python/packages/nsys_recipe/requirements/common.txt.
 """
 
@@ -23,7 +24,7 @@ from typing import NamedTuple
 
 from benchmarks.commands import ROOT
 from benchmarks.generated import late_rank
-from benchmarks.measuring import Measurement, measure, measure_in_turns
+from benchmarks.measuring import WORKING_TREE, Measurement, Version, measure, measure_in_turns, measure_versions
 from mpiprof.run.cpus import allowed_cores
 
 
@@ -34,7 +35,7 @@ class RunSize(NamedTuple):
     events: int  # of all ranks together
 
 
-MERGE = (sys.executable, "-m", "mpiprof", "merge", "--format=json")
+MERGE = (*WORKING_TREE.command, "merge", "--format=json")
 
 REAL_RANKS = 8
 REAL_ITERATIONS = 53_000  # for about five million events
@@ -51,6 +52,11 @@ YIELD_WHILE_WAITING = {
     "MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1",
     "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT": "10",
 }
+
+
+def measure_merge(run: Path, version: Version, cache: Path | None = None) -> Measurement:
+    """Merge a run. The cache is empty, unless `cache` names a folder, in which each version then has its own."""
+    return measure(*version.command, "merge", "--format=json", run, cache=str(cache / version.name) if cache else None)
 
 
 def nsys_folder() -> Path:
@@ -92,7 +98,7 @@ def measure_recipe(name: str, reports: Path, recipe_python: str) -> Measurement:
     return measure("env", f"PYTHONPATH={packages}", recipe_python, "-m", "nsys_recipe", name, *options)
 
 
-def compare_with_nsys(folder: Path, recipe_python: str) -> None:
+def compare_with_nsys(folder: Path, recipe_python: str, other: Version | None, turns: int) -> None:
     """Set merges of real reports against nsys's export of them, and against two of its recipes."""
     folder = folder.absolute()
     reports = recorded_reports(folder)
@@ -103,16 +109,20 @@ def compare_with_nsys(folder: Path, recipe_python: str) -> None:
     if not reports_for_recipes.exists():
         shutil.copytree(reports, reports_for_recipes)
 
+    of_nsys = {
+        "bare export": partial(measure_bare_export, reports, exports),
+        "recipe mpi_sum, exported": partial(measure_recipe, "mpi_sum", reports_for_recipes, recipe_python),
+        "recipe nvtx_sum, exported": partial(measure_recipe, "nvtx_sum", reports_for_recipes, recipe_python),
+    }
     with tempfile.TemporaryDirectory() as cache:
-        tasks = {
-            "bare export": lambda: measure_bare_export(reports, exports),
-            "merge from .nsys-rep": lambda: measure(*MERGE, reports),
-            "recipe mpi_sum, exported": lambda: measure_recipe("mpi_sum", reports_for_recipes, recipe_python),
-            "recipe nvtx_sum, exported": lambda: measure_recipe("nvtx_sum", reports_for_recipes, recipe_python),
-            "merge, exported": lambda: measure(*MERGE, exports),
-            "merge, cached": lambda: measure(*MERGE, reports, cache=cache),
+        merges = {
+            "merge from .nsys-rep": partial(measure_merge, reports),
+            "merge, exported": partial(measure_merge, exports),
+            "merge again": partial(measure_merge, reports, cache=Path(cache)),
         }
-        bare_export, from_reports, mpi_recipe, nvtx_recipe, from_exports, _ = measure_in_turns(tasks, turns=5)
+        medians = measure_versions(merges, other, turns, beside=of_nsys)
+    bare_export, mpi_recipe, nvtx_recipe = map(medians.get, of_nsys)
+    from_reports, from_exports, again = map(medians.get, merges)
 
     # On crowded cores one recording may show a cause and the next none, and finding one takes longer.
     result = json.loads(measure(*MERGE, exports).output)
@@ -121,6 +131,7 @@ def compare_with_nsys(folder: Path, recipe_python: str) -> None:
     time_ratio = from_exports.seconds / (mpi_recipe.seconds + nvtx_recipe.seconds)
     memory_ratio = from_exports.memory_mb / max(mpi_recipe.memory_mb, nvtx_recipe.memory_mb)
     print(f"exported: {time_ratio:.2f}x the time of both recipes, in {memory_ratio:.2f}x the memory of the larger")
+    print(f"again: {again.seconds / from_reports.seconds:.2f}x the first merge")
 
 
 def generated_run(folder: Path, size: RunSize) -> Path:
@@ -132,38 +143,39 @@ def generated_run(folder: Path, size: RunSize) -> Path:
     return run
 
 
-def measure_checked_merge(run: Path, rank_count: int) -> Measurement:
+def measure_checked_merge(run: Path, rank_count: int, version: Version) -> Measurement:
     """Merge a generated run, and end the benchmark unless the planted cause is the top one."""
-    measurement = measure(*MERGE, run)
+    measurement = measure_merge(run, version)
     cause = json.loads(measurement.output)["causes"][0]
     if cause["ranks"] != [late_rank(rank_count)] or cause["region"] != "compute":
         raise SystemExit(f"The planted cause is not found: {cause}")
     return measurement
 
 
-def measure_growth(folder: Path) -> None:
-    """Show how the time of a merge grows with the events, and with the ranks."""
+def measure_generated(folder: Path, sizes: list[RunSize], other: Version | None, turns: int) -> list[float]:
+    """Merge generated runs of these sizes, and return the seconds that the working tree takes for each."""
     tasks = {}
-    for size in (FULL_SIZE, FEWER_EVENTS, FEWER_RANKS):
+    for size in sizes:
         name = f"{size.ranks:,} ranks, {size.events:,} events"
         tasks[name] = partial(measure_checked_merge, generated_run(folder, size), size.ranks)
-    # A whole warm-up turn would be long, so warm up on the smallest run.
-    measure_checked_merge(generated_run(folder, FEWER_RANKS), FEWER_RANKS.ranks)
-
-    full, fewer_events, fewer_ranks = measure_in_turns(tasks, turns=3, warm_up_turns=0)
-    growth_with_events = full.seconds / fewer_events.seconds
-    growth_with_ranks = full.seconds / fewer_ranks.seconds
-    print(f"ten times the events: {growth_with_events:.1f}x; ten times the ranks: {growth_with_ranks:.1f}x")
+    # A whole warm-up turn would be long, so have the loops compiled on a small run.
+    for version in filter(None, (WORKING_TREE, other)):
+        measure_merge(generated_run(folder, FEWER_RANKS), version)
+    medians = measure_versions(tasks, other, turns, warm_up_turns=0)
+    return [medians[name].seconds for name in tasks]
 
 
-def measure_many_ranks(folder: Path) -> None:
+def measure_growth(folder: Path, other: Version | None, turns: int) -> None:
+    """Show how the time of a merge grows with the events, and with the ranks."""
+    full, fewer_events, fewer_ranks = measure_generated(folder, [FULL_SIZE, FEWER_EVENTS, FEWER_RANKS], other, turns)
+    print(f"ten times the events: {full / fewer_events:.1f}x; ten times the ranks: {full / fewer_ranks:.1f}x")
+
+
+def measure_many_ranks(folder: Path, other: Version | None, turns: int) -> None:
     """Merge runs of many short ranks, so that whatever grows with the number of ranks stands out."""
-    tasks = {}
-    for ranks in SHORT_RANK_COUNTS:
-        run = generated_run(folder, RunSize(ranks, ranks * EVENTS_PER_SHORT_RANK))
-        tasks[f"{ranks:,} ranks"] = partial(measure, *MERGE, run)
-    few, many = measure_in_turns(tasks, turns=1, warm_up_turns=0)
-    print(f"{many.seconds / few.seconds:.1f}x")
+    sizes = [RunSize(ranks, ranks * EVENTS_PER_SHORT_RANK) for ranks in SHORT_RANK_COUNTS]
+    few, many = measure_generated(folder, sizes, other, turns)
+    print(f"ten times the ranks: {many / few:.1f}x; for each report: {many / sizes[-1].ranks * 1e3:.1f} ms")
 
 
 def measure_under_mpirun(folder: Path) -> None:
@@ -180,7 +192,7 @@ def measure_under_mpirun(folder: Path) -> None:
     }
     outputs = []
     for label, command in commands.items():
-        seconds, memory_mb, output = measure(*command)
+        seconds, memory_mb, _, output = measure(*command)
         user_s, system_s = map(float, times_file.read_text().split())
         print(f"{label:20}{user_s + system_s:6.1f} processor s, in {seconds:.1f} s and {memory_mb:.0f} MB")
         outputs.append(output)
@@ -205,17 +217,21 @@ def main() -> None:
     parser.add_argument("benchmark", choices=["real", "generated", "ranks", "mpi", "help"])
     parser.add_argument("folder", type=Path, nargs="?")
     parser.add_argument("recipe_python", nargs="?", default=sys.executable)
+    parser.add_argument("--against", metavar="COMMIT", help="also time this commit")
+    parser.add_argument("--turns", type=int, help="how often each merge is timed")
     options = parser.parse_args()
     if options.benchmark == "help":
         measure_start_up()
-    elif options.folder is None:
+        return
+    if options.folder is None:
         parser.error(f"'{options.benchmark}' needs a FOLDER for its inputs")
-    elif options.benchmark == "real":
-        compare_with_nsys(options.folder, options.recipe_python)
+    other = Version.of_commit(options.against, options.folder) if options.against else None
+    if options.benchmark == "real":
+        compare_with_nsys(options.folder, options.recipe_python, other, options.turns or 5)
     elif options.benchmark == "generated":
-        measure_growth(options.folder)
+        measure_growth(options.folder, other, options.turns or 3)
     elif options.benchmark == "ranks":
-        measure_many_ranks(options.folder)
+        measure_many_ranks(options.folder, other, options.turns or 1)
     else:
         measure_under_mpirun(options.folder)
 

@@ -3,12 +3,17 @@
 import os
 import statistics
 import subprocess
+import sys
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
+
+from benchmarks.commands import ROOT
 
 _MEMORY_SAMPLE_INTERVAL_S = 0.1
 _SHOWN_CHARACTERS = 2000  # of a failed command's output
@@ -19,7 +24,15 @@ class Measurement(NamedTuple):
 
     seconds: float
     memory_mb: float  # the most that its processes held together
+    processor_s: float  # of all its processes
     output: bytes = b""
+
+    def relative_to(self, other: "Measurement") -> str:
+        """Say how this compares with another measurement."""
+        return (
+            f"{self.seconds / other.seconds:.2f}x the time, {self.processor_s / other.processor_s:.2f}x the processor "
+            f"time, {self.memory_mb / other.memory_mb:.2f}x the memory"
+        )
 
 
 def resident_kb(pid: int) -> int:
@@ -58,7 +71,58 @@ def measure(*command: object, cache: str | None = None) -> Measurement:
         output = output_file.read()
     if status:
         raise SystemExit(f"{command} failed: {output.decode()[-_SHOWN_CHARACTERS:]}")
-    return Measurement(seconds, max([usage.ru_maxrss, *samples_kb]) / 1024, output)
+    return Measurement(seconds, max([usage.ru_maxrss, *samples_kb]) / 1024, usage.ru_utime + usage.ru_stime, output)
+
+
+@dataclass(frozen=True)
+class Version:
+    """The source of mpiprof: the working tree, or a copy of a commit."""
+
+    name: str
+    tree: Path
+
+    @classmethod
+    def of_commit(cls, commit: str, folder: Path) -> "Version":
+        """Copy a commit into the folder, unless it is there from an earlier time, with its compiled loops."""
+        name = subprocess.check_output(["git", "rev-parse", "--short", commit], cwd=ROOT, text=True).strip()
+        tree = folder.absolute() / f"commit-{name}"
+        if not tree.exists():
+            archive = subprocess.check_output(["git", "archive", name], cwd=ROOT)
+            tree.mkdir(parents=True)
+            subprocess.run(["tar", "-x", "-C", tree], input=archive, check=True)
+        return cls(name, tree)
+
+    @property
+    def command(self) -> tuple[str, ...]:
+        """The command `mpiprof`, of this version."""
+        return ("env", f"PYTHONPATH={self.tree}", sys.executable, "-P", "-m", "mpiprof")
+
+
+WORKING_TREE = Version("the working tree", ROOT)
+
+
+def measure_versions(
+    tasks: Mapping[str, Callable[[Version], Measurement]],
+    other: Version | None,
+    turns: int,
+    warm_up_turns: int = 1,
+    beside: Mapping[str, Callable[[], Measurement]] | None = None,
+) -> dict[str, Measurement]:
+    """Measure tasks of mpiprof's in turns, and return the medians by the tasks' names.
+
+    If there is an `other` version, it does each task too, right after the working tree, and the ratios are printed.
+    `beside` are tasks without mpiprof, which take their turns as well.
+    """
+    all_tasks = dict(beside or {})
+    for name, task in tasks.items():
+        all_tasks[name] = partial(task, WORKING_TREE)
+        if other:
+            all_tasks[f"{name}, by {other.name}"] = partial(task, other)
+    medians = dict(zip(all_tasks, measure_in_turns(all_tasks, turns, warm_up_turns), strict=True))
+    if other:
+        for name in tasks:
+            print(f"{name}: {medians[name].relative_to(medians[f'{name}, by {other.name}'])} of {other.name}")
+    return medians
 
 
 def measure_in_turns(
@@ -79,7 +143,11 @@ def measure_in_turns(
     for name, measurements in counted.items():
         seconds = [measurement.seconds for measurement in measurements]
         memory_mb = [measurement.memory_mb for measurement in measurements]
-        median = Measurement(statistics.median(seconds), statistics.median(memory_mb))
-        print(f"{name:40}{median.seconds:8.3f} s ({min(seconds):.3f}-{max(seconds):.3f}) {median.memory_mb:6.0f} MB")
+        processor_s = [measurement.processor_s for measurement in measurements]
+        median = Measurement(*map(statistics.median, (seconds, memory_mb, processor_s)))
+        print(
+            f"{name:48}{median.seconds:8.3f} s ({min(seconds):.3f}-{max(seconds):.3f}) "
+            f"{median.processor_s:7.2f} processor s {median.memory_mb:6.0f} MB"
+        )
         medians.append(median)
     return medians
