@@ -1,7 +1,7 @@
 """A training job in sentences: its causes by the step, and how often it reads from its GPUs."""
 
 from mpiprof.results.code import code_text
-from mpiprof.results.timeline import Cause, DelayPattern, MainLoop, TimelineSummary
+from mpiprof.results.timeline import Cause, DelayPattern, MainLoop, Spread, TimelineSummary
 from mpiprof.results.training import PLACES, Parallelism, StepPart, Training
 from mpiprof.wording import duration, ranks_phrase, shortened
 
@@ -21,18 +21,19 @@ def lateness_text(cause: Cause, loop: MainLoop, training: Training) -> str:
 
     takers = len(cause.ranks) if cause.pattern is DelayPattern.MOVING else 1
     extra = duration((cause.time_s - cause.others_s) * takers / cause.late_steps)
+    how_many = "each" if cause.late_steps == loop.iterations else f"{cause.late_steps:,}"
     return (
-        f"{is_late} {place}: {subject} {extra} extra in {cause.late_steps:,} of {loop.iterations:,} steps. "
+        f"{is_late} {place}: {subject} {extra} extra in {how_many} of {loop.iterations:,} steps. "
         f"A usual step takes {duration(training.median_step_s)}."
     )
 
 
 def _place_and_subject(cause: Cause) -> tuple[str, str]:
     """Return the place of a delay, and what takes the time there, with its verb."""
-    if cause.thread_blocks_ratio is not None:
-        if cause.kernel:
-            return "on the GPU", f"the kernel {shortened(cause.kernel)} takes"
-        return "on the GPU", "the kernels take"
+    if cause.on_gpu and cause.nvtx_range:
+        return f"on the GPU, in '{cause.nvtx_range}'", "the kernels take"
+    if cause.on_gpu:
+        return "on the GPU", f"the kernel {shortened(cause.kernel)} takes" if cause.kernel else "the kernels take"
     if cause.spread:
         return "in many places", "the work takes"
     code = code_text(cause.code) if cause.code and cause.step_part is not StepPart.GARBAGE_COLLECTION else None
@@ -56,9 +57,9 @@ def effect_text(cause: Cause, training: Training, has_gpus: bool) -> str:
     sentences = []
     ratio = cause.thread_blocks_ratio
     if ratio is not None and ratio >= _NOTABLE_BLOCKS_RATIO:
-        sentences.append(f"The kernels there have {ratio:.2g} times the thread blocks, which points to more data.")
-    elif ratio is not None and cause.spread:
-        sentences.append("The kernels there have no more thread blocks, which points to a slow GPU.")
+        sentences.append(f"The late kernels have {ratio:.1f} times the thread blocks, which points to more data.")
+    elif ratio is not None and cause.spread is Spread.EVERYWHERE:
+        sentences.append("The late kernels have no more thread blocks, which points to a slow GPU.")
     if training.waits_in:
         whom = "it" if len(cause.ranks) == 1 else "them"
         sentences.append(f"The other {'GPUs' if has_gpus else 'ranks'} wait for {whom} in {training.waits_in}.")
@@ -67,7 +68,7 @@ def effect_text(cause: Cause, training: Training, has_gpus: bool) -> str:
 
 def is_mostly_hidden(cause: Cause) -> bool:
     """Whether most of a host's delay passes while its GPU still has work, so that a fix would save little of it."""
-    if cause.predicted_gain_s is None or cause.thread_blocks_ratio is not None or cause.next_slowest_rank is not None:
+    if cause.predicted_gain_s is None or cause.on_gpu or cause.next_slowest_rank is not None:
         return False
     if cause.pattern is DelayPattern.MOVING:  # its turns can coincide
         return False

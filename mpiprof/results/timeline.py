@@ -73,6 +73,7 @@ class Cause:
     program: str | None = None  # the late ranks', in a job of several programs
     whole_program: bool = False  # that program is compared with the others, and not its ranks with each other
     step_part: StepPart | None = None  # in a training job, the part of the step that holds a host's excess
+    on_gpu: bool = False  # most of the excess is in kernels
     thread_blocks_ratio: float | None = None  # for an excess in kernels: the late ranks' thread blocks over the others'
     advice: str | None = None  # what to do, where the framework has a known remedy
 

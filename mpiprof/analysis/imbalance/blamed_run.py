@@ -56,18 +56,26 @@ class BlamedRun:
         is_training = self.loop.host_edges is not None or any(parts.of_rank(rank).shows_steps for rank in ranks)
         return parts if is_training else None
 
-    def blocks_ratio(self, group: Array) -> float | None:
-        """Return how many times as many thread blocks some ranks launch as the others, or None if that is unknown."""
-        if group.all() or not self._thread_blocks.all():
-            return None
-        return float(self._thread_blocks[group].mean() / np.median(self._thread_blocks[~group]))
-
     @cached_property
-    def _thread_blocks(self) -> Array:
-        """For each rank, the thread blocks of its kernels in the judged time. They grow with its data."""
+    def thread_blocks(self) -> Array:
+        """The thread blocks that each rank launches in each step, or else in the window. They grow with its data."""
         ops = self.trace.events.gpu_ops
-        kernels = ops[(ops.kind == GpuKind.KERNEL) & (ops.size > 0) & self.judged.holds(ops.rank, ops.start)]
-        return group_sum(kernels.rank, kernels.size, self.trace.size)
+        kernels = ops[(ops.kind == GpuKind.KERNEL) & (ops.size > 0) & self.window.holds(ops.rank, ops.launch)]
+        steps = self.loop.steps if self.loop else 1
+        step = self.loop.step_on_host_at(kernels.rank, kernels.launch - 1) if self.loop else np.zeros(len(kernels), int)
+        inside = (step >= 0) & (step < steps)
+        cell = kernels.rank[inside].astype(np.int64) * steps + step[inside]
+        return group_sum(cell, kernels.size[inside], self.trace.size * steps).reshape(-1, steps)
+
+    def blocks_ratio(self, group: Array, takes_turns: bool) -> float | None:
+        """Return how many times as many thread blocks the late ranks launch as the others, if that is known."""
+        blocks = self.thread_blocks
+        if not blocks.any(axis=1).all():
+            return None
+        if takes_turns:
+            return float(blocks.max(axis=0).sum() / max(np.median(blocks, axis=0).sum(), 1))
+        totals = blocks.sum(axis=1)
+        return None if group.all() else float(totals[group].mean() / np.median(totals[~group]))
 
     @cached_property
     def nccl_launches(self) -> Array:

@@ -13,6 +13,7 @@ from mpiprof.analysis.imbalance.many_places import may_be_late_in_many_places, w
 from mpiprof.analysis.imbalance.occurrences import ALL_WORK
 from mpiprof.analysis.imbalance.search import Search, SetAside
 from mpiprof.analysis.imbalance.time_slicing import TimeSlicing
+from mpiprof.analysis.imbalance.uneven_batches import with_uneven_batches
 from mpiprof.analysis.thresholds import imbalance as thresholds
 from mpiprof.analysis.thresholds.verdict import IMBALANCED_WAIT_SHARE
 from mpiprof.analysis.timeline.activities import Kind
@@ -41,6 +42,7 @@ def rank_causes(run: BlamedRun, slicing: TimeSlicing) -> Ranking:
                 search.reject(SetAside(ALL_WORK, overall.group, overall.cost, RejectedFor.SLIGHTLY_SLOWER))
             else:
                 findings = with_overall_delay(run, findings, overall)
+    findings = with_uneven_batches(run, findings)
     findings += search.late_programs(findings)
     findings.sort(key=lambda finding: -finding.cost)
     steady_ns = judged_ns if run.loop else _time_after_start_up(findings, whole_ns, run.trace.size)

@@ -10,7 +10,7 @@ from mpiprof.analysis.imbalance.findings import Finding
 from mpiprof.analysis.imbalance.gains import Gains
 from mpiprof.analysis.imbalance.occurrences import ALL_WORK
 from mpiprof.analysis.imbalance.phases import count_late_steps, excess_by_step
-from mpiprof.analysis.imbalance.training_causes import PARTS_BESIDE_THE_MODEL, advice_for, step_part_of
+from mpiprof.analysis.imbalance.training_causes import in_training_terms
 from mpiprof.analysis.thresholds import verdict as thresholds
 from mpiprof.analysis.thresholds.code import HOLDS_EXCESS_SHARE
 from mpiprof.analysis.thresholds.imbalance import EXTRA_TASK_SHARE, STEADY_STEPS_SHARE
@@ -18,7 +18,6 @@ from mpiprof.analysis.timeline.activities import Kind, Timeline
 from mpiprof.columnar.arrays import covered, group_count, group_ids, group_sum, pick
 from mpiprof.columnar.table import Array
 from mpiprof.results.timeline import Cause, DelayPattern, Remedy
-from mpiprof.results.training import StepPart
 from mpiprof.trace.events import Spans
 from mpiprof.trace.merged import Trace
 
@@ -68,20 +67,14 @@ def describe(run: BlamedRun, finding: Finding, gains: Gains) -> Cause:
         pattern = DelayPattern.STEADY
     next_slowest = None if is_whole_program else _next_slowest(main.candidate, is_late)
     rebalanced_gain_s = gains.with_even_work(finding)
-    step_part = step_part_of(run, finding)
-    # One rank's slow input or collector is mended, and not shared out.
-    can_rebalance = step_part not in PARTS_BESIDE_THE_MODEL and _is_uneven_data(finding, place, pattern)
-    if run.step_parts and step_part is StepPart.GARBAGE_COLLECTION and main.holder and not finding.is_outside_loop:
-        predicted_gain_s = gains.without_collections(run.step_parts)
-    else:
-        predicted_gain_s = gains.without_excess(finding)
-    blocks_ratio = run.blocks_ratio(is_late) if main.candidate.on_gpu else None
+    can_rebalance = _is_uneven_data(finding, place, pattern)
+    blocks_ratio = run.blocks_ratio(is_late, pattern is DelayPattern.MOVING) if main.candidate.on_gpu else None
 
-    return Cause(
+    cause = Cause(
         ranks=trace.numbers(np.flatnonzero(is_late)),
         region=_name_of_gap(finding, place) if profile.kind is Kind.GAP else label,
         wait_caused_s=finding.cost / 1e9,
-        predicted_gain_s=predicted_gain_s,
+        predicted_gain_s=gains.without_excess(finding),
         pattern=pattern,
         time_s=float(others_ns + excess_ns) / 1e9,
         others_s=others_ns / 1e9,
@@ -100,10 +93,10 @@ def describe(run: BlamedRun, finding: Finding, gains: Gains) -> Cause:
         remedy=Remedy.REBALANCE if can_rebalance and rebalanced_gain_s is not None else Remedy.REMOVE,
         program=_program_of(trace, is_late),
         whole_program=is_whole_program,
-        step_part=step_part,
+        on_gpu=main.candidate.on_gpu,
         thread_blocks_ratio=blocks_ratio,
-        advice=advice_for(run, finding, step_part, blocks_ratio),
     )
+    return in_training_terms(cause, run, finding, gains)
 
 
 def _program_of(trace: Trace, is_late: Array) -> str | None:

@@ -21,6 +21,8 @@ def may_be_late_in_many_places(run: BlamedRun, findings: list[Finding], least_co
     findings_of_rank = sum((finding.group for finding in of_work), np.zeros(run.trace.size))
     if findings_of_rank.max() >= thresholds.MIN_PLACES_FOR_EVERYWHERE or any(map(_is_only_in_driver, of_work)):
         return True
+    if run.step_parts and sum(finding.main.candidate.on_gpu for finding in of_work) > 1:
+        return True
     cost_by_activity = run.delay_costs.by_activity[run.timeline.activities.kind < Kind.TRANSFER]
     unexplained = cost_by_activity.sum() - sum(finding.cost for finding in of_work if finding.cost >= least_cost)
     return bool(unexplained >= least_cost and cost_by_activity.sum() - cost_by_activity.max() >= least_cost)
@@ -37,6 +39,9 @@ def with_overall_delay(run: BlamedRun, findings: list[Finding], overall: CauseCa
     spread = Spread.EVERYWHERE if _is_slower_everywhere(overall) else Spread.MANY_PLACES
 
     if spread is Spread.EVERYWHERE and _is_only_in_driver(Finding(parts)) and any(map(_is_only_in_driver, theirs)):
+        return [*others, Finding([whole], spread)]
+    if spread is Spread.EVERYWHERE and run.step_parts and overall.on_gpu and len(theirs) > 1:
+        # The backward pass always has most of a slow GPU's excess, and is still no place of its own.
         return [*others, Finding([whole], spread)]
     if largest >= thresholds.ONE_PLACE_SHARE:
         if 1 - explained < thresholds.MIN_REMAINDER_SHARE:

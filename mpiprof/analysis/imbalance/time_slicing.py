@@ -84,7 +84,8 @@ class TimeSlicing:
             # A rank that is off its core or GPU cannot leave a call.
             return shares_core or self._shares_gpu(candidate)
         if candidate.on_gpu:
-            has_more_data = (self._blocks_ratio(candidate.group) or 0) >= BLOCKS_BEYOND_SHARING_FACTOR
+            blocks_ratio = self._blocks_ratio(candidate.group, candidate.pattern is DelayPattern.MOVING)
+            has_more_data = (blocks_ratio or 0) >= BLOCKS_BEYOND_SHARING_FACTOR
             return self._shares_gpu(candidate) and not has_more_data and self._other_kernels_explain(candidate)
         if is_in_round_trips(self._timeline, candidate) and not makes_more_round_trips(self._timeline, candidate):
             return True  # they wait for their turn on the GPU, even if the trace does not show who else uses it

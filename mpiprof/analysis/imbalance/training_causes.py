@@ -1,26 +1,63 @@
 """Say of a cause in a training job which part of the step it lies in, and what its author can do."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from mpiprof.analysis.imbalance.blamed_run import BlamedRun
 from mpiprof.analysis.imbalance.findings import Finding
+from mpiprof.analysis.imbalance.gains import Gains
 from mpiprof.analysis.imbalance.round_trips import is_in_round_trips
 from mpiprof.analysis.thresholds import training as thresholds
 from mpiprof.analysis.training import advice
 from mpiprof.analysis.training.host_parts import NO_PART, PARTS, HostParts
 from mpiprof.columnar.arrays import group_sum
 from mpiprof.columnar.table import Array
-from mpiprof.results.timeline import DelayPattern, Spread
+from mpiprof.results.timeline import Cause, DelayPattern, Remedy, Spread
 from mpiprof.results.training import StepPart
 
-PARTS_BESIDE_THE_MODEL = (StepPart.INPUT, StepPart.CHECKPOINT, StepPart.GARBAGE_COLLECTION)
+# A delay in one of these is mended on its rank, and not shared out.
+_BESIDE_THE_MODEL = (StepPart.INPUT, StepPart.CHECKPOINT, StepPart.GARBAGE_COLLECTION)
 
 
-def step_part_of(run: BlamedRun, finding: Finding) -> StepPart | None:
-    """Return the part of a training step that holds most of a finding's excess on the host, if one does."""
+def in_training_terms(cause: Cause, run: BlamedRun, finding: Finding, gains: Gains) -> Cause:
+    """Return a cause with its part of the step, its advice and the fitting gain. Other jobs' causes are unchanged."""
     parts = run.step_parts
-    if parts is None or finding.spread or finding.main.candidate.on_gpu:
-        return None
+    if parts is None or finding.is_outside_loop:
+        return cause
+    if cause.on_gpu:
+        return _in_kernels(cause, finding)
+
+    part = None if finding.spread else _part_with_most_excess(run, parts, finding)
+    cause = replace(cause, step_part=part)
+    if part is StepPart.GARBAGE_COLLECTION and finding.main.holder:
+        cause = replace(cause, predicted_gain_s=gains.without_collections(parts))
+    if part is not None and part in _BESIDE_THE_MODEL:
+        return replace(cause, remedy=Remedy.REMOVE, advice=advice.for_part(part, parts.loader_has_workers))
+    if is_in_round_trips(run.timeline, finding.main.candidate):
+        return replace(cause, advice=advice.FOR_READ_BACKS)
+    if cause.pattern is DelayPattern.MOVING:
+        return replace(cause, advice=advice.FOR_MOVING_DELAYS)
+    return cause
+
+
+def _in_kernels(cause: Cause, finding: Finding) -> Cause:
+    """Tell more data from a slow GPU, and count only the kernels' time. The host's passes beside it."""
+    candidate = finding.main.candidate
+    occurrences = candidate.profile.occurrences
+    kernel_s = float(occurrences.duration.sum(where=candidate.own & (occurrences.gpu_name >= 0))) / 1e9
+    time_s = kernel_s / int(candidate.group.sum())
+    cause = replace(cause, time_s=time_s, others_s=max(time_s - (cause.time_s - cause.others_s), 0))
+    if cause.thread_blocks_ratio is None:
+        return cause
+    if cause.thread_blocks_ratio >= thresholds.MORE_DATA_BLOCKS_FACTOR:
+        remedy = Remedy.REMOVE if cause.rebalanced_gain_s is None else Remedy.REBALANCE
+        return replace(cause, remedy=remedy, advice=advice.FOR_MORE_DATA)
+    return replace(cause, advice=advice.FOR_SLOW_GPU) if cause.spread is Spread.EVERYWHERE else cause
+
+
+def _part_with_most_excess(run: BlamedRun, parts: HostParts, finding: Finding) -> StepPart | None:
+    """Return the part of the step that holds most of a finding's excess on the host, if one does."""
     excess = _excess_by_samples(parts, finding)
     if excess[1:].max() < thresholds.PART_HOLDS_EXCESS_SHARE * excess.sum() or not excess.any():
         excess = _excess_by_ranges(run, parts, finding)
@@ -45,21 +82,3 @@ def _excess_by_ranges(run: BlamedRun, parts: HostParts, finding: Finding) -> Arr
     for rank in np.unique(pieces.rank).tolist():
         part[pieces.rank == rank] = parts.of_rank(rank).by_ranges(pieces.start[pieces.rank == rank])
     return group_sum(part + 1, removed, len(PARTS) + 1)
-
-
-def advice_for(run: BlamedRun, finding: Finding, part: StepPart | None, blocks_ratio: float | None) -> str | None:
-    """Return what to do about a finding in a training loop, or None where only the author can know."""
-    parts = run.step_parts
-    if parts is None or finding.is_outside_loop:
-        return None
-    if blocks_ratio is not None and blocks_ratio >= thresholds.MORE_DATA_BLOCKS_FACTOR:
-        return advice.FOR_MORE_DATA
-    if blocks_ratio is not None and finding.spread is Spread.EVERYWHERE:
-        return advice.FOR_SLOW_GPU
-    if part is not None and part in PARTS_BESIDE_THE_MODEL:
-        return advice.for_part(part, parts.loader_has_workers)
-    if is_in_round_trips(run.timeline, finding.main.candidate):
-        return advice.FOR_READ_BACKS
-    if finding.main.candidate.pattern is DelayPattern.MOVING and not finding.main.candidate.on_gpu:
-        return advice.FOR_MOVING_DELAYS
-    return None

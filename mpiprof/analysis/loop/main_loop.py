@@ -85,8 +85,9 @@ def _training_loop(trace: Trace, timeline: Timeline, window: Window, rank: int) 
     host_edges = steps.edges(rank)
     if host_edges is None:
         return None
-    kept = without_pauses(np.diff(host_edges))  # compiling the model can take the first few steps
-    return Loop(_when_gpu_is_done(trace, rank, host_edges[kept]), steps.edges_of_all(host_edges)[:, kept])
+    edges = _when_gpu_is_done(trace, rank, host_edges)
+    kept = without_pauses(np.diff(edges))  # compiling the model can take the first few steps
+    return Loop(edges[kept], steps.edges_of_all(host_edges)[:, kept])
 
 
 def _loop_on_rank(trace: Trace, timeline: Timeline, window: Window, rank: int) -> Loop | None:

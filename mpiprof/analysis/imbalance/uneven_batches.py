@@ -1,0 +1,58 @@
+"""Find batches whose size changes from step to step and from rank to rank, as with sequences of any length.
+
+Another rank is then late in each step, by any amount. Times alone make that look like noise, but the kernels' grids
+show that the late rank had more to do.
+"""
+
+import numpy as np
+
+from mpiprof.analysis.imbalance.activity_profile import ActivityProfile
+from mpiprof.analysis.imbalance.blamed_run import BlamedRun
+from mpiprof.analysis.imbalance.candidates import CauseCandidate
+from mpiprof.analysis.imbalance.findings import Finding, Part
+from mpiprof.analysis.imbalance.occurrences import ALL_WORK, collect_occurrences
+from mpiprof.analysis.imbalance.phases import steps_of
+from mpiprof.analysis.thresholds import training as thresholds
+from mpiprof.analysis.thresholds.imbalance import ONE_PLACE_SHARE
+from mpiprof.columnar.arrays import group_sum
+from mpiprof.results.timeline import DelayPattern, Phase, Spread
+
+
+def with_uneven_batches(run: BlamedRun, findings: list[Finding]) -> list[Finding]:
+    """Return the findings, with one for such batches in place of those about single kernels."""
+    candidate = _candidate(run)
+    if candidate is None:
+        return findings
+    in_kernels = [finding for finding in findings if finding.main.candidate.on_gpu and not finding.is_outside_loop]
+    steady = [finding for finding in in_kernels if finding.main.candidate.pattern is DelayPattern.STEADY]
+    if any(finding.cost >= ONE_PLACE_SHARE * candidate.cost for finding in steady):
+        return findings
+    whole = Finding([Part(candidate, Phase.MAIN_LOOP, candidate.group)], Spread.EVERYWHERE)
+    return [*(finding for finding in findings if finding not in in_kernels), whole]
+
+
+def _candidate(run: BlamedRun) -> CauseCandidate | None:
+    loop = run.loop
+    blocks = run.thread_blocks
+    if loop is None or run.step_parts is None or run.trace.is_mpmd or not blocks.all():
+        return None
+    # Each rank is measured against its own usual step, since the stages of a pipeline differ for good.
+    relative_blocks = blocks / np.median(blocks, axis=1, keepdims=True)
+    has_more = relative_blocks >= thresholds.MORE_DATA_BLOCKS_FACTOR * np.median(relative_blocks, axis=0)
+    if not has_more.any():
+        return None
+
+    all_ranks = np.ones(run.trace.size, bool)
+    profile = ActivityProfile(run.timeline, ALL_WORK, all_ranks, collect_occurrences(run, ALL_WORK, all_ranks, True))
+    occurrences = profile.occurrences
+    cell = occurrences.rank.astype(np.int64) * loop.steps + steps_of(loop, occurrences).clip(0, loop.steps - 1)
+    kernel_ns = occurrences.duration * (occurrences.gpu_name >= 0)
+    in_cell_ns = group_sum(cell, kernel_ns, blocks.size).reshape(blocks.shape)
+    surplus_ns = np.maximum(in_cell_ns - np.median(in_cell_ns, axis=0), 0) * has_more
+    excess = kernel_ns * (surplus_ns / np.maximum(in_cell_ns, 1)).ravel()[cell]
+    cost_by_rank = profile.by_rank(occurrences.cost * (excess > 0))
+    takes_turns = cost_by_rank > 0
+    if takes_turns.sum() < 2:
+        return None
+    counted = np.ones(len(occurrences), bool)
+    return CauseCandidate(profile, takes_turns, counted, DelayPattern.MOVING, float(cost_by_rank.sum()), excess)
