@@ -19,6 +19,7 @@ class Coverage:
     # The calls that can wait, that the program's file imports, and that the tool does not trace.
     missed_imports: tuple[str, ...] = ()
     knows_imports: bool = False  # the file also imports every traced call, so no library is known to add to that list
+    missed_cuda: bool = False  # the process had opened a GPU, but the trace has none of its calls into CUDA
     # The rest are whole sentences with a remedy, and empty where they do not apply.
     why_no_groups: str = ""  # why some operations name no communicator
     lost_data: str = ""  # what the trace should have and lacks, such as the kernels that were launched

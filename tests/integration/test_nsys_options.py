@@ -200,3 +200,10 @@ def test_nsys_gets_the_library_for_its_stop_and_the_program_does_not(mpiprof):
     assert "nsys_stop.so" in preloaded["nsys"]
     assert "nsys_stop.so" not in preloaded["program"]
     assert "endings.so" in preloaded["program"]
+
+
+def test_the_ranges_of_jax_are_left_out_unless_domains_are_chosen(mpiprof):
+    assert "--nvtx-domain-exclude=TSL" in profiler_of(mpiprof, "--trace=cuda,nvtx")
+    assert "--nvtx-domain-exclude=TSL" not in profiler_of(
+        mpiprof, "--trace=cuda,nvtx", "--nsys-arg=--nvtx-domain-include=NCCL"
+    )

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from mpiprof.columnar.arrays import find, for_each_value, pick
+from mpiprof.columnar.arrays import distinct, find, for_each_value, pick
 from mpiprof.readers.cuda_calls import CudaEvents, cuda_events, stream_number
 from mpiprof.readers.kineto.rows import Category, Rows, TraceRows
 from mpiprof.trace.events import GpuKind, GpuOps, Names, Route, Spans
@@ -30,7 +30,8 @@ def read_cuda(trace: TraceRows, rows: Rows, host: str, names: Names) -> CudaEven
     texts = trace.texts
     api_calls = trace.tables[Category.CUDA_CALL]
     launcher = np.where(rows.correlation >= 0, find(api_calls.correlation, rows.correlation), -1)
-    name = for_each_value(rows.name, lambda text: names.add(_operation_name(texts[text])))
+    copy_names = set(distinct(trace.tables[Category.COPY].name).tolist())
+    name = for_each_value(rows.name, lambda text: names.add(_operation_name(texts[text], text in copy_names)))
     multiprocessors = {device.id: device.multiprocessors for device in trace.document.devices}
     ops = GpuOps.of(
         thread=pick(api_calls.thread, launcher),
@@ -50,10 +51,10 @@ def read_cuda(trace: TraceRows, rows: Rows, host: str, names: Names) -> CudaEven
     return cuda_events(ops, named_calls, Spans.of(), names)
 
 
-def _operation_name(text: str) -> str:
+def _operation_name(text: str, is_copy: bool) -> str:
     """Name an operation as the reader of nsys does, so that the two tools' runs can be compared."""
-    if text.startswith(("Memcpy ", "Memset ")):
-        return text.split()[0].lower()
+    if is_copy:
+        return "memset" if text.startswith("Memset") else "memcpy"
     name = short_name(text)
     return function_name(text) if is_generic(name) else name
 

@@ -2,6 +2,9 @@
 
 from collections.abc import Hashable
 
+import numpy as np
+
+from mpiprof.columnar.table import Array
 from mpiprof.readers.kineto.schema import CommunicationArguments, DistributedInfo
 from mpiprof.trace.communicators import UNNAMED_NCCL, is_unnamed, unnamed_gloo
 from mpiprof.trace.events import Membership
@@ -32,6 +35,10 @@ class Groups:
         if gloo_groups and all(group.size == self.info.world_size for group in gloo_groups):
             return self._number(("gloo", "world"), self.info.world_size)
         return self._number(unnamed_gloo(thread), None)
+
+    def is_named(self, comm: Array) -> Array:
+        """Return for each of these communicators whether the trace says which group it is."""
+        return np.array([not is_unnamed(membership.key) for membership in self.memberships], bool)[comm]
 
     def _number(self, key: Hashable, size: int | None) -> int:
         if key not in self._numbers:

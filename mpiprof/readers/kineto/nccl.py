@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mpiprof.columnar.arrays import latest_before, pick
-from mpiprof.columnar.table import Array
+from mpiprof.readers.early_kernels import with_early_kernels_placed
 from mpiprof.readers.kineto.groups import Groups
 from mpiprof.readers.kineto.rows import Category, Rows, TraceRows
 from mpiprof.readers.kineto.schema import CommunicationArguments
@@ -38,7 +38,14 @@ _OPERATIONS = {
 }
 _ROLES = {"ncclSend": Role.SEND, "ncclRecv": Role.RECEIVE}
 _MESSAGES = "ncclSendRecv"
-_PEERS_IN_ANNOTATION = re.compile(r"nccl:(?:send \d+->|recv \d+<-)(\d+)")
+_PEERS_IN_ANNOTATION = re.compile(r"(?:send|recv) (?P<own>\d+)(?:->|<-)(?P<peer>\d+)")  # numbered in their group
+
+
+class _Annotation(NamedTuple):
+    """What the annotation around a launch says. The default stands for none."""
+
+    text: str = ""  # without "nccl:"
+    input_bytes: int = -1
 
 
 class _Part(NamedTuple):
@@ -56,21 +63,18 @@ def read_nccl(trace: TraceRows, rows: Rows, ops: GpuOps, groups: Groups, names: 
     kernel_rows = np.flatnonzero(ops.kind == GpuKind.NCCL)
     kernels = ops[kernel_rows]
     records_of_kernel = _records_by_kernel(trace, kernels)
-    annotations = trace.tables[Category.ANNOTATION]
-    annotations = annotations[trace.named(annotations, lambda name: name.startswith("nccl:"))]
-    annotation = _around_launch(annotations, kernels)
+    annotations = _annotations_around(trace, kernels)
 
     parts = []
     call_names = []
-    for kernel, own_description in enumerate(rows.described[kernel_rows].tolist()):
-        described = records_of_kernel.get(kernel) or [own_description]
-        records = [trace.descriptions[number] for number in described if number >= 0]
-        served = [_described_part(kernel, record, groups, trace) for record in records if _operation(record.collective)]
+    for kernel, own_record in enumerate(rows.described[kernel_rows].tolist()):
+        records = [trace.descriptions[number] for number in records_of_kernel.get(kernel, [own_record]) if number >= 0]
+        served = [part for record in records if (part := _recorded_part(kernel, record, groups))]
         if not served:
-            fallback = nccl_operation(names[kernels.name[kernel]])
-            served = [_undescribed_part(kernel, annotations, int(annotation[kernel]), fallback, groups, trace)]
-        parts += served
+            own_operation = nccl_operation(names[kernels.name[kernel]])
+            served = [_annotated_part(kernel, annotations[kernel], own_operation, groups)]
         call_names.append(names.add(_MESSAGES if served[0].operation in _ROLES else served[0].operation))
+        parts += [part for part in served if part.peer >= 0 or part.operation not in _ROLES]
 
     calls = Calls.of(thread=kernels.thread, start=kernels.start, end=kernels.end, name=call_names, gpu_op=kernel_rows)
     transfers = Transfers.of(
@@ -83,7 +87,7 @@ def read_nccl(trace: TraceRows, rows: Rows, ops: GpuOps, groups: Groups, names: 
         tag=0,
         size=[part.size for part in parts],
     )
-    return calls, transfers
+    return calls, with_early_kernels_placed(transfers, kernels, groups.is_named(transfers.comm))
 
 
 def _operation(pytorch_name: str) -> str | None:
@@ -92,10 +96,17 @@ def _operation(pytorch_name: str) -> str | None:
     return next((operation for word, operation in _OPERATIONS.items() if word in bare), None)
 
 
-def _around_launch(events: Rows, kernels: GpuOps) -> Array:
-    """Return for each kernel the event in which it was launched, or -1."""
-    event = latest_before(events.thread, events.start, kernels.thread, kernels.launch)
-    return np.where(pick(events.end, event) >= kernels.launch, event, -1)
+def _annotations_around(trace: TraceRows, kernels: GpuOps) -> list[_Annotation]:
+    """Return for each kernel the annotation in which it was launched."""
+    rows = trace.tables[Category.ANNOTATION]
+    rows = rows[trace.named(rows, lambda name: name.startswith("nccl:"))]
+    annotations = [
+        _Annotation(trace.texts[name].removeprefix("nccl:"), first_input_bytes(trace.descriptions[described]))
+        for name, described in zip(rows.name.tolist(), rows.described.tolist(), strict=True)
+    ]
+    latest = latest_before(rows.thread, rows.start, kernels.thread, kernels.launch)
+    around = np.where(pick(rows.end, latest) >= kernels.launch, latest, -1)
+    return [annotations[row] if row >= 0 else _Annotation() for row in around.tolist()]
 
 
 def _records_by_kernel(trace: TraceRows, kernels: GpuOps) -> dict[int, list[int]]:
@@ -115,14 +126,16 @@ def _records_by_kernel(trace: TraceRows, kernels: GpuOps) -> dict[int, list[int]
     return by_kernel
 
 
-def _described_part(kernel: int, record: CommunicationArguments, groups: Groups, trace: TraceRows) -> _Part:
-    operation = _operation(record.collective) or _MESSAGES
-    comm = groups.of_record(record)
-    size = message_bytes(_elements_as_nccl_counts(operation, record), record.dtype)
-    if operation not in _ROLES:
-        return _Part(kernel, operation, comm, size=size)
+def _recorded_part(kernel: int, record: CommunicationArguments, groups: Groups) -> _Part | None:
+    """Return the transfer that a record describes, unless the record lacks the operation or a message's peer."""
+    operation = _operation(record.collective)
     peer = record.destination if operation == "ncclSend" else record.source
-    return _Part(kernel, operation, comm if peer >= 0 else -1, peer, size)
+    if operation is None or (operation in _ROLES and peer < 0):
+        return None
+    size = message_bytes(_elements_as_nccl_counts(operation, record), record.dtype)
+    if record.collective == "barrier":  # it has no tensor, but is no empty collective
+        size = -1
+    return _Part(kernel, operation, groups.of_record(record), peer, size)
 
 
 def _elements_as_nccl_counts(operation: str, record: CommunicationArguments) -> int:
@@ -134,15 +147,11 @@ def _elements_as_nccl_counts(operation: str, record: CommunicationArguments) -> 
     return record.elements_in
 
 
-def _undescribed_part(
-    kernel: int, annotations: Rows, annotation: int, fallback: str, groups: Groups, trace: TraceRows
-) -> _Part:
-    operation = fallback
-    size = -1
-    if annotation >= 0:
-        operation = _operation(trace.texts[annotations.name[annotation]].removeprefix("nccl:")) or fallback
-        if operation not in ("ncclReduceScatter", "ncclAlltoAll"):  # their blocks depend on the group's size
-            size = first_input_bytes(trace.descriptions[annotations.described[annotation]])
-    if operation in _ROLES:
-        operation = _MESSAGES
-    return _Part(kernel, operation, groups.unnamed(), size=size)
+def _annotated_part(kernel: int, annotation: _Annotation, own_operation: str, groups: Groups) -> _Part:
+    operation = _operation(annotation.text) or own_operation
+    # The blocks of these two depend on the group's size.
+    size = -1 if operation in ("ncclReduceScatter", "ncclAlltoAll") else annotation.input_bytes
+    ends = _PEERS_IN_ANNOTATION.match(annotation.text)
+    is_numbered_like_world = ends is not None and int(ends["own"]) == groups.info.rank
+    peer = int(ends["peer"]) if ends and is_numbered_like_world else -1
+    return _Part(kernel, operation, groups.unnamed(), peer, size)

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from mpiprof.columnar.arrays import shifted
+from mpiprof.columnar.arrays import distinct, shifted
 from mpiprof.readers import UnreadableReport
 from mpiprof.readers.kineto.cuda import gpu_rows, read_cuda
 from mpiprof.readers.kineto.gloo import read_gloo
@@ -75,14 +75,14 @@ def read_rank_trace(path: Path) -> RankTrace:
         world_size=info.world_size,
         session=(base_ns + first_time, base_ns + last_time),
         notes=gloo.notes,
-        coverage=replace(COVERAGE, why_no_groups=_why_no_groups(groups), lost_data=cuda.lost_data),
+        coverage=replace(COVERAGE, why_no_groups=_why_no_groups(groups, events.transfers), lost_data=cuda.lost_data),
         pid=trace.pid,
         sampling=Sampling.SAMPLED if len(events.samples) else Sampling.NOT_ASKED,
     )
 
 
-def _why_no_groups(groups: Groups) -> str:
-    keys = [membership.key for membership in groups.memberships]
+def _why_no_groups(groups: Groups, transfers: Transfers) -> str:
+    keys = [groups.memberships[comm].key for comm in distinct(transfers.comm).tolist()]
     if UNNAMED_NCCL in keys:
         return "Older versions of PyTorch do not record a kernel's process group, and none does inside a CUDA graph."
     if any(map(is_unnamed, keys)):

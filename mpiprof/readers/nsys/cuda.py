@@ -6,12 +6,15 @@ from mpiprof.columnar.arrays import find, for_each_value, once_for_each, pick
 from mpiprof.columnar.table import Array
 from mpiprof.readers.cuda_calls import CudaEvents, cuda_events, stream_number
 from mpiprof.readers.nsys.columns import Columns, concat_rows, rows_where
+from mpiprof.readers.nsys.graph_nodes import Origins, origins_of
 from mpiprof.readers.nsys.session import Session, pid_of, process_of, spans
 from mpiprof.trace.events import Calls, GpuKind, GpuOps, Route, Spans
 from mpiprof.trace.kernel_names import function_name, is_generic, is_nccl_kernel
 
 WHOLE_GRAPH = "CUDA graph"  # the name of a graph that is traced as one operation
-_OP_COLUMNS = "globalPid deviceId contextId streamId correlationId gridX gridY gridZ bytes copyKind srcKind dstKind"
+_OP_COLUMNS = (
+    "globalPid deviceId contextId streamId correlationId graphNodeId gridX gridY gridZ bytes copyKind srcKind dstKind"
+)
 # The tables whose rows have no names, with the name and the kind that we give them.
 _UNNAMED_OPS = (
     ("CUPTI_ACTIVITY_KIND_MEMCPY", "memcpy", GpuKind.COPY),
@@ -34,6 +37,7 @@ class Cuda:
         self._names = session.names
         self.ops = _read_ops(session)
         self._api_calls = session.read_events("CUPTI_ACTIVITY_KIND_RUNTIME", "nameId", "correlationId")
+        self._nodes = session.read_events("CUDA_GRAPH_NODE_EVENTS", "nameId", "graphNodeId originalGraphNodeId")
         self._gpus = session.export.read("TARGET_INFO_GPU", "id smCount", "uuid")  # all that are visible
         self._devices = session.export.read("TARGET_INFO_CUDA_DEVICE", "pid cudaId gpuId", "uuid")  # by process
 
@@ -45,9 +49,25 @@ class Cuda:
         ops = self._ops_of_process(process, api_calls)
         return cuda_events(ops, spans(api_calls), mpi_calls, self._names)
 
-    def _ops_of_process(self, process: int, api_calls: Columns) -> GpuOps:
+    def was_missed(self, process: int) -> bool:
+        """Whether the process had opened a GPU, and yet has no calls into CUDA."""
+        has_opened_gpu = (self._devices["pid"] == pid_of(process)).any()
+        return bool(has_opened_gpu and not (self._api_calls["process"] == process).any())
+
+    def origins(self, process: int, ops: GpuOps) -> Origins:
+        """Return where the program asked for each of the operations that `of_process` gave."""
+        launches = Origins(ops.thread, ops.launch)
+        nodes = rows_where(self._nodes, self._nodes["process"] == process)
+        if len(nodes["start"]) == 0:
+            return launches
+        return origins_of(launches, self._op_rows(process)["graphNodeId"], nodes)
+
+    def _op_rows(self, process: int) -> Columns:
         ops = rows_where(self.ops, (self.ops["process"] == process) & ~self.ops["open"])
-        ops = rows_where(ops, np.argsort(ops["start"], kind="stable"))
+        return rows_where(ops, np.argsort(ops["start"], kind="stable"))
+
+    def _ops_of_process(self, process: int, api_calls: Columns) -> GpuOps:
+        ops = self._op_rows(process)
         launcher = find(api_calls["correlationId"], ops["correlationId"])
         launch_time = np.minimum(pick(api_calls["start"], launcher), ops["start"])
         return GpuOps.of(

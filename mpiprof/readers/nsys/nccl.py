@@ -10,10 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mpiprof.columnar.arrays import for_each_value, group_count, group_max, latest_before, pick
+from mpiprof.columnar.arrays import for_each_value, group_count, group_ids, group_max, latest_before, ordinals, pick
 from mpiprof.columnar.table import Array
+from mpiprof.readers.early_kernels import with_early_kernels_placed
 from mpiprof.readers.nsys.columns import Columns, rows_where
 from mpiprof.readers.nsys.cuda import WHOLE_GRAPH
+from mpiprof.readers.nsys.graph_nodes import Origins
 from mpiprof.trace import operations
 from mpiprof.trace.communicators import UNNAMED_NCCL
 from mpiprof.trace.events import Calls, GpuKind, GpuOps, Membership, Names, Role, Transfers
@@ -61,7 +63,7 @@ class _Payload:
     stated: tuple[Membership, ...]  # what it says about this rank's place in communicators
 
 
-def nccl_of_process(api_calls: Columns, gpu_ops: GpuOps, names: Names) -> Nccl:
+def nccl_of_process(api_calls: Columns, gpu_ops: GpuOps, origins: Origins, names: Names) -> Nccl:
     """Make one process's NCCL events from its ranges in NCCL's domain and its operations on the GPU."""
     if len(api_calls["start"]) == len(gpu_ops) == 0:
         return Nccl(Calls.of(), Transfers.of(), [], None)
@@ -72,20 +74,26 @@ def nccl_of_process(api_calls: Columns, gpu_ops: GpuOps, names: Names) -> Nccl:
 
     kernel_rows = np.flatnonzero(gpu_ops.kind == GpuKind.NCCL)
     kernels = gpu_ops[kernel_rows]
-    described = _described_transfers(api_calls, kernels, payloads, list(comms), names)
+    # All runs of one node of a graph have one origin, and one API call describes them all.
+    origin = group_ids(origins.thread[kernel_rows] + 1, origins.time[kernel_rows])
+    example = kernel_rows[group_max(origin, np.arange(len(origin)), group_count(origin))]
+    distinct_origins = Origins(origins.thread[example], origins.time[example])
+    by_origin = _described_transfers(api_calls, distinct_origins, payloads, list(comms), names)
+    described = _for_each_kernel(by_origin, origin)
     name = _call_names(kernels, described, names)
     # A kernel that no API call describes counts as a collective, whose ranks the analysis has to find.
     bare = np.setdiff1d(np.arange(len(kernels)), described.posted)
     assumed = Transfers.of(posted=bare, done=bare, role=Role.COLLECTIVE, operation=name[bare], comm=_UNNAMED_COMM)
     transfers = Transfers.concat([described, assumed])
+    transfers = with_early_kernels_placed(transfers, kernels, is_named=transfers.comm != _UNNAMED_COMM)
 
     return Nccl(
         calls=Calls.of(thread=kernels.thread, start=kernels.start, end=kernels.end, name=name, gpu_op=kernel_rows),
         transfers=transfers,
         comms=list(comms.values()),
         widest=max(sized, key=lambda comm: comm.size or 0, default=None),
-        why_no_groups=_why_no_groups(payloads, described, len(bare)),
-        lost_data=_HIDDEN_IN_GRAPHS if _is_hidden_in_graphs(api_calls, described, gpu_ops, names) else "",
+        why_no_groups=_why_no_groups(payloads, described) if (transfers.comm == _UNNAMED_COMM).any() else "",
+        lost_data=_HIDDEN_IN_GRAPHS if _is_hidden_in_graphs(api_calls, by_origin, gpu_ops, names) else "",
     )
 
 
@@ -154,11 +162,11 @@ def _communicators(payloads: list[_Payload]) -> dict[Hashable, Membership]:
     return comms
 
 
-def _why_no_groups(payloads: dict[int, _Payload], described: Transfers, bare_kernels: int) -> str:
-    """Say why some operations name no communicator, if some do not."""
+def _why_no_groups(payloads: dict[int, _Payload], described: Transfers) -> str:
+    """Say why some operations name no communicator."""
     if (described.comm == _UNNAMED_COMM).any():
         return _OLD_NCCL if any(payload.size >= 0 for payload in payloads.values()) else _NO_PAYLOADS
-    return _NO_API_CALLS if bare_kernels else ""
+    return _NO_API_CALLS
 
 
 def _is_hidden_in_graphs(api_calls: Columns, described: Transfers, gpu_ops: GpuOps, names: Names) -> bool:
@@ -170,7 +178,7 @@ def _is_hidden_in_graphs(api_calls: Columns, described: Transfers, gpu_ops: GpuO
 
 
 def _described_transfers(
-    api_calls: Columns, kernels: GpuOps, payloads: dict[int, _Payload], comm_keys: list[Hashable], names: Names
+    api_calls: Columns, kernels: Origins, payloads: dict[int, _Payload], comm_keys: list[Hashable], names: Names
 ) -> Transfers:
     """Return a transfer for each send, receive and collective whose kernel is found. The kernel is its call."""
     name = api_calls["name"]
@@ -192,11 +200,20 @@ def _described_transfers(
     return transfers[(kernel >= 0) & communicates]
 
 
-def _serving_kernels(api_calls: Columns, kernels: GpuOps, names: Names) -> Array:
+def _for_each_kernel(by_origin: Transfers, origin: Array) -> Transfers:
+    """Repeat the transfers of each origin for all kernels that have it."""
+    by_origin = by_origin[np.argsort(by_origin.posted, kind="stable")]
+    first = np.searchsorted(by_origin.posted, origin)
+    counts = np.searchsorted(by_origin.posted, origin, "right") - first
+    kernel = np.repeat(np.arange(len(origin)), counts)
+    return by_origin[first[kernel] + ordinals(kernel)].but(posted=kernel, done=kernel)
+
+
+def _serving_kernels(api_calls: Columns, kernels: Origins, names: Names) -> Array:
     """Return the kernel that serves each API call, or -1. That is the last one launched during its launching call."""
     launcher = _launching_calls(api_calls, names)
-    kernel = latest_before(kernels.thread, kernels.launch, api_calls["thread"], pick(api_calls["end"], launcher))
-    launched_inside = (launcher >= 0) & (pick(kernels.launch, kernel) >= pick(api_calls["start"], launcher))
+    kernel = latest_before(kernels.thread, kernels.time, api_calls["thread"], pick(api_calls["end"], launcher))
+    launched_inside = (launcher >= 0) & (pick(kernels.time, kernel) >= pick(api_calls["start"], launcher))
     return np.where(launched_inside, kernel, -1)
 
 

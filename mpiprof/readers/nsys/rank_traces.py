@@ -87,7 +87,8 @@ class _Report:
         mpi = mpi_of_process(mpi_tables, session.names, comms)
         mpi = add_probes(_rows_of(process, self._nvtx.probes), mpi, session.names, comms)
         cuda = self._cuda.of_process(process, mpi.calls)
-        nccl = nccl_of_process(_rows_of(process, self._nvtx.nccl), cuda.ops, session.names)
+        origins = self._cuda.origins(process, cuda.ops)
+        nccl = nccl_of_process(_rows_of(process, self._nvtx.nccl), cuda.ops, origins, session.names)
 
         ranges = _rows_of(process, self._nvtx.program)
         last_time = max(int(ends.max(initial=0)) for ends in (ranges["end"], mpi.calls.end, cuda.ops.end))
@@ -124,7 +125,12 @@ class _Report:
         if errors and (cuda.lost_data or len(events.calls) == 0):
             lost_data = " ".join([cuda.lost_data, *errors]).strip()
             errors = ()
-        coverage = replace(coverage_of(session, mpi.calls), why_no_groups=nccl.why_no_groups, lost_data=lost_data)
+        coverage = replace(
+            coverage_of(session, mpi.calls),
+            missed_cuda=self._cuda.was_missed(process),
+            why_no_groups=nccl.why_no_groups,
+            lost_data=lost_data,
+        )
         return RankTrace(
             file=self._shown_as,
             host=session.host,

@@ -97,7 +97,7 @@ def test_events_that_nsys_lost_are_a_warning(recording):
     edit(folder / "sampled.1.sqlite", f"CREATE TABLE DIAGNOSTIC_EVENT AS SELECT '{text}' AS text")
     (warning,) = trace_of(folder).warnings
     assert warning.startswith('Rank 1: nsys failed to process some of its events ("Cannot find string")')
-    assert "--trace cuda,mpi,osrt" in warning
+    assert "--nvtx-domain-exclude=TSL" in warning
 
 
 @pytest.mark.parametrize("name", ["cpu-sampled", "cpu-python"])
