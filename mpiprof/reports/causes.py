@@ -110,7 +110,7 @@ def cause_text(cause: Cause, size: RunSize, again: bool = False) -> str:
         lines.append(f"The function is a guess from {cause.code.samples} {noun}; a longer run would tell.")
     gain = _gain(cause, size)
     if gain and is_in_training_step and size.has_gpus and is_mostly_hidden(cause):
-        gain += " Most of the delay is hidden behind kernels and communication."
+        gain += " Most of the delay is hidden behind communication and other work."
     return "\n".join(filter(None, [*lines, gain, cause.advice]))
 
 

@@ -19,13 +19,16 @@ def lateness_text(cause: Cause, loop: MainLoop, training: Training) -> str:
     if cause.pattern is DelayPattern.STEADY or not cause.late_steps:
         return f"{is_late} {place}: {subject} {_time_in_each_step(cause, loop, training)}."
 
-    takers = len(cause.ranks) if cause.pattern is DelayPattern.MOVING else 1
-    extra = duration((cause.time_s - cause.others_s) * takers / cause.late_steps)
-    how_many = "each" if cause.late_steps == loop.iterations else f"{cause.late_steps:,}"
-    return (
-        f"{is_late} {place}: {subject} {extra} extra in {how_many} of {loop.iterations:,} steps. "
-        f"A usual step takes {duration(training.median_step_s)}."
-    )
+    extra_s = cause.time_s - cause.others_s
+    if cause.pattern is DelayPattern.MOVING:
+        steps = f"{loop.iterations:,} steps of {duration(training.step_s)}"
+        return f"{is_late} {place}: {subject} {duration(extra_s)} extra on each rank, over {steps}."
+
+    extra = duration(extra_s / cause.late_steps)
+    step = f"A usual step takes {duration(training.median_step_s)}."
+    if 2 * cause.late_steps >= loop.iterations:
+        step = f"The mean step takes {duration(training.step_s)}."
+    return f"{is_late} {place}: {subject} {extra} extra in {cause.late_steps:,} of {loop.iterations:,} steps. {step}"
 
 
 def _place_and_subject(cause: Cause) -> tuple[str, str]:
@@ -46,7 +49,10 @@ def _place_and_subject(cause: Cause) -> tuple[str, str]:
 
 def _time_in_each_step(cause: Cause, loop: MainLoop, training: Training) -> str:
     which = "each" if cause.pattern is DelayPattern.STEADY else "the mean"
-    text = f"{duration(cause.time_s / loop.iterations)} of {which} {duration(training.step_s)} step"
+    time_s = cause.time_s / loop.iterations
+    text = f"{duration(time_s)} of {which} {duration(training.step_s)} step"
+    if time_s > training.step_s:  # a host that is ahead can do part of a short capture's work before it
+        text = f"{duration(time_s)} in {which} step"
     if cause.others_s >= _NOTABLE_OTHERS_SHARE * cause.time_s:
         text += f", against {duration(cause.others_s / loop.iterations)} on the other ranks"
     return text

@@ -46,6 +46,7 @@ class ActivityProfile:
         self.occurrences = collected.occurrences
         self.kind = Kind.GAP if activity == ALL_WORK else Kind(timeline.activities.kind[activity])
         self._timeline = timeline
+        self._runs_in_step = collected.is_training_loop
 
         part_edges = [*np.flatnonzero(run_starts(self.occurrences.gpu_name)).tolist(), len(self.occurrences)]
         self._parts = [slice(first, end) for first, end in itertools.pairwise(part_edges)]
@@ -66,7 +67,9 @@ class ActivityProfile:
         rows: Array | slice = part
         if len(agreeing) * usual_count != len(rank):
             rows = part.start + np.flatnonzero((counts == usual_count).take(rank))
-        return DurationMatrix(rows, agreeing, self.occurrences.duration[rows].reshape(-1, usual_count))
+        return DurationMatrix(
+            rows, agreeing, self.occurrences.duration[rows].reshape(-1, usual_count), self._runs_in_step
+        )
 
     @property
     def part(self) -> Array:
@@ -161,7 +164,7 @@ class ActivityProfile:
         for part, matrix in zip(self._parts, self._matrices, strict=True):
             if matrix:
                 scatter = matrix.scatter()
-                usual = matrix.usual
+                usual = matrix.undelayed
                 # This counts the long turns: the short ones add next to nothing to the total's variance.
                 repeats = usual.sum() ** 2 / max((usual**2).sum(), 1)
             else:

@@ -39,12 +39,13 @@ class Collected(NamedTuple):
     pieces: Array  # sorted numbers of pieces
     occurrence_of_piece: Array
     occurrences: Occurrences
+    is_training_loop: bool = False  # they are only those inside the loop of a training job
 
 
 def collect_occurrences(run: BlamedRun, activity: int, peers: Array, in_loop: bool | None = None) -> Collected:
     """Find the occurrences of an activity or of ALL_WORK on some ranks, with the waiting that each is blamed for.
 
-    Unless `in_loop` is None, only those inside the main loop count, or only those outside it.
+    Unless `in_loop` is None, only those inside a training loop count, or only those outside it.
     """
     trace = run.trace
     timeline = run.timeline
@@ -92,7 +93,7 @@ def collect_occurrences(run: BlamedRun, activity: int, peers: Array, in_loop: bo
         pieces.append(part.pieces)
         occurrence_of_piece.append(part.occurrence_of_piece + len(occurrences))
         occurrences.append(part.occurrences)
-    return Collected(pieces.finish(), occurrence_of_piece.finish(), occurrences.finish())
+    return Collected(pieces.finish(), occurrence_of_piece.finish(), occurrences.finish(), bool(in_loop))
 
 
 def _is_in_loop(run: BlamedRun, numbers: Array) -> Array:

@@ -31,6 +31,8 @@ class DurationMatrix:
     occurrence_rows: Array | slice  # where its cells stand among the activity's occurrences
     ranks: Array
     durations: Array
+    # All ranks run the same code, as in a training loop. So a turn that is long on only some of them is a delay.
+    runs_in_step: bool = False
 
     @cached_property
     def _central(self) -> Array:
@@ -40,6 +42,11 @@ class DurationMatrix:
     def usual(self) -> Array:
         """The median duration in each turn."""
         return _median_of_sorted(self._central)
+
+    @cached_property
+    def undelayed(self) -> Array:
+        """How long each turn is by nature. A delay that strikes half of the ranks at once is part of `usual`."""
+        return self.durations.min(axis=0) if self.runs_in_step else self.usual
 
     def above_others(self) -> Array:
         """Return how much longer each occurrence took than the median of the other ranks in its turn."""
@@ -54,10 +61,10 @@ class DurationMatrix:
     def scatter(self) -> Scatter:
         """Estimate how much durations differ by chance. A rank that is always slow does not inflate it."""
         residuals = self.above_others()
-        if self.usual.sum() < thresholds.MIN_OCCURRENCES_FOR_LEVEL * self.usual.max():
+        if self.undelayed.sum() < thresholds.MIN_OCCURRENCES_FOR_LEVEL * self.undelayed.max():
             return self._scatter_between_ranks(residuals)
 
-        is_long = self.usual >= median_by_time(self.usual) * thresholds.LONG_OCCURRENCE_SHARE
+        is_long = self.undelayed >= median_by_time(self.undelayed) * thresholds.LONG_OCCURRENCE_SHARE
         deviations = residuals if is_long.all() else residuals.compress(is_long, axis=1)
         # Take out each rank's own level. This works in place, since the matrix can be large.
         deviations -= np.median(deviations, axis=1, keepdims=True, overwrite_input=True)

@@ -25,6 +25,8 @@ def in_training_terms(cause: Cause, run: BlamedRun, finding: Finding, gains: Gai
     parts = run.step_parts
     if parts is None or finding.is_outside_loop:
         return cause
+    if _contradicts_its_waiting(cause, run.trace.size):
+        cause = replace(cause, predicted_gain_s=None, rebalanced_gain_s=None)
     if cause.on_gpu:
         return _in_kernels(cause, finding)
 
@@ -39,6 +41,16 @@ def in_training_terms(cause: Cause, run: BlamedRun, finding: Finding, gains: Gai
     if cause.pattern is DelayPattern.MOVING:
         return replace(cause, advice=advice.FOR_MOVING_DELAYS)
     return cause
+
+
+def _contradicts_its_waiting(cause: Cause, rank_count: int) -> bool:
+    """Whether the replay gains next to nothing although the others wait long, and no other rank is as slow.
+
+    Their hosts then wait in a way that the trace does not show, as by polling, and the replay takes that for work.
+    """
+    if cause.predicted_gain_s is None or cause.pattern is DelayPattern.MOVING or cause.next_slowest_rank is not None:
+        return False
+    return cause.predicted_gain_s < thresholds.MIN_GAIN_SHARE_OF_WAIT * cause.wait_caused_s / rank_count
 
 
 def _in_kernels(cause: Cause, finding: Finding) -> Cause:

@@ -15,3 +15,5 @@ SIMILAR_READ_BACKS_SHARE = 0.7
 MORE_DATA_BLOCKS_FACTOR = 1.05
 # A shared GPU cannot explain slow kernels on a rank that launches this many times the thread blocks.
 BLOCKS_BEYOND_SHARING_FACTOR = 1.25
+# A gain is believed only from this share of the time that the mean rank waits for its cause.
+MIN_GAIN_SHARE_OF_WAIT = 0.1

@@ -16,7 +16,7 @@ from mpiprof.analysis.timeline.host_view import HostCalls
 from mpiprof.analysis.timeline.numbering import ActivityNumbering
 from mpiprof.analysis.timeline.regions import Innermost
 from mpiprof.analysis.waits.wait_states import Waits
-from mpiprof.columnar.arrays import containing, count_up_to, covered, pick, union
+from mpiprof.columnar.arrays import containing, count_up_to, covered, group_argmax, group_max, pick, union
 from mpiprof.columnar.table import Array
 from mpiprof.trace.events import GpuKind, GpuOps, Spans
 from mpiprof.trace.merged import RankChunk, Trace
@@ -78,6 +78,18 @@ class GpuWork:
         is_round_trip = pick(is_read_back(self.ops), awaited, False)
         is_round_trip &= covered(*union(self.start, self.end), start, end) < thresholds.ROUND_TRIP_GPU_WORK_NS
         return BlockingCudaCalls.of(start=start, end=end, op=awaited, is_round_trip=is_round_trip)[blocked]
+
+    def final_waits(self, last_on_host: Array) -> BlockingCudaCalls:
+        """Return a wait for each rank whose trace ends with GPU work, from the last time that its host was seen.
+
+        A capture can end while the host is steps ahead. Taken as work, the rest would hold up every replay.
+        """
+        last_op = group_argmax(self.ops.rank, self.end, len(last_on_host))
+        ranks = np.flatnonzero(last_op >= 0)
+        last_launch = group_max(self.ops.rank, launch_times(self.ops), len(last_on_host))
+        start = self.axis.at(ranks, np.maximum(last_on_host, last_launch)[ranks])
+        waits = BlockingCudaCalls.of(start=start, end=self.end[last_op[ranks]], op=last_op[ranks])
+        return waits[waits.start < waits.end]
 
     def views(
         self, host: HostState, blocking_calls: BlockingCudaCalls, op_activity: Array, numbering: ActivityNumbering

@@ -24,7 +24,7 @@ from mpiprof.analysis.timeline.window import Window
 from mpiprof.analysis.waits.hidden_waits import HiddenWaitFinder, HiddenWaits
 from mpiprof.analysis.waits.wait_states import Waits
 from mpiprof.columnar import scratch
-from mpiprof.columnar.arrays import containing, count_up_to, distinct, pick, shifted
+from mpiprof.columnar.arrays import containing, count_up_to, distinct, group_max, pick, shifted
 from mpiprof.columnar.table import Array
 from mpiprof.trace.merged import RankChunk, Trace
 
@@ -104,8 +104,19 @@ class _ChunkBuilder:
             self._synchronises,
             threads=[working_thread, regions.main_thread, launching_thread],
         )
+        if len(gpu.rows):
+            blocking_calls = BlockingCudaCalls.concat(
+                [blocking_calls, gpu.final_waits(self._last_on_host(chunk, host))]
+            )
+            blocking_calls = blocking_calls[np.argsort(blocking_calls.start, kind="stable")]
         shown_thread = np.where(regions.main_thread >= 0, regions.main_thread, working_thread)
         return _ChunkEvents(host, regions, hidden, gpu, blocking_calls, shown_thread[chunk.ranks])
+
+    def _last_on_host(self, chunk: RankChunk, host: HostCalls) -> Array:
+        """Return for each rank when its last call, range or wait for the GPU ends."""
+        events = self.trace.events
+        tables = (host.calls, events.ranges[chunk.ranges], events.cuda_waits[chunk.cuda_waits])
+        return np.max([group_max(spans.rank, spans.end, self.trace.size) for spans in tables], axis=0)
 
     def _segments(self, chunk: RankChunk, events: _ChunkEvents) -> ChunkSegments:
         marks = self._marks(chunk, events)
