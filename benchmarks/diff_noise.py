@@ -16,7 +16,9 @@ from typing import NamedTuple
 
 import mpiprof
 from benchmarks.commands import submit
-from mpiprof.analysis.diff.comparison import Repeat, compare_repeats
+from mpiprof.analysis.diff.comparison import compare_repeats
+from mpiprof.analysis.diff.repeats import as_repeat
+from mpiprof.results.merged_run import MergedRun
 from tests.simulated_runs import result_of
 from tests.simulation.cases import Case, random_case
 
@@ -87,7 +89,7 @@ def record(variant: Variant) -> mpiprof.Result:
 
 
 def tally(
-    pairs: Iterable[tuple[mpiprof.Result, mpiprof.Result]], draws: Iterable[tuple[list[Repeat], list[Repeat]]]
+    pairs: Iterable[tuple[mpiprof.Result, mpiprof.Result]], draws: Iterable[tuple[list[MergedRun], list[MergedRun]]]
 ) -> str:
     """Count the verdicts on pairs of single runs, and on pairs of sets of repeats."""
     of_pairs = Counter(verdict_of(a, b) for a, b in pairs)
@@ -103,7 +105,7 @@ def check_real_runs(run_count: int) -> None:
     for _ in range(run_count):  # the variants take turns, so that all meet the same load on the machine
         for name, variant in VARIANTS.items():
             results[name].append(record(variant))
-    repeats = {name: [Repeat.of(result) for result in runs] for name, runs in results.items()}
+    repeats = {name: [as_repeat(result) for result in runs] for name, runs in results.items()}
     sample = random.Random(0).sample
 
     for name, runs in results.items():

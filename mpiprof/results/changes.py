@@ -2,13 +2,22 @@
 
 from dataclasses import dataclass, field
 
-from mpiprof.results.json_marks import INLINE
+from mpiprof.results.code import Code
+from mpiprof.results.json_marks import INLINE, NOT_IN_JSON
 from mpiprof.results.kernels import KernelBound
 from mpiprof.results.sanitizer import SanitizerFinding
-from mpiprof.results.timeline import Cause
-from mpiprof.results.verdicts import ChangeVerdict, Verdict
+from mpiprof.results.timeline import Cause, Remedy, WhatIf
+from mpiprof.results.verdicts import ChangeVerdict, PublicWord, Verdict
 
 SCHEMA = 1
+
+
+class Basis(PublicWord):
+    """The time that the verdict is about."""
+
+    RUN = "run"
+    MAIN_LOOP = "main loop"  # it has changed, and only the noise of the start-up hides that in the whole run
+    STEP = "step"  # the traces are captures with different numbers of steps, so their lengths say nothing
 
 
 @dataclass(frozen=True)
@@ -41,12 +50,28 @@ class TimeChange:
 
 @dataclass(frozen=True)
 class IterationChange:
-    """The length of the mean iteration in both runs."""
+    """The length of the main loop's mean step in both runs."""
 
-    name: str  # of the range or call that marks the iterations
     a_count: int
     b_count: int
     time: TimeChange = field(metadata=INLINE)
+    name: str = "main loop"
+
+
+@dataclass(frozen=True)
+class StepTimes:
+    """The course of one run's main loop. In a long loop, each point stands for several steps."""
+
+    steps: list[int]  # the first step of each point
+    lengths_s: list[float]  # their mean length
+
+
+@dataclass(frozen=True)
+class FunctionMeans:
+    """A function's own time in the mean rank of both runs. Sharing its work more evenly does not change that."""
+
+    a_mean_s: float | None
+    b_mean_s: float | None
 
 
 @dataclass(frozen=True)
@@ -71,11 +96,12 @@ class KernelLimits:
 
 @dataclass(frozen=True)
 class PartChange:
-    """The time of one range, kernel or operation in both runs."""
+    """The time of one function, range, kernel or operation in both runs."""
 
     name: str
     time: TimeChange = field(metadata=INLINE)
     split: OperationSplit | None = field(default=None, metadata=INLINE)  # only for an operation
+    means: FunctionMeans | None = field(default=None, metadata=INLINE)  # only for a function
     limits: KernelLimits | None = field(default=None, metadata=INLINE)  # only for a kernel under ncu
 
 
@@ -111,6 +137,10 @@ class Prediction:
     wait_caused_s: float
     achieved_gain_s: float  # by all changes together
     wait_caused_in_b_s: float | None  # None if B has no verdict, and does not show the cause
+    nvtx_range: str | None
+    code: Code | None
+    remedy: Remedy  # the fix that fits the cause
+    rebalanced_gain_s: float | None
 
 
 @dataclass(frozen=True)
@@ -133,14 +163,26 @@ class ComparedRuns:
     reason: str | None  # why the verdict is unknown
     doubt: str | None  # a sign that the runs are of different programs
     undecided: bool = False  # the change in length is large, but the noise could be as large
+    basis: Basis = Basis.RUN
     elapsed: TimeChange | None
+    main_loop: TimeChange | None = None  # only if both loops have as many steps
     per_iteration: IterationChange | None
     scaling: Scaling | None = None
     new_causes: list[Cause] | None = None
     sanitizer: FindingChanges | None
+    functions: list[PartChange]
     regions: list[PartChange]
     kernels: list[PartChange]
     operations: list[PartChange]
     efficiency: list[EfficiencyChange]
     predictions: list[Prediction] = field(default_factory=list)
+    what_if: WhatIf | None = None  # of run A, if it has a cause
     warnings: list[str]
+    step_times: tuple[StepTimes, StepTimes] | None = field(default=None, metadata=NOT_IN_JSON)  # of single runs
+
+    @property
+    def judged(self) -> TimeChange | None:
+        """The time that the verdict is about."""
+        if self.basis is Basis.STEP and self.per_iteration:
+            return self.per_iteration.time
+        return self.main_loop if self.basis is Basis.MAIN_LOOP else self.elapsed

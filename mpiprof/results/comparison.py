@@ -29,6 +29,11 @@ class Comparison:
         return f"<mpiprof.Comparison: {self.verdict}>"
 
     @property
+    def functions(self) -> pd.DataFrame:
+        """The own time of each function on its slowest rank."""
+        return data_frame(self._compared.functions)
+
+    @property
     def regions(self) -> pd.DataFrame:
         """The time of each NVTX range on its slowest rank."""
         return data_frame(self._compared.regions)

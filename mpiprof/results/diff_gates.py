@@ -39,23 +39,25 @@ def _check_some_are_known(verdicts: Iterable[ChangeVerdict]) -> None:
 
 def _check_decided(compared: ComparedRuns, times: Iterable[TimeChange], limit: float) -> None:
     """Refuse to pass if B is much longer, mostly in one of these times, and yet that is within the noise."""
-    if not compared.undecided or compared.elapsed is None or compared.elapsed.change_s <= 0:
+    judged = compared.judged
+    if not compared.undecided or judged is None or judged.change_s <= 0:
         return
-    growth_s = compared.elapsed.change_s
+    growth_s = judged.change_s
     if any(time.change_s > max(limit * (time.a_s or 0), growth_s / 2) for time in times):
         raise CannotBeChecked(f"B takes {duration(growth_s)} longer, but the noise could be as large. Use --repeats.")
 
 
 def _slower(compared: ComparedRuns, limit: float) -> str | None:
-    elapsed = _compared(compared, compared.elapsed, "elapsed")
-    _check_decided(compared, [elapsed], limit)
-    if not _has_grown(elapsed, limit):
+    time = _compared(compared, compared.judged, "elapsed")
+    _check_decided(compared, [time], limit)
+    if not _has_grown(time, limit):
         return None
-    return f"B takes {duration(elapsed.b_s or 0)} against A's {duration(elapsed.a_s or 0)}."
+    subject = "B" if time is compared.elapsed else f"B's {compared.basis}"
+    return f"{subject} takes {duration(time.b_s or 0)} against A's {duration(time.a_s or 0)}."
 
 
 def _slower_part(name: str, parts_of: Callable[[ComparedRuns], list[PartChange]]) -> Rule[ComparedRuns]:
-    """Return a rule that is met if B spends longer in any of the regions, kernels or operations."""
+    """Return a rule that is met if B spends longer in any of the functions, regions, kernels or operations."""
 
     def test(compared: ComparedRuns, limit: float) -> str | None:
         parts = _compared(compared, parts_of(compared), name)
@@ -109,6 +111,7 @@ def _new_finding(compared: ComparedRuns, _limit: float) -> str | None:
 
 DIFF_RULES: dict[str, Rule[ComparedRuns]] = {
     "slower": Rule(_slower, SHARE, default_limit=0),
+    "function-slower": _slower_part("functions", lambda compared: compared.functions),
     "region-slower": _slower_part("regions", lambda compared: compared.regions),
     "kernel-slower": _slower_part("kernels", lambda compared: compared.kernels),
     "operation-slower": _slower_part("operations", lambda compared: compared.operations),

@@ -4,11 +4,13 @@ import logging
 import os
 from dataclasses import replace
 
-from mpiprof.analysis.diff.comparison import Repeat, compare, compare_repeats
+from mpiprof.analysis.diff.comparison import compare, compare_repeats
 from mpiprof.analysis.diff.likeness import job_of, kind_of
+from mpiprof.analysis.diff.repeats import as_repeat
 from mpiprof.errors import MpiprofError
 from mpiprof.progress import counted
 from mpiprof.results.comparison import Comparison
+from mpiprof.results.merged_run import MergedRun
 from mpiprof.results.result import Result, merged_run_of
 from mpiprof.results.run import RunInfo
 from mpiprof.workflows.merge import PathLike, merge
@@ -87,10 +89,10 @@ def _previous_run(newest: Result, folder: Result | PathLike, region: str | None)
     )
 
 
-def _all_runs(folder: Result | PathLike, region: str | None) -> list[Repeat]:
+def _all_runs(folder: Result | PathLike, region: str | None) -> list[MergedRun]:
     """Merge each run in a folder, the newest first. The events of only one run are in memory at a time."""
-    newest = Repeat.of(_merged(folder, region))
-    other_names = newest.merged.run.other_runs
+    newest = as_repeat(_merged(folder, region))
+    other_names = newest.run.other_runs
     run_count = len(other_names) + 1
     if not _FEWEST_REPEATS <= run_count <= _MOST_REPEATS:
         raise MpiprofError(
@@ -99,7 +101,7 @@ def _all_runs(folder: Result | PathLike, region: str | None) -> list[Repeat]:
             fix=f"Each `mpiprof submit --output {folder}` adds one.",
         )
     names = counted("Merging runs", other_names, len(other_names))
-    return [newest, *(Repeat.of(_merged(folder, region, name)) for name in names)]
+    return [newest, *(as_repeat(_merged(folder, region, name)) for name in names)]
 
 
 def _about_other_runs(label: str, result: Result) -> list[str]:

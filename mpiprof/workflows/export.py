@@ -18,8 +18,10 @@ from mpiprof.reports.export.sampled_stacks import SampledStacks
 from mpiprof.reports.export.tracks import lay_out
 from mpiprof.reports.html import document as page
 from mpiprof.reports.html.charts import chart_data
+from mpiprof.reports.html.diff_page import render_comparison
 from mpiprof.reports.html.scaling_page import render_scaling
 from mpiprof.reports.text.nsight import how_to_open
+from mpiprof.results.comparison import Comparison, compared_runs_of
 from mpiprof.results.result import Result, merged_run_of
 from mpiprof.results.study import Study, scaled_runs_of
 from mpiprof.safe_files import begins_with, check_file, check_folder, written_whole
@@ -70,7 +72,7 @@ class Targets:
 
 
 def export(
-    result: Result | Study,
+    result: Result | Comparison | Study,
     *,
     html: PathLike | None = None,
     perfetto: PathLike | None = None,
@@ -82,7 +84,7 @@ def export(
     """Write a result, as the options of `mpiprof merge` with these names do.
 
     `html`, `perfetto` and `flamegraph` are files, and the others are folders. Only an earlier export is overwritten.
-    A study has only `html`.
+    A comparison or a study has only `html`.
     """
     paths = [None if path is None else Path(path) for path in (html, perfetto, otf2, csv, parquet, flamegraph)]
     if html is not None and not any(paths[1:]):
@@ -91,8 +93,8 @@ def export(
         write_exports(_checked(result), Targets(*paths), tell=lambda _: None)
 
 
-def write_page(subject: Result | Study, path: Path) -> None:
-    """Write the page of a run or of a study."""
+def write_page(subject: Result | Comparison | Study, path: Path) -> None:
+    """Write the page of a run, a comparison or a study."""
     Targets(html=path).check()
     with written_whole(path) as draft:
         draft.write_bytes(_page(subject))
@@ -152,8 +154,10 @@ def _write_traces(result: Result, targets: Targets, tell: Callable[[str], None])
         tell(f"Wrote {targets.otf2 / otf2_format.ANCHOR}. Open it in Vampir.")
 
 
-def _page(subject: Result | Study) -> bytes:
+def _page(subject: Result | Comparison | Study) -> bytes:
     """Return the HTML report."""
+    if isinstance(subject, Comparison):
+        return render_comparison(compared_runs_of(subject))
     if isinstance(subject, Study):
         return render_scaling(scaled_runs_of(subject))
     result = _checked(subject)
@@ -183,7 +187,7 @@ class _NotebookPage:
         return "<mpiprof report: it shows in a notebook. Elsewhere, use mpiprof.export(result, html=FILE)>"
 
 
-def show(result: Result | Study, *, height: int = 800) -> object:
+def show(result: Result | Comparison | Study, *, height: int = 800) -> object:
     """Return the HTML report, for the last line of a notebook's cell. `height` is in pixels."""
     return _NotebookPage(_page(result).decode(), height)
 

@@ -24,7 +24,7 @@ NO_SPIN = {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1", "MPIR_CVAR_DEVICE_COLLECTIVES": 
 # mpiprof again.
 _DROPPED_VARIABLES = ("SLURM", "SBATCH", "MPIPROF_", "PYTEST_", "PYTHONDONTWRITEBYTECODE")
 # These commands start no job, so nearly all the time of a new process would go to imports.
-_COMMANDS_WITHOUT_A_JOB = ("merge", "diff", "pack")
+_COMMANDS_WITHOUT_A_JOB = ("merge", "diff", "scaling", "pack")
 # These commands may hand their process over to a debugger.
 _COMMANDS_WITH_A_DEBUGGER = ("attach", "cores")
 

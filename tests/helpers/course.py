@@ -16,6 +16,7 @@ from tests.helpers.debugging import Terminal
 from tests.helpers.paths import ROOT
 
 PAGES = ROOT / "docs/labs"
+_WITHOUT_A_JOB = ("mpiprof merge ", "mpiprof diff ", "mpiprof scaling ")
 DEBUGGER_PROMPT = re.compile(r"\((?:cuda-gdb|Pdb rank \d+)\) ")
 # What differs between two runs: times, shares, bars, addresses and the run's name.
 VARYING = re.compile(
@@ -129,7 +130,7 @@ class Student:
         """Run a command, and note its output and exit status in it."""
         if any(map(DEBUGGER_PROMPT.match, command.shown)):
             command.printed = self.debug(command)
-        elif command.text.startswith(("mpiprof merge ", "mpiprof diff ")):  # nearly all their time would be imports
+        elif command.text.startswith(_WITHOUT_A_JOB):  # nearly all their time would be imports
             result = self.mpiprof.invoke(*shlex.split(command.text)[1:])
             command.printed = result.output
             command.status = result.exit_code

@@ -42,4 +42,4 @@ def test_a_real_fix_from_the_command_line_and_in_the_manuals_notebook(mpiprof, r
         shutil.copytree(f"{name}/0", f"{name}/{number}")
     repeated = api.diff("before", "after", repeats=True)
     assert repeated.verdict == "faster"
-    assert "A: 2 and 2 more, 2 ranks" in printed(repeated)
+    assert "A: 2 and 2 more in before/2, 2 ranks" in printed(repeated)

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import sync_playwright
@@ -15,6 +16,7 @@ from mpiprof.results.stacks import GroupState, StackGroup, Stacks, StacksVerdict
 from mpiprof.trace.events import Role
 from mpiprof.workflows.merge import result_of as result_of_run
 from tests.helpers.needs import PATH, need
+from tests.helpers.studies import run_of, study_of
 from tests.simulated_runs import named, result_of, run_program
 from tests.simulation.cases import Case
 
@@ -50,7 +52,7 @@ def open_page(browser, tmp_path):
     page.on("request", note_request)
 
     def opened(source, charts=True):
-        if isinstance(source, api.Result):
+        if not isinstance(source, Path):
             api.export(source, html=tmp_path / "page.html")
             source = tmp_path / "page.html"
         assert source.stat().st_size < 15e6
@@ -219,3 +221,38 @@ def test_a_run_without_a_timeline_needs_no_script(mpiprof, open_page, recording)
     assert page.inner_text("h1").startswith("Race between")
     assert page.locator("script").count() == 0
     assert "relax.1.cu,15" in (mpiprof.folder / "tables/sanitizer_findings.csv").read_text()
+
+
+MARKUP = "<img src=x onerror=alert(1)></script>"
+
+
+def fits_a_narrow_window(page):
+    page.set_viewport_size({"width": 640, "height": 900})
+    return page.wait_for_function("() => document.documentElement.scrollWidth <= 640")
+
+
+def test_the_page_of_a_study(open_page):
+    study = study_of(lambda size, rank: {"solve": 32 / size, MARKUP: 8}, cores=4)
+    page = open_page(study)
+    assert page.inner_text("h1") == study.headline
+    measured, ideal = traces(page, "time")
+    assert (measured["y"], ideal["y"]) == (list(study.runs["elapsed_s"]), list(study.runs["ideal_s"]))
+    assert measured["marker"]["symbol"] == ["circle", "circle", "circle", "x"]
+    assert MARKUP in page.inner_text("#limits")
+    assert MARKUP in page.text_content("#parts .legend")
+    assert "computation scalability" in page.inner_text("#factors")
+    assert fits_a_narrow_window(page)
+
+
+def test_the_page_of_a_diff(open_page, recording):
+    before, after = (run_of(2, lambda size, rank, ms=ms: {"solve": 4, MARKUP: ms}) for ms in (8, 2))
+    page = open_page(api.diff(before, after))
+    assert page.inner_text("h1").startswith("B is faster")
+    assert [line["y"] for line in traces(page, "steps")] == [pytest.approx([ms] * 20, rel=0.01) for ms in (12, 6)]
+    assert MARKUP[:20] in page.text_content("#changes .ytick")
+    assert MARKUP in page.inner_text("table")
+    assert fits_a_narrow_window(page)
+
+    logs = recording("sanitizer")
+    page = open_page(api.diff(logs / "memcheck-bad-write", logs / "memcheck-clean"), charts=False)
+    assert "Gone: Invalid __global__ write" in page.inner_text("#answer")

@@ -48,6 +48,15 @@ def test_lab_2(student, mpiprof, with_samples):
     assert cause["predicted_gain_s"] > cause["rebalanced_gain_s"]
 
 
+def test_lab_7(student, mpiprof, with_samples):
+    mpiprof.hide("nsys")
+    # After the fix, a step on 8 ranks is so short that a busy machine can spoil it.
+    assert student.follow("7-scaling.md", unchecked=["mpiprof scaling shared --per-step"]) == {}
+    before, after = (mpiprof.json("scaling", folder, "--per-step")["runs"][-1] for folder in ("ocean", "shared"))
+    assert after["computation_scalability"] > 1.5 * before["computation_scalability"]
+    assert (student.labs / "ocean.html").exists()
+
+
 @pytest.mark.parametrize("page", GPU_LABS)
 def test_a_lab_with_the_recordings(student, mpiprof, page):
     mpiprof.hide("nsys", "ncu", "compute-sanitizer", "cuda-gdb")

@@ -3,20 +3,21 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
 from mpiprof.analysis.thresholds import diff as thresholds
-from mpiprof.analysis.timeline.iterations import Iterations
 from mpiprof.results.changes import (
     EfficiencyChange,
     FindingChanges,
+    FunctionMeans,
     IterationChange,
     OperationSplit,
     PartChange,
+    StepTimes,
     TimeChange,
 )
+from mpiprof.results.profile import Hotspot
 from mpiprof.results.timeline import Operation, TimelineSummary
 from mpiprof.results.verdicts import ChangeVerdict
+from mpiprof.wording import full_label
 
 NS_PER_S = 1e9
 ONE_NS_IN_S = 1e-9  # stands in for a length of zero in a division
@@ -30,7 +31,9 @@ class Changes:
     reason: str | None = None  # why the verdict is unknown
     elapsed: TimeChange | None = None
     per_iteration: IterationChange | None = None
+    step_times: tuple[StepTimes, StepTimes] | None = None
     sanitizer: FindingChanges | None = None
+    functions: list[PartChange] = field(default_factory=list)
     regions: list[PartChange] = field(default_factory=list)
     kernels: list[PartChange] = field(default_factory=list)
     operations: list[PartChange] = field(default_factory=list)
@@ -126,19 +129,22 @@ def efficiencies_of(summary: TimelineSummary) -> dict[str, float]:
     return {name: share for name, share in shares.items() if share is not None}
 
 
-def mean_iteration_s(iterations: Iterations) -> float:
-    """Return the length of the mean iteration."""
-    return float(np.ptp(iterations.common_edges)) / len(iterations) / NS_PER_S
+def hotspots_by_name(summary: TimelineSummary) -> dict[str, Hotspot]:
+    """Return a run's functions. The module is no part of a name, since the mended program may be another file."""
+    shortest_first = reversed(summary.profile.hotspots)  # of namesakes in two modules, the longer one stays
+    return {full_label(hotspot.function, hotspot.module): hotspot for hotspot in shortest_first}
 
 
-def iteration_count_warnings(a_counts: list[int], b_counts: list[int]) -> list[str]:
-    """Warn unless all runs have the same number of iterations. Each side gives a count for each of its runs."""
-    if len({*a_counts, *b_counts}) == 1:
-        return []
-    return [f"A has {_as_range(a_counts)} iterations and B {_as_range(b_counts)}, so they may not do the same work."]
+def with_function_means(
+    rows: list[PartChange], a_runs: Sequence[TimelineSummary], b_runs: Sequence[TimelineSummary]
+) -> list[PartChange]:
+    """Add to each function's row the mean rank's time, in the mean run of each side."""
+    a_hotspots = [hotspots_by_name(run) for run in a_runs]
+    b_hotspots = [hotspots_by_name(run) for run in b_runs]
 
+    def mean_s(name: str, runs: list[dict[str, Hotspot]]) -> float | None:
+        return sum(hotspots[name].mean_s for hotspots in runs if name in hotspots) / len(runs) or None
 
-def _as_range(counts: list[int]) -> str:
-    if min(counts) == max(counts):
-        return str(counts[0])
-    return f"{min(counts)} to {max(counts)}"
+    return [
+        replace(row, means=FunctionMeans(mean_s(row.name, a_hotspots), mean_s(row.name, b_hotspots))) for row in rows
+    ]

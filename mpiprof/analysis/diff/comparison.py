@@ -6,19 +6,19 @@ from dataclasses import replace
 from mpiprof.analysis.analysed import analysed_trace_of
 from mpiprof.analysis.diff import likeness
 from mpiprof.analysis.diff.causes import check_predictions, find_new_causes
-from mpiprof.analysis.diff.changes import Changes, without_verdict
+from mpiprof.analysis.diff.changes import Changes, time_change, without_verdict
 from mpiprof.analysis.diff.ncu_kernels import compare_kernels
-from mpiprof.analysis.diff.repeats import Repeat, compare_means
+from mpiprof.analysis.diff.repeats import compare_means
 from mpiprof.analysis.diff.sanitizer_findings import compare_findings
 from mpiprof.analysis.diff.single_runs import compare_timelines
 from mpiprof.analysis.thresholds import diff as thresholds
 from mpiprof.errors import MpiprofError
-from mpiprof.results.changes import ComparedRuns, Scaling, Side, TimeChange
+from mpiprof.results.changes import Basis, ComparedRuns, IterationChange, Scaling, Side, TimeChange
 from mpiprof.results.merged_run import MergedRun
 from mpiprof.results.result import Result, merged_run_of
 from mpiprof.results.verdicts import ChangeVerdict
 
-__all__ = ["Repeat", "compare", "compare_repeats"]
+_ONLY_STEPS = "The traces may be captures of a part of each run, so only the length of a step is judged."
 
 
 def compare(before: Result, after: Result, least_noise: float = 0) -> ComparedRuns:
@@ -44,11 +44,9 @@ def compare(before: Result, after: Result, least_noise: float = 0) -> ComparedRu
     return _draw_conclusions([a], [b], changes, least_noise)
 
 
-def compare_repeats(before: Sequence[Repeat], after: Sequence[Repeat], least_noise: float = 0) -> ComparedRuns:
+def compare_repeats(a_runs: Sequence[MergedRun], b_runs: Sequence[MergedRun], least_noise: float = 0) -> ComparedRuns:
     """Compare the means of two sets of runs. Each side is the runs of one program, the newest first."""
-    changes = compare_means(before, after, least_noise)
-    a_runs = [repeat.merged for repeat in before]
-    b_runs = [repeat.merged for repeat in after]
+    changes = compare_means(a_runs, b_runs, least_noise)
     warnings = changes.warnings + likeness.odd_repeat_warnings("A", a_runs) + likeness.odd_repeat_warnings("B", b_runs)
     return _draw_conclusions(a_runs, b_runs, replace(changes, warnings=warnings), least_noise)
 
@@ -67,7 +65,9 @@ def _draw_conclusions(
         doubt=doubt,
         elapsed=changes.elapsed,
         per_iteration=changes.per_iteration,
+        step_times=changes.step_times,
         sanitizer=changes.sanitizer,
+        functions=changes.functions,
         regions=changes.regions,
         kernels=changes.kernels,
         operations=changes.operations,
@@ -80,14 +80,48 @@ def _draw_conclusions(
     if elapsed is None:
         return compared
 
-    scaling = _scaling(elapsed, rank_ratio=compared.b.ranks / compared.a.ranks)
-    compared = replace(compared, undecided=_is_undecided(elapsed, least_noise), scaling=scaling)
+    compared = _with_basis(compared, elapsed, all(map(likeness.has_arbitrary_length, all_runs)))
+    judged = compared.judged or elapsed
+    compared = replace(
+        compared,
+        verdict=judged.verdict,
+        undecided=_is_undecided(judged, least_noise),
+        scaling=_scaling(judged, rank_ratio=compared.b.ranks / compared.a.ranks),
+    )
+    if compared.basis is Basis.STEP:
+        return replace(_without_verdicts_in_tables(compared), warnings=[*compared.warnings, _ONLY_STEPS])
     if warning := likeness.different_ranks_warning(all_runs):
         return replace(_without_verdicts_in_tables(compared), warnings=[*compared.warnings, warning])
     newest_a = a_runs[0]
     newest_b = b_runs[0]
-    predictions = check_predictions(newest_a, newest_b, elapsed)
-    return replace(compared, predictions=predictions, new_causes=find_new_causes(newest_a, newest_b))
+    predictions = check_predictions(newest_a, newest_b, judged)
+    return replace(
+        compared,
+        predictions=predictions,
+        what_if=newest_a.timeline.what_if if predictions and newest_a.timeline else None,
+        new_causes=find_new_causes(newest_a, newest_b),
+    )
+
+
+def _with_basis(compared: ComparedRuns, elapsed: TimeChange, lengths_are_arbitrary: bool) -> ComparedRuns:
+    """Add the change in the main loop, and choose the time that the verdict is about."""
+    step = compared.per_iteration
+    if step is None:
+        return compared
+    if not likeness.is_same_step_count(step.a_count, step.b_count):
+        return replace(compared, basis=Basis.STEP if lengths_are_arbitrary else Basis.RUN)
+
+    loop = _change_of_loop(step)
+    # If the rest of the run has changed the other way, work may only have moved out of the loop, or into it.
+    shows_in_run = elapsed.change_s * loop.change_s > thresholds.LOOP_CHANGE_KEPT_SHARE * loop.change_s**2
+    is_hidden = elapsed.verdict is ChangeVerdict.WITHIN_NOISE and loop.verdict is not ChangeVerdict.WITHIN_NOISE
+    return replace(compared, main_loop=loop, basis=Basis.MAIN_LOOP if is_hidden and shows_in_run else Basis.RUN)
+
+
+def _change_of_loop(step: IterationChange) -> TimeChange:
+    """Return the change in the steps that both main loops have."""
+    count = min(step.a_count, step.b_count)
+    return time_change(count * (step.time.a_s or 0), count * (step.time.b_s or 0), count * step.time.noise_s)
 
 
 def _describe_side(runs: Sequence[MergedRun]) -> Side:
@@ -105,6 +139,7 @@ def _describe_side(runs: Sequence[MergedRun]) -> Side:
 def _without_verdicts_in_tables(compared: ComparedRuns) -> ComparedRuns:
     return replace(
         compared,
+        functions=[without_verdict(row) for row in compared.functions],
         regions=[without_verdict(row) for row in compared.regions],
         kernels=[without_verdict(row) for row in compared.kernels],
         operations=[without_verdict(row) for row in compared.operations],

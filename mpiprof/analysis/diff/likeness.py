@@ -85,6 +85,14 @@ def why_broken(label: str, merged: MergedRun) -> str | None:
     return None
 
 
+def has_arbitrary_length(merged: MergedRun) -> bool:
+    """Whether nothing in a trace marks the program's start and end, as in a few steps from PyTorch's profiler."""
+    timeline = merged.timeline
+    if timeline is None or merged.run.region:
+        return False
+    return timeline.began_mid_run or not any(operation.name.startswith("MPI_") for operation in timeline.operations)
+
+
 def off_core_share(summary: TimelineSummary) -> float:
     """Return the largest share of a run for which other processes kept a rank off its core, or 0 if that is unknown."""
     return max(rank.off_core_s or 0 for rank in summary.per_rank) / max(summary.elapsed_s, ONE_NS_IN_S)
@@ -93,6 +101,19 @@ def off_core_share(summary: TimelineSummary) -> float:
 def is_same_step_count(one: int, other: int) -> bool:
     """Whether two main loops have as many steps, but for one at either end that only one run took for a step."""
     return abs(one - other) <= min(thresholds.STEP_COUNT_SLACK, thresholds.STEP_COUNT_SLACK_SHARE * max(one, other))
+
+
+def step_count_warnings(a_counts: list[int], b_counts: list[int]) -> list[str]:
+    """Warn unless all runs have the same number of steps. Each side gives a count for each of its runs."""
+    if is_same_step_count(min(a_counts + b_counts), max(a_counts + b_counts)):
+        return []
+    return [f"A has {_as_range(a_counts)} steps and B {_as_range(b_counts)}, so they may not do the same work."]
+
+
+def _as_range(counts: list[int]) -> str:
+    if min(counts) == max(counts):
+        return str(counts[0])
+    return f"{min(counts)} to {max(counts)}"
 
 
 def _why_sanitizer_unfinished(b_runs: Sequence[MergedRun]) -> str | None:

@@ -16,8 +16,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpiprof.analysis.diff.phases import find_phases, less_phase_medians
+from mpiprof.analysis.loop.main_loop import Loop
 from mpiprof.analysis.thresholds import diff as thresholds
-from mpiprof.analysis.timeline.iterations import Iterations
 from mpiprof.columnar.table import Array
 
 
@@ -48,7 +48,7 @@ class IterationBatches:
     phases: Array  # for each batch, the number of its phase
 
     @classmethod
-    def of(cls, iterations: Iterations, count: int, phase_shares: Array) -> "IterationBatches":
+    def of(cls, loop: Loop, count: int, phase_shares: Array) -> "IterationBatches":
         """Group the iterations into about `count` batches, none of which spans two phases.
 
         `phase_shares` are the edges of the phases, as shares of all iterations.
@@ -58,12 +58,12 @@ class IterationBatches:
         phases: list[int] = []
         for phase, (start, end) in enumerate(itertools.pairwise(phase_shares)):
             batch_count = max(round(count * (end - start)), 1)
-            bounds = (np.linspace(start, end, batch_count + 1) * len(iterations)).round().astype(np.int64)
+            bounds = (np.linspace(start, end, batch_count + 1) * loop.steps).round().astype(np.int64)
             sizes = np.diff(bounds)
             first_iterations.extend(bounds[1:])
             weights.extend(sizes.mean() / sizes)
             phases.extend([phase] * batch_count)
-        return cls(iterations.common_edges[first_iterations], np.array(weights), np.array(phases))
+        return cls(loop.edges[first_iterations], np.array(weights), np.array(phases))
 
     def split(self, total_s: float, starts: Array, ends: Array) -> BatchedTime:
         """Share out a total among the batches, in proportion to the time that these intervals spend in each."""
@@ -74,29 +74,40 @@ class IterationBatches:
         return BatchedTime(batch_s * self.weights, one_off_s, self.phases)
 
 
-def phase_edges_of(a: Iterations, b: Iterations) -> Array:
+def matched_steps(a: Loop, b: Loop) -> tuple[Loop, Loop]:
+    """Drop the step or two that only one loop has, from whichever ends makes the loops' patterns agree best."""
+    if a.steps < b.steps:
+        return a, matched_steps(b, a)[0]
+    parts = [Loop(a.edges[first : first + len(b.edges)]) for first in range(a.steps - b.steps + 1)]
+    return min(parts, key=lambda part: float(np.var(_log_lengths(part) - _log_lengths(b)))), b
+
+
+def phase_edges_of(a: Loop, b: Loop) -> Array:
     """Return the first iteration of each phase in A, followed by A's number of iterations.
 
     Runs with different numbers of iterations cannot be compared iteration by iteration, so they have one phase.
     """
-    if len(a) != len(b):
-        return np.array([0, len(a)])
+    if a.steps != b.steps:
+        return np.array([0, a.steps])
     return find_phases(_log_lengths(b) - _log_lengths(a))
 
 
-def batches_of(a: Iterations, b: Iterations, phase_edges: Array) -> tuple[IterationBatches, IterationBatches]:
+def batches_of(a: Loop, b: Loop, phase_edges: Array) -> tuple[IterationBatches, IterationBatches]:
     """Group the iterations of both runs into equally many batches."""
-    count = min(len(a), len(b), thresholds.MAX_BATCHES)
-    phase_shares = phase_edges / len(a)
+    count = min(a.steps, b.steps, thresholds.MAX_BATCHES)
+    phase_shares = phase_edges / a.steps
     return IterationBatches.of(a, count, phase_shares), IterationBatches.of(b, count, phase_shares)
 
 
-def possible_shift(a: Iterations, b: Iterations, phase_edges: Array) -> float:
+def possible_shift(a: Loop, b: Loop, phase_edges: Array) -> float:
     """Return by what share of the longer run two runs can differ as a whole: as much as single iterations do."""
     a_logs = _log_lengths(a)
     b_logs = _log_lengths(b)
-    scatter = math.hypot(_scatter_below_median(a_logs), _scatter_below_median(b_logs))
-    if len(a) == len(b):
+    faster_logs, slower_logs = sorted((a_logs, b_logs), key=np.median)
+    slower_scatter = _scatter_below_median(slower_logs)
+    # A disturbance only adds time, so one in the faster run cannot explain the change. It does show a restless machine.
+    scatter = math.hypot(slower_scatter, thresholds.FASTER_RUN_WEIGHT * _scatter_below_median(faster_logs))
+    if a.steps == b.steps:
         # A pattern that the iterations of both runs follow is the program's doing, and cancels in their ratios.
         residuals = less_phase_medians(b_logs - a_logs, phase_edges)
         residual_scatter = max(_scatter_below_median(residuals), _scatter_below_median(-residuals))
@@ -104,14 +115,23 @@ def possible_shift(a: Iterations, b: Iterations, phase_edges: Array) -> float:
 
     # A lost time slice is much of a short iteration, so the faster run's scatter can be huge. Only the slower run's
     # scatter can explain a change of many times.
-    slower_logs = b_logs if np.median(b_logs) > np.median(a_logs) else a_logs
-    ceiling = max(thresholds.MAX_NOISE_SHARE, _shift_for(_scatter_below_median(slower_logs)))
+    ceiling = max(thresholds.MAX_NOISE_SHARE, _shift_for(slower_scatter))
     return min(_shift_for(scatter), ceiling)
 
 
-def _log_lengths(iterations: Iterations) -> Array:
+def shift_by_lost_cores(longer_run_share: float, shorter_run_share: float) -> float:
+    """Return the share of the longer run that other processes explain, from each run's share of time off its cores."""
+    return max(longer_run_share - shorter_run_share, 0) / max(1 - shorter_run_share, 1e-9)
+
+
+def combined(one_shift: float, other_shift: float) -> float:
+    """Return the shift of two causes together. Each is a share of what the other leaves."""
+    return 1 - (1 - one_shift) * (1 - other_shift)
+
+
+def _log_lengths(loop: Loop) -> Array:
     """Return the logarithm of each iteration's length, so that differences are relative ones."""
-    lengths_ns = np.diff(iterations.common_edges)
+    lengths_ns = np.diff(loop.edges)
     return np.log(np.maximum(lengths_ns, 1))
 
 
@@ -157,11 +177,20 @@ def _unexplained_squares(a_s: Array, b_s: Array) -> float:
     So a pattern that both runs have, such as a checkpoint, is no noise. Nor is a change that scales that pattern.
     """
     shorter_s, longer_s = sorted((a_s, b_s), key=np.sum)
-    variance = float(np.var(longer_s - shorter_s))
+    squares = _squares_above_median(longer_s - shorter_s)
     if shorter_s.sum() > 0:
         factor = longer_s.sum() / shorter_s.sum()
-        variance = min(variance, float(np.var(longer_s - factor * shorter_s)))
-    return len(a_s) * variance
+        squares = min(squares, _squares_above_median(longer_s - factor * shorter_s))
+    return squares
+
+
+def _squares_above_median(differences: Array) -> float:
+    """Return the sum of squares about the mean, but without the stalls of the shorter run, which only hide a change.
+
+    So the differences below their median count no more than those above it do.
+    """
+    above = np.maximum(differences - np.median(differences), 0)
+    return min(len(differences) * float(np.var(differences)), 2 * float(np.sum(above**2)))
 
 
 def noise_of_means(a: Sequence[float], b: Sequence[float]) -> float:

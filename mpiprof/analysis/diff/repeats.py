@@ -1,26 +1,24 @@
 """Compare the means of two sets of repeated runs, whose own scatter shows the noise."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
-from mpiprof.analysis.analysed import AnalysedTrace, analysed_trace_of
 from mpiprof.analysis.diff.changes import (
     Changes,
     as_table,
     efficiencies_of,
     efficiency_change,
-    iteration_count_warnings,
-    mean_iteration_s,
+    hotspots_by_name,
     operation_times,
     time_change,
+    with_function_means,
     with_wait_and_transfer,
 )
+from mpiprof.analysis.diff.likeness import step_count_warnings
 from mpiprof.analysis.diff.noise import noise_of_means
 from mpiprof.analysis.thresholds import diff as thresholds
-from mpiprof.analysis.timeline.iterations import find_iterations
 from mpiprof.errors import MpiprofError
 from mpiprof.results.changes import EfficiencyChange, IterationChange, PartChange, TimeChange
 from mpiprof.results.merged_run import MergedRun
@@ -28,41 +26,13 @@ from mpiprof.results.result import Result, merged_run_of
 from mpiprof.results.timeline import TimelineSummary, TimeOverRanks
 
 
-class Loop(NamedTuple):
-    """The figures of a run's main loop."""
-
-    marker: str  # the range, call or kernel that marks the iterations
-    marks_per_iteration: int
-    iterations: int
-    mean_s: float
+def as_repeat(result: Result) -> MergedRun:
+    """Return a result's figures without the events behind them, whose memory can then be freed."""
+    merged = merged_run_of(result)
+    return replace(merged, timeline=replace(merged.timeline, analysed=None)) if merged.timeline else merged
 
 
-@dataclass(frozen=True)
-class Repeat:
-    """One of several runs of a program: its figures, without the events behind them."""
-
-    merged: MergedRun
-    loop: Loop | None  # None if no iterations were found
-
-    @classmethod
-    def of(cls, result: Result) -> "Repeat":
-        """Keep what a comparison needs of a result, so that the memory of its events can be freed."""
-        merged = merged_run_of(result)
-        analysed = analysed_trace_of(result)
-        if merged.timeline is None or analysed is None:
-            return cls(merged, None)
-        without_events = replace(merged, timeline=replace(merged.timeline, analysed=None))
-        return cls(without_events, _loop_of(analysed))
-
-
-def _loop_of(analysed: AnalysedTrace) -> Loop | None:
-    iterations = find_iterations(analysed)
-    if iterations is None:
-        return None
-    return Loop(iterations.name, iterations.every, iterations.marks // iterations.every, mean_iteration_s(iterations))
-
-
-def compare_means(a_repeats: Sequence[Repeat], b_repeats: Sequence[Repeat], least_noise: float) -> Changes:
+def compare_means(a_repeats: Sequence[MergedRun], b_repeats: Sequence[MergedRun], least_noise: float) -> Changes:
     """Set the mean times of B's runs beside those of A's. No change below the share `least_noise` counts."""
     a_runs = _timelines("A", a_repeats)
     b_runs = _timelines("B", b_repeats)
@@ -70,7 +40,7 @@ def compare_means(a_repeats: Sequence[Repeat], b_repeats: Sequence[Repeat], leas
     b_lengths_s = [run.elapsed_s for run in b_runs]
     least_change_s = thresholds.MIN_CHANGE_SHARE * max(float(np.mean(a_lengths_s)), float(np.mean(b_lengths_s)))
     elapsed = _change_of_mean(a_lengths_s, b_lengths_s, least_change_s, least_noise)
-    per_iteration, warnings = _compare_loops(a_repeats, b_repeats, least_noise)
+    per_iteration, warnings = _compare_loops(a_runs, b_runs, least_noise)
 
     def table(times_of: Callable[[TimelineSummary], dict[str, float]]) -> list[PartChange]:
         a_times = [times_of(run) for run in a_runs]
@@ -87,6 +57,7 @@ def compare_means(a_repeats: Sequence[Repeat], b_repeats: Sequence[Repeat], leas
         verdict=elapsed.verdict,
         elapsed=elapsed,
         per_iteration=per_iteration,
+        functions=with_function_means(table(_function_times), a_runs, b_runs),
         regions=table(lambda run: _times_on_slowest_rank(run.regions)),
         kernels=table(lambda run: _times_on_slowest_rank(run.kernel_times)),
         operations=with_wait_and_transfer(table(operation_times), a_runs, b_runs),
@@ -95,12 +66,11 @@ def compare_means(a_repeats: Sequence[Repeat], b_repeats: Sequence[Repeat], leas
     )
 
 
-def _timelines(label: str, repeats: Sequence[Repeat]) -> list[TimelineSummary]:
+def _timelines(label: str, repeats: Sequence[MergedRun]) -> list[TimelineSummary]:
     """Return the timelines of one side's repeats, or refuse a run that does not belong with the newest."""
-    rank_count = repeats[0].merged.ranks.expected
+    rank_count = repeats[0].ranks.expected
     timelines = []
-    for repeat in repeats:
-        merged = repeat.merged
+    for merged in repeats:
         if merged.timeline is None or merged.ranks.expected != rank_count:
             raise MpiprofError(
                 f"For --repeats, {label} must hold only timelines with one number of ranks.",
@@ -120,24 +90,25 @@ def _change_of_mean(a_s: list[float], b_s: list[float], least_change_s: float, l
 
 
 def _compare_loops(
-    a_repeats: Sequence[Repeat], b_repeats: Sequence[Repeat], least_noise: float
+    a_runs: Sequence[TimelineSummary], b_runs: Sequence[TimelineSummary], least_noise: float
 ) -> tuple[IterationChange | None, list[str]]:
-    """Return the change in the mean iteration, and warnings. Every run must have iterations with the same marker."""
-    a_loops = [repeat.loop for repeat in a_repeats if repeat.loop]
-    b_loops = [repeat.loop for repeat in b_repeats if repeat.loop]
-    all_have_loops = len(a_loops) == len(a_repeats) and len(b_loops) == len(b_repeats)
-    markers = {(loop.marker, loop.marks_per_iteration) for loop in a_loops + b_loops}
-    if not all_have_loops or len(markers) != 1:
+    """Return the change in the mean step, and warnings. Every run must have a main loop."""
+    a_loops = [run.main_loop for run in a_runs if run.main_loop]
+    b_loops = [run.main_loop for run in b_runs if run.main_loop]
+    if len(a_loops) < len(a_runs) or len(b_loops) < len(b_runs):
         return None, []
 
-    a_means_s = [loop.mean_s for loop in a_loops]
-    b_means_s = [loop.mean_s for loop in b_loops]
+    a_means_s = [loop.elapsed_s / loop.iterations for loop in a_loops]
+    b_means_s = [loop.elapsed_s / loop.iterations for loop in b_loops]
     least_change_s = thresholds.MIN_CHANGE_SHARE * max(a_means_s + b_means_s)
     time = _change_of_mean(a_means_s, b_means_s, least_change_s, least_noise)
     a_counts = [loop.iterations for loop in a_loops]
     b_counts = [loop.iterations for loop in b_loops]
-    change = IterationChange(a_loops[0].marker, a_counts[0], b_counts[0], time)
-    return change, iteration_count_warnings(a_counts, b_counts)
+    return IterationChange(a_counts[0], b_counts[0], time), step_count_warnings(a_counts, b_counts)
+
+
+def _function_times(run: TimelineSummary) -> dict[str, float]:
+    return {name: hotspot.max_s for name, hotspot in hotspots_by_name(run).items()}
 
 
 def _times_on_slowest_rank(rows: Sequence[TimeOverRanks]) -> dict[str, float]:

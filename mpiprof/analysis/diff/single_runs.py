@@ -1,11 +1,14 @@
-"""Compare the timelines of two single runs, with the noise estimated from their iterations."""
+"""Compare the timelines of two single runs, with the noise estimated from the steps of their main loops."""
 
 import logging
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from mpiprof.analysis.analysed import AnalysedTrace
+from mpiprof.analysis.diff import noise
+from mpiprof.analysis.diff.batched_run import BatchedPart, BatchedRun
 from mpiprof.analysis.diff.changes import (
     NS_PER_S,
     ONE_NS_IN_S,
@@ -13,121 +16,36 @@ from mpiprof.analysis.diff.changes import (
     as_table,
     efficiencies_of,
     efficiency_change,
-    iteration_count_warnings,
-    mean_iteration_s,
-    operation_times,
     time_change,
+    with_function_means,
     with_wait_and_transfer,
 )
-from mpiprof.analysis.diff.noise import (
-    BatchedTime,
-    IterationBatches,
-    batches_of,
-    noise_between,
-    phase_edges_of,
-    possible_shift,
-)
+from mpiprof.analysis.diff.likeness import is_same_step_count, off_core_share, step_count_warnings
+from mpiprof.analysis.loop.main_loop import Loop
 from mpiprof.analysis.thresholds import diff as thresholds
-from mpiprof.analysis.timeline.iterations import Iterations, find_iterations_of_both
-from mpiprof.columnar.arrays import covered, union
-from mpiprof.columnar.table import Array
-from mpiprof.results.changes import EfficiencyChange, IterationChange, PartChange, TimeChange
-from mpiprof.results.timeline import TimelineSummary, TimeOverRanks
-from mpiprof.trace.events import GpuKind, Spans
+from mpiprof.analysis.thresholds.imbalance import NOTABLE_OFF_CORE_SHARE
+from mpiprof.results.changes import EfficiencyChange, IterationChange, PartChange, StepTimes, TimeChange
+from mpiprof.results.timeline import TimelineSummary
 
 log = logging.getLogger(__name__)
 
-_NO_ITERATIONS = (
-    "No iterations were found to measure the noise by, so only a large change is called one. "
-    "Put an NVTX range around each iteration, or use --repeats."
+_MOST_STEP_POINTS = 1000
+_NO_LOOP = (
+    "No main loop was found in {runs} to measure the noise by, so only a large change is called one. "
+    "Put an NVTX range around each step, or use --repeats."
 )
-
-
-@dataclass(frozen=True)
-class _Part:
-    """The time of one range, kernel or operation in one run."""
-
-    seconds: float | None  # None if the run lacks the part
-    batched: BatchedTime
-    holds_waiting: bool = False  # then the part takes up the noise of whatever it waits for
 
 
 @dataclass(frozen=True)
 class _LoopComparison:
-    """What the iterations of two runs show. Without iterations, there are no batches."""
+    """What the main loops of two runs show. Without loops, there are no batches."""
 
     shift: float  # the share by which the runs can differ as a whole
     warnings: list[str]
-    a_batches: IterationBatches | None = None
-    b_batches: IterationBatches | None = None
+    a_batches: noise.IterationBatches | None = None
+    b_batches: noise.IterationBatches | None = None
     per_iteration: IterationChange | None = None
-
-
-class _BatchedRun:
-    """One run, which gives its times split among its batches of iterations."""
-
-    def __init__(self, summary: TimelineSummary, analysed: AnalysedTrace, batches: IterationBatches | None) -> None:
-        self._summary = summary
-        self._analysed = analysed
-        self._batches = batches
-        self._rank_indices = {rank.number: index for index, rank in enumerate(analysed.trace.ranks)}
-        self._name_ids = {name: name_id for name_id, name in enumerate(analysed.trace.events.names)}
-        # Stands for a part that only the other run has.
-        self.absent_part = _Part(None, self._split(0, np.zeros(0), np.zeros(0)))
-
-    def elapsed(self) -> BatchedTime:
-        """Return the length of the run, or of the time that any rank spends in the chosen region."""
-        window = self._analysed.window
-        starts, ends = union(window.starts % window.axis.span, window.ends % window.axis.span)
-        if window.whole_run:
-            # The run lasts from the first start to the last end, even across a gap between ranks.
-            starts = starts[:1]
-            ends = ends[-1:]
-        return self._split(self._summary.elapsed_s, starts, ends)
-
-    def regions(self) -> dict[str, _Part]:
-        """Return the time of each NVTX range on its slowest rank."""
-        window = self._analysed.window
-        ranges = self._analysed.trace.events.ranges.but(name=self._analysed.timeline.range_names)
-        in_window = covered(window.starts, window.ends, *window.axis.intervals(ranges)) > 0
-        return self._on_slowest_rank(self._summary.regions, ranges[in_window], can_wait=True)
-
-    def kernels(self) -> dict[str, _Part]:
-        """Return the time of each kernel on its slowest rank."""
-        gpu_ops = self._analysed.trace.events.gpu_ops
-        is_counted = (gpu_ops.kind == GpuKind.KERNEL) & self._analysed.window.holds(gpu_ops.rank, gpu_ops.launch)
-        return self._on_slowest_rank(self._summary.kernel_times, gpu_ops[is_counted], can_wait=False)
-
-    def operations(self) -> dict[str, _Part]:
-        """Return the mean rank's time in each operation."""
-        calls = self._analysed.trace.events.calls[self._analysed.selected]
-        parts = {}
-        for name, mean_s in operation_times(self._summary).items():
-            has_name = calls.name == self._name_ids[name]
-            batched = self._split(mean_s, calls.start[has_name], calls.end[has_name])
-            parts[name] = _Part(mean_s, batched, holds_waiting=True)
-        return parts
-
-    def _on_slowest_rank(self, rows: list[TimeOverRanks], spans: Spans, can_wait: bool) -> dict[str, _Part]:
-        """Return each row's time on its slowest rank. The mean would not change when work is shared out better."""
-        slowest_ranks = [self._rank_indices[row.max_rank] for row in rows]
-        spans = spans[np.isin(spans.rank, slowest_ranks)]
-        wait_ns = None
-        if can_wait:
-            wait_ns = covered(*self._analysed.waiting, *self._analysed.window.axis.intervals(spans))
-
-        parts = {}
-        for row, rank in zip(rows, slowest_ranks, strict=True):
-            of_row = (spans.name == self._name_ids[row.name]) & (spans.rank == rank)
-            batched = self._split(row.max_s, spans.start[of_row], spans.end[of_row])
-            wait_s = 0 if wait_ns is None else wait_ns[of_row].sum() / NS_PER_S
-            parts[row.name] = _Part(row.max_s, batched, wait_s > thresholds.NOTABLE_WAIT_SHARE * row.max_s)
-        return parts
-
-    def _split(self, total_s: float, starts: Array, ends: Array) -> BatchedTime:
-        if self._batches is None:
-            return BatchedTime.without_iterations(total_s)
-        return self._batches.split(total_s, starts, ends)
+    step_times: tuple[StepTimes, StepTimes] | None = None
 
 
 def compare_timelines(
@@ -138,21 +56,25 @@ def compare_timelines(
     """Set the times of run B beside those of run A. No change below the share `least_noise` counts."""
     a_summary, b_summary = summaries
     a_analysed, b_analysed = analysed_traces
-    loops = _compare_loops(a_analysed, b_analysed, least_noise)
-    a = _BatchedRun(a_summary, a_analysed, loops.a_batches)
-    b = _BatchedRun(b_summary, b_analysed, loops.b_batches)
+    lost_cores, warnings = _compare_lost_cores(a_summary, b_summary)
+    loops = _compare_loops(a_analysed.loop, b_analysed.loop, lost_cores, least_noise)
+    a = BatchedRun(a_summary, a_analysed, loops.a_batches)
+    b = BatchedRun(b_summary, b_analysed, loops.b_batches)
 
-    elapsed_noise_s = noise_between(a.elapsed(), b.elapsed(), loops.shift)
+    elapsed_noise_s = noise.noise_between(a.elapsed(), b.elapsed(), loops.shift)
     elapsed = time_change(a_summary.elapsed_s, b_summary.elapsed_s, elapsed_noise_s)
     least_change_s = thresholds.MIN_CHANGE_SHARE * elapsed.longer_s
     whole_run_shift_s = loops.shift * min(a_summary.elapsed_s, b_summary.elapsed_s)
 
-    def table(a_parts: dict[str, _Part], b_parts: dict[str, _Part]) -> list[PartChange]:
+    def table(a_parts: dict[str, BatchedPart], b_parts: dict[str, BatchedPart]) -> list[PartChange]:
         rows = []
         for name in a_parts | b_parts:
             in_a = a_parts.get(name, a.absent_part)
             in_b = b_parts.get(name, b.absent_part)
-            noise_s = max(noise_between(in_a.batched, in_b.batched, loops.shift), least_change_s)
+            sampling_noise_s = thresholds.SAMPLING_SIGMAS * math.hypot(in_a.sampling_error_s, in_b.sampling_error_s)
+            noise_s = max(
+                noise.noise_between(in_a.batched, in_b.batched, loops.shift), sampling_noise_s, least_change_s
+            )
             if in_a.holds_waiting or in_b.holds_waiting:
                 noise_s = max(noise_s, whole_run_shift_s)
             rows.append(PartChange(name, time_change(in_a.seconds, in_b.seconds, noise_s)))
@@ -162,40 +84,66 @@ def compare_timelines(
         verdict=elapsed.verdict,
         elapsed=elapsed,
         per_iteration=loops.per_iteration,
+        step_times=loops.step_times,
+        functions=with_function_means(table(a.functions(), b.functions()), [a_summary], [b_summary]),
         regions=table(a.regions(), b.regions()),
         kernels=table(a.kernels(), b.kernels()),
         operations=with_wait_and_transfer(table(a.operations(), b.operations()), [a_summary], [b_summary]),
         efficiency=_efficiency_changes(a_summary, b_summary, elapsed),
-        warnings=loops.warnings,
+        warnings=warnings + loops.warnings,
     )
 
 
-def _compare_loops(a_analysed: AnalysedTrace, b_analysed: AnalysedTrace, least_noise: float) -> _LoopComparison:
-    """Find the iterations of both runs, and from them the shift, the batches and the change in one iteration."""
-    iterations = find_iterations_of_both(a_analysed, b_analysed)
-    if iterations is None:
-        return _LoopComparison(max(thresholds.SHIFT_WITHOUT_ITERATIONS_SHARE, least_noise), [_NO_ITERATIONS])
-
-    a, b = iterations
-    phase_edges = phase_edges_of(a, b)
-    shift = max(possible_shift(a, b, phase_edges), least_noise)
-    a_batches, b_batches = batches_of(a, b, phase_edges)
-    log.debug("A has %d iterations of '%s', and B has %d of '%s'", len(a), a.name, len(b), b.name)
-    log.debug("Phases begin at iterations %s, and a whole run may shift by %.1f%%", phase_edges[:-1], 100 * shift)
-    if (a.name, a.every) != (b.name, b.every):
-        # Iterations with different markers show the noise, but need not hold the same work.
-        return _LoopComparison(shift, [], a_batches, b_batches)
-
-    noise_s = noise_between(_batched_mean_iteration(a, a_batches), _batched_mean_iteration(b, b_batches), shift)
-    time = time_change(mean_iteration_s(a), mean_iteration_s(b), noise_s)
-    warnings = iteration_count_warnings([len(a)], [len(b)])
-    return _LoopComparison(shift, warnings, a_batches, b_batches, IterationChange(a.name, len(a), len(b), time))
+def _compare_lost_cores(a: TimelineSummary, b: TimelineSummary) -> tuple[float, list[str]]:
+    """Return the share of the longer run that other processes can explain, and a warning if that is notable."""
+    label, longer, shorter = ("A", a, b) if a.elapsed_s > b.elapsed_s else ("B", b, a)
+    shift = noise.shift_by_lost_cores(off_core_share(longer), off_core_share(shorter))
+    if shift < NOTABLE_OFF_CORE_SHARE:
+        return shift, []
+    return shift, [
+        f"In {label}, other processes kept a rank off its core for {off_core_share(longer):.0%} of the time, against "
+        f"{off_core_share(shorter):.0%} in the other run. That counts as noise, so run both on idle cores."
+    ]
 
 
-def _batched_mean_iteration(iterations: Iterations, batches: IterationBatches) -> BatchedTime:
-    """Share out the mean iteration's length among the batches, as the whole loop's length is."""
-    edges = iterations.common_edges
-    return batches.split(mean_iteration_s(iterations), edges[:1], edges[-1:])
+def _compare_loops(a_loop: Loop | None, b_loop: Loop | None, lost_cores: float, least_noise: float) -> _LoopComparison:
+    """Find the shift, the batches and the change in one step. `lost_cores` is a shift that is known already."""
+    if a_loop is None or b_loop is None:
+        runs = "A" if b_loop else "B" if a_loop else "either run"
+        shift = max(noise.combined(thresholds.SHIFT_WITHOUT_ITERATIONS_SHARE, lost_cores), least_noise)
+        return _LoopComparison(shift, [_NO_LOOP.format(runs=runs)])
+
+    a, b = noise.matched_steps(a_loop, b_loop) if is_same_step_count(a_loop.steps, b_loop.steps) else (a_loop, b_loop)
+    phase_edges = noise.phase_edges_of(a, b)
+    shift = max(noise.combined(noise.possible_shift(a, b, phase_edges), lost_cores), least_noise)
+    a_batches, b_batches = noise.batches_of(a, b, phase_edges)
+    log.debug("Phases begin at steps %s, and a whole run may shift by %.1f%%", phase_edges[:-1], 100 * shift)
+
+    noise_s = noise.noise_between(_batched_mean_step(a, a_batches), _batched_mean_step(b, b_batches), shift)
+    time = time_change(_mean_step_s(a), _mean_step_s(b), noise_s)
+    return _LoopComparison(
+        shift=shift,
+        warnings=step_count_warnings([a_loop.steps], [b_loop.steps]),
+        a_batches=a_batches,
+        b_batches=b_batches,
+        per_iteration=IterationChange(a_loop.steps, b_loop.steps, time),
+        step_times=(_step_times(a_loop), _step_times(b_loop)),
+    )
+
+
+def _mean_step_s(loop: Loop) -> float:
+    return loop.length / loop.steps / NS_PER_S
+
+
+def _batched_mean_step(loop: Loop, batches: noise.IterationBatches) -> noise.BatchedTime:
+    """Share out the mean step's length among the batches, as the whole loop's length is."""
+    return batches.split(_mean_step_s(loop), loop.edges[:1], loop.edges[-1:])
+
+
+def _step_times(loop: Loop) -> StepTimes:
+    bounds = np.append(np.arange(0, loop.steps, math.ceil(loop.steps / _MOST_STEP_POINTS)), loop.steps)
+    lengths_s = np.diff(loop.edges[bounds]) / np.diff(bounds) / NS_PER_S
+    return StepTimes(bounds[:-1].tolist(), lengths_s.tolist())
 
 
 def _efficiency_changes(a: TimelineSummary, b: TimelineSummary, elapsed: TimeChange) -> list[EfficiencyChange]:

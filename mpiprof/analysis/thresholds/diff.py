@@ -2,8 +2,8 @@
 
 # --- Changes that are too small to count, however quiet the runs are ---
 
-# A range, a kernel or an operation must change by more than this share of the longer run. With --repeats, so must the
-# run's length, and the mean iteration must change by this share of the longest of the runs' mean iterations.
+# A function, range, kernel or operation must change by more than this share of the longer run. With --repeats, so must
+# the run's length, and the mean step must change by this share of the longest of the runs' mean steps.
 MIN_CHANGE_SHARE = 0.01
 
 # An efficiency, which lies between 0 and 1, must change by more than this.
@@ -13,10 +13,17 @@ MIN_EFFICIENCY_CHANGE = 0.02
 # noise from, but ncu holds the GPU's clock and caches steady.
 NCU_NOISE_SHARE = 0.1
 
+# A function's time must change by more than this many standard errors of its count of samples. A diff tests up to
+# hundreds of functions.
+SAMPLING_SIGMAS = 4
+
 # --- The shift: how much faster or slower a whole run can be by chance, as a share of the longer run ---
 
 # The shift is this many times the scatter of single iterations, since what slows one iteration can last a whole run.
 SHIFT_SIGMAS = 3
+
+# That is the scatter of the slower run. The faster run's is added in quadrature with this weight.
+FASTER_RUN_WEIGHT = 1 / 3
 
 # This much shift is added in quadrature, because even runs with very steady iterations differ from each other.
 BASE_SHIFT_SHARE = 0.05
@@ -85,6 +92,9 @@ PHASE_SCATTER_QUANTILE = 0.8
 # same if they differ by at most this many, and by at most this share.
 STEP_COUNT_SLACK = 2
 STEP_COUNT_SLACK_SHARE = 0.05
+
+# A change in the main loop decides the verdict only if the whole run has changed by this share of it too.
+LOOP_CHANGE_KEPT_SHARE = 0.5
 
 # --- Causes and repeats ---
 

@@ -9,9 +9,8 @@ Such a name is a *marker*. The search has three steps:
 """
 
 import functools
-import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -51,21 +50,9 @@ class Iterations:
     every: int  # the marker's occurrences in one iteration
     ranks: Array  # those that have the usual number of occurrences
     edges: Array  # a row for each of these ranks: when each iteration begins, and when the last one ends
-    marks: int  # the usual number of occurrences on a rank; some at the ends may be no edge
-    is_range: bool  # the marker is an NVTX range
 
     def __len__(self) -> int:
         return self.edges.shape[1] - 1
-
-    def cut_to(self, count: int) -> "Iterations":
-        """Return only `count` iterations.
-
-        Runs with equally many marks can differ in whether a range's last iteration counts, and in how many of a call's
-        first occurrences are warm-up. So a range loses iterations at the end, and any other marker at the start.
-        """
-        if self.is_range:
-            return replace(self, edges=self.edges[:, : count + 1])
-        return replace(self, edges=self.edges[:, -count - 1 :])
 
     @property
     def common_edges(self) -> Array:
@@ -85,27 +72,6 @@ def find_iterations(run: WindowedTrace) -> Iterations | None:
     """Return the iterations of the run's main loop, or None if no loop shows."""
     loops = _pace_setting_loops(run)
     return loops[0] if loops else None
-
-
-def find_iterations_of_both(a: WindowedTrace, b: WindowedTrace) -> tuple[Iterations, Iterations] | None:
-    """Return the iterations of two runs, by the same marker if possible. The order of the runs does not matter."""
-    loops_a = _pace_setting_loops(a)
-    loops_b = _pace_setting_loops(b)
-    if not loops_a or not loops_b:
-        return None
-
-    def preference(places: tuple[int, int]) -> tuple[bool, int, list[str]]:
-        name_a = loops_a[places[0]].name
-        name_b = loops_b[places[1]].name
-        return name_a != name_b, sum(places), sorted((name_a, name_b))
-
-    place_a, place_b = min(itertools.product(range(len(loops_a)), range(len(loops_b))), key=preference)
-    loop_a = loops_a[place_a]
-    loop_b = loops_b[place_b]
-    if (loop_a.name, loop_a.every, loop_a.marks) != (loop_b.name, loop_b.every, loop_b.marks):
-        return loop_a, loop_b
-    count = min(len(loop_a), len(loop_b))
-    return loop_a.cut_to(count), loop_b.cut_to(count)
 
 
 def _pace_setting_loops(run: WindowedTrace) -> list[Iterations]:
@@ -196,7 +162,7 @@ def _loop_of(name: str, occurrences: Spans, rank_count: int, is_range: bool) -> 
         edges = np.maximum.accumulate(occurrences.end[rows], axis=1)
         edges = _without_warm_up(edges)
         every = _occurrences_per_iteration(np.diff(np.median(edges, axis=0)))
-    return Iterations(name, every, ranks, edges[:, ::every], usual_count, is_range)
+    return Iterations(name, every, ranks, edges[:, ::every])
 
 
 def _edges_of_ranges(starts: Array, ends: Array) -> Array:

@@ -32,3 +32,12 @@ function draw(id, traces, layout) {
   const config = { responsive: true, displaylogo: false, showTips: false, modeBarButtons: [["toImage"]] };
   return Plotly.react(element(id), traces, { ...shared, ...layout }, config);
 }
+
+// Draw those of the charts that the page has a place for. `charts` has the function that draws each, by its id.
+async function drawCharts(charts) {
+  const data = JSON.parse(element("data").textContent);
+  for (const [id, drawChart] of Object.entries(charts)) {
+    if (element(id)) await drawChart(data);
+  }
+  document.body.dataset.drawn = "yes";
+}

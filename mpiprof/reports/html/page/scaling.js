@@ -70,12 +70,4 @@ function drawParts({ sizes, limits }) {
   return draw("parts", lines, { height: 380, margin: MARGIN, xaxis: sizeAxis(sizes), yaxis });
 }
 
-async function drawAll() {
-  const data = JSON.parse(element("data").textContent);
-  for (const [id, drawChart] of Object.entries({ time: drawTime, efficiency: drawEfficiency, parts: drawParts })) {
-    if (element(id)) await drawChart(data);
-  }
-  document.body.dataset.drawn = "yes";
-}
-
-drawAll();
+drawCharts({ time: drawTime, efficiency: drawEfficiency, parts: drawParts });

@@ -108,7 +108,7 @@ def test_a_large_change_within_the_noise_passes_no_gate():
 
 def test_fewer_iterations_are_pointed_out():
     comparison = api.diff(loop([5e6] * 60), loop([5e6] * 25))
-    assert "A has 60 iterations and B 25" in comparison.warnings[-1]
+    assert "A has 60 steps and B 25" in comparison.warnings[-1]
     assert comparison.to_dict()["per_iteration"]["verdict"] == "within-noise"
 
 
@@ -123,7 +123,7 @@ def test_a_range_that_no_longer_fills_its_iterations_marks_as_many():
 
         return run_program(2, program)
 
-    assert "iterations and B" not in str(api.diff(with_rest(0), with_rest(3e6)).warnings)
+    assert "steps and B" not in str(api.diff(with_rest(0), with_rest(3e6)).warnings)
 
 
 def test_without_iterations_only_a_large_change_counts():

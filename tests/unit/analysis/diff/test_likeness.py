@@ -1,22 +1,12 @@
 """Runs that differ in more than their speed."""
 
 import shutil
-from dataclasses import replace
 
 import pytest
 
 import mpiprof as api
-from mpiprof.results.result import merged_run_of
-from tests.helpers.comparisons import changed, diff_of_repeats, failed, loop, printed
+from tests.helpers.comparisons import altered, changed, diff_of_repeats, failed, loop, printed
 from tests.simulated_runs import named
-
-
-def altered(result, section, **changes):
-    """Return the result with some fields of one section changed."""
-    merged = merged_run_of(result)
-    if section == "sanitizer":
-        return altered(result, "tools", sanitizer=replace(merged.tools.sanitizer, **changes))
-    return api.Result(replace(merged, **{section: replace(getattr(merged, section), **changes)}))
 
 
 def test_without_b_the_earlier_run_is_of_the_same_job(recording, tmp_path):
@@ -65,7 +55,7 @@ def test_repeats_point_out_other_work():
         return [loop([5e6] * count) for count in counts]
 
     longer = diff_of_repeats(side(10, 10, 10), side(20, 20, 20))
-    assert longer.warnings == ["A has 10 iterations and B 20, so they may not do the same work."]
+    assert longer.warnings == ["A has 10 steps and B 20, so they may not do the same work."]
     assert longer.to_dict()["per_iteration"]["verdict"] == "within-noise"
     counts, stray = diff_of_repeats(side(10, 40, 10), side(10, 10, 10)).warnings
     assert "A has 10 to 40" in counts

@@ -1,0 +1,45 @@
+// The charts of a comparison of two runs.
+
+// A pattern and a dash tell the runs apart too, so that colour is not the only sign.
+const RUNS = [
+  { name: "A", colour: "#e69f00", pattern: "/", dash: "dot" },
+  { name: "B", colour: "#0072b2", pattern: "", dash: "solid" },
+];
+
+function drawChanges({ changes }) {
+  const unit = timeUnit(largest(changes.map((change) => change.times)));
+  const bars = RUNS.map((run, side) => ({
+    type: "bar",
+    orientation: "h",
+    name: run.name,
+    x: changes.map((change) => change.times[side] * unit.per),
+    customdata: changes.map((change) => `${asText(change.name)} in ${run.name}: ${duration(change.times[side])}`),
+    hovertemplate: "%{customdata}",
+    marker: { color: run.colour, pattern: { shape: run.pattern } },
+  }));
+  const rows = { tickvals: count(changes.length), ticktext: changes.map((change) => asText(change.name)) };
+  return draw("changes", bars, {
+    height: 90 + 40 * changes.length,
+    xaxis: axis(`time (${unit.name})`, { fixedrange: true }),
+    yaxis: axis("", { ...rows, autorange: "reversed", showgrid: false, fixedrange: true }),
+  });
+}
+
+function drawSteps({ steps }) {
+  const unit = timeUnit(largest(steps.map((loop) => loop.lengths_s)));
+  const lines = RUNS.map((run, side) => ({
+    name: run.name,
+    mode: "lines",
+    x: steps[side].steps.map((step) => step + 1),
+    y: steps[side].lengths_s.map((length) => length * unit.per),
+    line: { color: run.colour, dash: run.dash, width: 1.5 },
+    hovertemplate: `${run.name}, step %{x}: %{y:.3~r} ${unit.name}`,
+  }));
+  return draw("steps", lines, {
+    height: 320,
+    xaxis: axis("step", { fixedrange: true }),
+    yaxis: axis(`length (${unit.name})`, { rangemode: "tozero", fixedrange: true }),
+  });
+}
+
+drawCharts({ changes: drawChanges, steps: drawSteps });
