@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from mpiprof.damage import Damaged, what_is_wrong
 from mpiprof.errors import MpiprofError
 from mpiprof.ingest.discovery import PACK_INDEX
 from mpiprof.ingest.loaded_run import LoadedRun
@@ -105,9 +106,9 @@ def read_pack(path: Path) -> LoadedRun:
         rank_traces = _read_events(index.events, read_entry)
         numbers = [rank_trace.rank for rank_trace in rank_traces]
         if len(set(numbers)) < len(numbers) or not all(rank in range(index.ranks.expected) for rank in numbers):
-            raise ValueError("wrong ranks")
+            raise Damaged("its events are not those of its ranks")
         if not rank_traces and index.parts.is_empty():
-            raise ValueError("wrong content")
+            raise Damaged("it holds nothing")
     return LoadedRun(
         name=index.name,
         folder=os.fspath(path),
@@ -157,4 +158,6 @@ def _opened(path: Path) -> Iterator[_ReadEntry]:
     except UnreadableReport as error:
         raise MpiprofError(f"Cannot use the pack {path}: {error}.") from None
     except _SIGNS_OF_DAMAGE as error:
-        raise MpiprofError(f"The pack {path} is damaged ({error!r}).", fix="Copy or pack it again.") from None
+        raise MpiprofError(
+            f"The pack {path} is damaged ({what_is_wrong(error)}).", fix="Copy or pack it again."
+        ) from None

@@ -203,7 +203,7 @@ def _about_the_ending(source: Source, statuses: Mapping[int, RankStatus], failed
     if reason := why_collection_ended(statuses):
         warnings.append(reason)
     if folder and not all_reports_are_whole and folder.job_facts().exit_status is None:
-        warnings.append("The job has not ended yet, or it was killed: see `mpiprof status`.")
+        warnings.append("The job has not ended yet, or it was killed: give its folder to `mpiprof status`.")
     if failed:
         has_logs = not (folder and folder.job_facts().is_prefixed)  # there the output is the launcher's
         where = f" See the logs in {source.folder / 'logs'}." if has_logs else ""

@@ -4,7 +4,16 @@ from dataclasses import dataclass
 
 from mpiprof.reports.training import effect_text, is_mostly_hidden, lateness_text
 from mpiprof.results.code import code_text
-from mpiprof.results.timeline import Cause, DelayPattern, MainLoop, Phase, Remedy, Spread, TimelineSummary
+from mpiprof.results.timeline import (
+    Cause,
+    DelayPattern,
+    MainLoop,
+    Phase,
+    Remedy,
+    Spread,
+    TimelineSummary,
+    gpu_operation_text,
+)
 from mpiprof.results.training import Training
 from mpiprof.wording import duration, ranks_phrase, shortened
 
@@ -179,7 +188,7 @@ def _in_which_steps(cause: Cause, loop: MainLoop | None) -> str:
 
 
 def _place(cause: Cause) -> str:
-    inner = f"the kernel {shortened(cause.kernel)}" if cause.kernel else None
+    inner = gpu_operation_text(cause)
     if cause.code:
         inner = code_text(cause.code)
     if cause.nvtx_range:

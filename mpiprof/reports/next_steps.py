@@ -10,7 +10,7 @@ from mpiprof.results.code import code_text
 from mpiprof.results.gpu import GpuFindingKind
 from mpiprof.results.kernels import AdviceKind, KernelProfile
 from mpiprof.results.merged_run import MergedRun
-from mpiprof.results.run import RunInfo
+from mpiprof.results.run import Origin, RunInfo
 from mpiprof.results.timeline import Cause, DelayPattern, Remedy, TimelineSummary
 from mpiprof.results.verdicts import ReasonCode, SanitizerVerdict, Verdict
 from mpiprof.wording import ranks_phrase, shortened
@@ -55,17 +55,22 @@ def next_steps(merged: MergedRun) -> list[Step]:
     return steps
 
 
-def job_folder(run: RunInfo) -> str:
-    """Return the run's folder as a shell argument, or a placeholder for a pack, which holds no job and no logs."""
-    return "RUN_FOLDER" if run.folder.endswith(".zip") else shlex.quote(run.folder)
+def _on_the_job(command: str, run: RunInfo) -> str | None:
+    """Return a command that needs a run folder, or None for reports that were made by hand, which it would refuse."""
+    if run.origin is Origin.PACK:  # it holds no job and no logs
+        return f"mpiprof {command} RUN_FOLDER"
+    return f"mpiprof {command} {shlex.quote(run.folder)}" if run.origin is Origin.RUN_FOLDER else None
 
 
-def _drill_command(run: RunInfo) -> str:
-    return f"mpiprof drill {job_folder(run)}"
+def drill_command(run: RunInfo) -> str:
+    """Return the command that measures a run's kernels with ncu."""
+    return _on_the_job("drill", run) or "mpiprof submit --tool ncu --kernel NAME -- PROGRAM"
 
 
 def _diff_command(run: RunInfo) -> str:
-    return f"mpiprof diff {shlex.quote(run.folder)} NEW_RUN"
+    # Of several runs in a folder, diff would take the newest, which may be another.
+    before = "FOLDER_OF_ONLY_THIS_RUN" if run.origin is Origin.SHARED_FOLDER else shlex.quote(run.folder)
+    return f"mpiprof diff {before} NEW_RUN"
 
 
 def _for_kernels(kernels: Sequence[KernelProfile], run: RunInfo) -> Step:
@@ -83,7 +88,7 @@ def _for_kernels(kernels: Sequence[KernelProfile], run: RunInfo) -> Step:
 def _for_timeline(merged: MergedRun, timeline: TimelineSummary) -> list[Step]:
     run = merged.run
     if timeline.cut_short or merged.ranks.failed:
-        return [Step("Find out why the run stopped early: its logs come first.", f"mpiprof status {job_folder(run)}")]
+        return [Step("Find out why the run stopped early: its logs come first.", _on_the_job("status", run))]
     inside_ranks = _for_io_and_threads(timeline)
     if timeline.causes:
         return [_for_cause(timeline.causes[0], timeline, run), *inside_ranks, _compare_afterwards(merged)]
@@ -98,7 +103,7 @@ def _for_timeline(merged: MergedRun, timeline: TimelineSummary) -> list[Step]:
         finding = timeline.gpu.findings[0]
         if finding.kind is GpuFindingKind.KERNEL:
             kernel = shortened(finding.where or "that kernel")
-            return [Step(f"See what limits {kernel}.", _drill_command(run)), _compare_afterwards(merged)]
+            return [Step(f"See what limits {kernel}.", drill_command(run)), _compare_afterwards(merged)]
         return [Step(finding.fix), _compare_afterwards(merged)]
     has_hotspots = bool(timeline.profile.hotspots) and not timeline.kernel_times
     if has_hotspots and (merged.ranks.expected == 1 or timeline.verdict is Verdict.BALANCED):
@@ -112,7 +117,7 @@ def _for_timeline(merged: MergedRun, timeline: TimelineSummary) -> list[Step]:
         text = "In the operations below, see whether the messages are many and small, or large."
         return [Step(text), _compare_afterwards(merged)]
     if timeline.kernel_times:
-        return [Step("No rank holds up the others, so look into the longest kernels.", _drill_command(run))]
+        return [Step("No rank holds up the others, so look into the longest kernels.", drill_command(run))]
     if timeline.regions:
         return [Step("No rank holds up the others, so only faster code helps. The longest ranges are listed below.")]
     return [Step("No rank holds up the others. Samples would show what takes long.", "mpiprof submit --sample ...")]
@@ -129,10 +134,12 @@ def _for_io_and_threads(timeline: TimelineSummary) -> list[Step]:
 
 def _for_cause(cause: Cause, timeline: TimelineSummary, run: RunInfo) -> Step:
     who = ranks_phrase(cause.ranks)
+    if cause.kernel and cause.is_copy:
+        return Step(f"See whether {who} copied more data, or from pageable memory. If not, look at that GPU's link.")
     if cause.kernel:
         kernel = shortened(cause.kernel)
         text = f"Give {who} less work in {kernel}. If the work is even, look at the kernel and that GPU."
-        return Step(text, _drill_command(run))
+        return Step(text, drill_command(run))
     if is_late_from_io(cause, timeline):
         return Step(f"That time is file I/O on {who}. Share it among the ranks, shorten it, or overlap it with work.")
     if any(operation.name == cause.region for operation in timeline.operations):

@@ -1,9 +1,9 @@
 """A training job in sentences: its causes by the step, and how often it reads from its GPUs."""
 
 from mpiprof.results.code import code_text
-from mpiprof.results.timeline import Cause, DelayPattern, MainLoop, Spread, TimelineSummary
+from mpiprof.results.timeline import Cause, DelayPattern, MainLoop, Spread, TimelineSummary, gpu_operation_text
 from mpiprof.results.training import PLACES, Parallelism, StepPart, Training
-from mpiprof.wording import duration, ranks_phrase, shortened
+from mpiprof.wording import duration, ranks_phrase
 
 _NOTABLE_OTHERS_SHARE = 0.05  # the other ranks' time is told from this share of the late ranks'
 _HIDDEN_SHARE = 0.5  # a delay is called hidden if a fix would save less than this share of it
@@ -33,10 +33,12 @@ def lateness_text(cause: Cause, loop: MainLoop, training: Training) -> str:
 
 def _place_and_subject(cause: Cause) -> tuple[str, str]:
     """Return the place of a delay, and what takes the time there, with its verb."""
+    if cause.is_copy:
+        return "on the GPU", f"{gpu_operation_text(cause)} takes"
     if cause.on_gpu and cause.nvtx_range:
         return f"on the GPU, in '{cause.nvtx_range}'", "the kernels take"
     if cause.on_gpu:
-        return "on the GPU", f"the kernel {shortened(cause.kernel)} takes" if cause.kernel else "the kernels take"
+        return "on the GPU", f"{gpu_operation_text(cause)} takes" if cause.kernel else "the kernels take"
     if cause.spread:
         return "in many places", "the work takes"
     code = code_text(cause.code) if cause.code and cause.step_part is not StepPart.GARBAGE_COLLECTION else None

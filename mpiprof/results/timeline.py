@@ -11,6 +11,7 @@ from mpiprof.results.rejections import Rejection
 from mpiprof.results.threads import ThreadUse
 from mpiprof.results.training import StepPart, Training
 from mpiprof.results.verdicts import PublicWord, ReasonCode, Verdict
+from mpiprof.wording import shortened
 
 
 class DelayPattern(PublicWord):
@@ -76,6 +77,14 @@ class Cause:
     on_gpu: bool = False  # most of the excess is in kernels
     thread_blocks_ratio: float | None = None  # for an excess in kernels: the late ranks' thread blocks over the others'
     advice: str | None = None  # what to do, where the framework has a known remedy
+    is_copy: bool = False  # `kernel` names a copy or a memset on the GPU
+
+
+def gpu_operation_text(cause: Cause) -> str | None:
+    """Return the words for the kernel or the copy that holds a cause's excess, if one does."""
+    if cause.kernel is None:
+        return None
+    return f"the {'GPU copy' if cause.is_copy else 'kernel'} {shortened(cause.kernel)}"
 
 
 @dataclass(frozen=True)

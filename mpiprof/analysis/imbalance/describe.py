@@ -18,7 +18,7 @@ from mpiprof.analysis.timeline.activities import Kind, Timeline
 from mpiprof.columnar.arrays import covered, group_count, group_ids, group_sum, pick
 from mpiprof.columnar.table import Array
 from mpiprof.results.timeline import Cause, DelayPattern, Remedy
-from mpiprof.trace.events import Spans
+from mpiprof.trace.events import GpuKind, Spans
 from mpiprof.trace.merged import Trace
 
 _ALL_WORK_LABEL = "all work"
@@ -36,6 +36,7 @@ class _Place(NamedTuple):
     """Where in its activity a candidate's excess lies. What is unknown is None."""
 
     kernel: str | None = None
+    is_copy: bool = False
     os_call: str | None = None
     calls_around: list[str] | None = None
 
@@ -80,6 +81,7 @@ def describe(run: BlamedRun, finding: Finding, gains: Gains) -> Cause:
         others_s=others_ns / 1e9,
         nvtx_range=label if profile.kind is Kind.REGION else None,
         kernel=place.kernel,
+        is_copy=place.is_copy,
         os_call=place.os_call,
         function=code.function if code else None,
         calls_around=place.calls_around,
@@ -173,7 +175,10 @@ def _place_of_excess(run: BlamedRun, finding: Finding) -> _Place:
     if candidate.on_gpu:
         # Work on the host has the name -1. It is summed in the first cell, which is then left out.
         excess_by_kernel = group_sum(candidate.profile.occurrences.gpu_name + 1, candidate.excess, 1)[1:]
-        return _Place(kernel=trace.events.names[int(excess_by_kernel.argmax())])
+        name = int(excess_by_kernel.argmax())
+        ops = trace.events.gpu_ops
+        is_copy = bool(ops.kind[np.argmax(ops.name == name)] == GpuKind.COPY)
+        return _Place(kernel=trace.events.names[name], is_copy=is_copy)
     os_call = _name_that_holds_excess(trace, run.timeline, candidate, trace.events.os_calls)
     holder = finding.main.holder
     if holder and not holder.is_blocked:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from rich.console import Console
 
-from mpiprof.reports.next_steps import job_folder
+from mpiprof.reports.next_steps import drill_command
 from mpiprof.reports.text.layout import name_in_table, print_command, print_table, print_text
 from mpiprof.results.gpu import GpuFindingKind, GpuMemory, GpuMetrics, GpuSummary, KernelLaunches
 from mpiprof.results.merged_run import MergedRun
@@ -35,8 +35,8 @@ def print_gpu_findings(merged: MergedRun, timeline: TimelineSummary, console: Co
         label = f"{number}. "
         console.print()
         print_text(console, f"{title}: {finding.evidence}", indent=label)
-        if finding.kind is GpuFindingKind.KERNEL:  # its fix ends in a command, which needs the run's folder
-            print_command(console, f"{finding.fix} {job_folder(merged.run)}", " " * len(label))
+        if finding.kind is GpuFindingKind.KERNEL:  # the command depends on where the run is
+            print_command(console, f"See what limits it: {drill_command(merged.run)}", " " * len(label))
         else:
             print_text(console, finding.fix, indent=" " * len(label))
     if len(shown) < len(findings):

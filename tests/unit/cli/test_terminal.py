@@ -4,6 +4,7 @@ import contextlib
 import os
 import pty
 import re
+import shutil
 import subprocess
 import sys
 import threading
@@ -58,7 +59,12 @@ def test_a_suggested_command_can_be_copied(recording, monkeypatch):
     folder = folder.rename(folder.with_name("a long name" * 8))
     monkeypatch.chdir(folder.parent)
     printed = CliRunner().invoke(main, ["merge", str(folder / "busy.sqlite")]).stdout
-    assert f"mpiprof drill '{folder.name}'\n" in printed
+    assert "mpiprof submit --tool ncu --kernel NAME -- PROGRAM\n" in printed  # drill would refuse the folder
+
+    for name in ("manifest.json", "job.sh"):
+        shutil.copy(recording("format-1") / name, folder)
+    (folder / "busy.sqlite").rename(folder / "jacobi.0.sqlite")
+    assert f"mpiprof drill '{folder.name}'\n" in CliRunner().invoke(main, ["merge", folder.name]).stdout
 
 
 def test_a_note_is_wrapped_before_its_command_and_not_in_it():

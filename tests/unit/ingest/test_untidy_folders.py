@@ -1,10 +1,11 @@
 """Folders with backups, namesakes, stale exports and conflicting ranks."""
 
 import shutil
+import zipfile
 
 import pytest
 
-from mpiprof import merge
+from mpiprof import MpiprofError, merge, pack
 from tests.helpers.answers import ranks
 from tests.helpers.exports import edit
 
@@ -121,3 +122,31 @@ def test_an_export_of_another_run_is_never_read_in_silence(recording, mpiprof):
     assert about_exports == [
         "Rank 1: the export is of another run than the .nsys-rep beside it, which could not be read."
     ]
+
+
+@pytest.mark.parametrize(
+    ("content", "clause"),
+    [
+        (b"{", "its JSON breaks off or is wrong at line 1, column 2"),
+        (b"\xff", "it is not UTF-8 text"),
+        (b"[]", "a value in it is of the wrong kind"),
+        (b'{"format": 1}', "it lacks the key name"),
+    ],
+)
+def test_a_damaged_manifest_is_described_in_plain_words(recording, content, clause):
+    folder = recording("format-1")
+    (folder / "manifest.json").write_bytes(content)
+    assert merge(folder).warnings[0] == f"{folder / 'manifest.json'} is damaged ({clause}), and was ignored."
+
+
+def test_a_damaged_pack_is_described_in_plain_words(recording, tmp_path):
+    whole = pack(recording("format-1"), tmp_path / "run.mpiprof.zip")
+    with zipfile.ZipFile(whole) as archive:
+        archive.extractall(tmp_path / "unpacked")
+    whole.write_bytes(whole.read_bytes()[:-100])
+    with pytest.raises(MpiprofError, match=r"damaged \(it is cut short, or some of its bytes have changed\)"):
+        merge(whole)
+    index = tmp_path / "unpacked/pack.json"
+    index.write_text(index.read_text().replace('"expected": 2', '"expected": null'))
+    with pytest.raises(MpiprofError, match=r"damaged \(ranks.expected has a wrong value\)"):
+        merge(index.parent)

@@ -14,9 +14,36 @@ from mpiprof.results.result import merged_run_of
 from mpiprof.run.folder import RunFolder
 from mpiprof.workflows import export as exporting
 from mpiprof.workflows.results import save_results
+from tests.helpers.exports import edit
 from tests.helpers.paths import ROOT
 from tests.simulated_runs import named, result_of, run_program
 from tests.simulation.cases import Case
+
+
+def test_no_step_names_a_command_that_would_refuse_the_folder_or_take_another_run(recording):
+    def commands(result):
+        return [step.command for step in next_steps(merged_run_of(result))]
+
+    assert commands(api.merge(recording("cpu-aborted"))) == [None]
+    folder = recording("gpu-kernel")
+    assert commands(api.merge(folder))[0].startswith("mpiprof submit --tool ncu")
+    assert commands(api.merge(folder))[-1] == f"mpiprof diff {folder} NEW_RUN"
+    assert str(folder) not in commands(api.merge(sorted(folder.iterdir())))[-1]
+
+
+def test_a_slow_copy_is_not_called_a_kernel(recording, mpiprof):
+    folder = recording("gpu-kernel")
+    columns = "start, end, deviceId, contextId, streamId, correlationId, globalPid"
+    for path in folder.iterdir():
+        edit(
+            path,
+            f"""DROP TABLE IF EXISTS CUPTI_ACTIVITY_KIND_MEMCPY;
+            CREATE TABLE CUPTI_ACTIVITY_KIND_MEMCPY AS SELECT {columns} FROM CUPTI_ACTIVITY_KIND_KERNEL;
+            DROP TABLE CUPTI_ACTIVITY_KIND_KERNEL""",
+        )
+    assert "the GPU copy memcpy" in " ".join(mpiprof("merge", folder).stdout.split())
+    step = next_steps(merged_run_of(api.merge(folder)))[0]
+    assert ("copied more data" in step.text, step.command) == (True, None)
 
 
 def test_the_next_step_fits_the_run():
