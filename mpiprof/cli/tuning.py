@@ -25,6 +25,9 @@ def tune_for_merging() -> None:
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
     _reuse_freed_memory()
+    from mpiprof.columnar.processes import allow_processes
+
+    allow_processes()
 
 
 def _reuse_freed_memory() -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mpiprof.columnar.compiled import for_rows, is_long
-from mpiprof.columnar.table import Array, constant, is_constant
+from mpiprof.columnar.table import Array, is_constant, repeated
 
 _FEW_KEYS = 256  # a binary search of this many stays in the processor's cache
 _SAMPLE_ROWS = 8 * _FEW_KEYS  # enough to tell whether a column has few distinct values
@@ -212,11 +212,12 @@ def run_starts(*columns: Array) -> Array:
 
 
 def ordinals(groups: Array, counts: Array | None = None) -> Array:
-    """Return, for each row, how many earlier rows are in its group. If given, the mask `counts` says which count."""
+    """Return, for each row, how many earlier rows are in its group. If given, `counts` says what each row adds."""
     if counts is None:
         counts = np.ones(len(groups), bool)
     if is_long(len(groups)):
-        return for_rows(_count_off, len(groups))(_as_loop_argument(groups), counts, group_count(groups))
+        count_off = for_rows(_count_off, len(groups))
+        return count_off(_as_loop_argument(groups), _as_loop_argument(counts), group_count(groups))
     order = stable_order(groups)
     counted = counts[order].astype(np.int64)
     before_row = np.cumsum(counted) - counted
@@ -281,8 +282,7 @@ def once_for_each(values: Array, function: Callable[[Array], Array]) -> Array:
     if len(values) == 0:
         return function(values)
     if is_constant(values) or values.min() == values.max():
-        result = function(values[:1].copy())
-        return constant(result[0], len(values), result.dtype)
+        return repeated(function(values[:1].copy()), len(values))
     groups = group_ids(values)
     distinct_values = np.zeros(group_count(groups), values.dtype)
     distinct_values[groups] = values

@@ -23,6 +23,13 @@ def constant(value: Any, rows: int, dtype: npt.DTypeLike) -> Array:
     return np.ndarray(rows, dtype, np.array(value).astype(dtype).tobytes(), strides=(0,))
 
 
+def repeated(values: Array, rows: int) -> Array:
+    """Return a constant column that has the first of these values in all rows."""
+    if values.dtype == object:
+        return np.broadcast_to(values[:1], rows)
+    return np.ndarray(rows, values.dtype, values[:1].tobytes(), strides=(0,))  # several times as quick
+
+
 def is_constant(values: Array) -> bool:
     """Return whether a column is stored as one value. This does not look at the values of an ordinary array."""
     return values.strides == (0,) and len(values) > 0
@@ -34,7 +41,7 @@ def _typed(value: Any, rows: int, dtype: npt.DTypeLike) -> Array:
     if values.ndim == 0:
         return constant(value, rows, dtype)
     if is_constant(values):
-        return constant(values[0], len(values), dtype)
+        return values if values.dtype == dtype else constant(values[0], len(values), dtype)
     return values.astype(dtype, copy=False)
 
 
@@ -42,7 +49,7 @@ def take_rows(columns: dict[str, Array], rows: Array | slice) -> dict[str, Array
     """Select rows by a slice, a mask or row numbers. A slice, or a mask of neighbouring rows, makes no copy."""
     if isinstance(rows, slice):
         return {name: values[rows] for name, values in columns.items()}
-    if rows.dtype == bool:
+    if len(rows) and rows.dtype == bool:
         rows = np.flatnonzero(rows)
         if len(rows) and rows[-1] - rows[0] + 1 == len(rows):
             return take_rows(columns, slice(rows[0], rows[-1] + 1))
@@ -50,7 +57,7 @@ def take_rows(columns: dict[str, Array], rows: Array | slice) -> dict[str, Array
         return take_rows(columns, slice(0))
     rows = rows.astype(np.intp, copy=False)
     return {
-        name: np.broadcast_to(values[:1], len(rows)) if is_constant(values) else values.take(rows)
+        name: repeated(values, len(rows)) if is_constant(values) else values.take(rows)
         for name, values in columns.items()
     }
 

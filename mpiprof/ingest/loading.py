@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mpiprof.columnar import compiled, parallel
+from mpiprof.columnar.processes import in_processes
 from mpiprof.damage import what_is_wrong
 from mpiprof.errors import MpiprofError
 from mpiprof.ingest.discovery import MOST_REPORTS, Report
@@ -20,7 +21,7 @@ from mpiprof.ingest.shelf import Shelf
 from mpiprof.ingest.symbols import FolderSymbols
 from mpiprof.progress import counted, notice
 from mpiprof.readers import UnreadableReport
-from mpiprof.readers.interface import Doubt, ReadContext, ReportFile, TraceReader
+from mpiprof.readers.interface import Doubt, ReadContext, ReadCost, ReportFile, TraceReader
 from mpiprof.readers.registry import READERS
 from mpiprof.trace.events import RankTrace
 from mpiprof.trace.joining import check_size
@@ -31,6 +32,9 @@ MOST_BYTES = 500 * 10**9
 # A run with more than either of these will need the compiled loops.
 _LARGE_RUN_BYTES = 20 << 20
 _LARGE_RUN_EVENTS = 200_000
+# Processes pay for their start from this many reports on, if the reports are shorter than this on average.
+_MANY_REPORTS = 500
+_SHORT_REPORT_BYTES = 1 << 20
 _FILE_CLOCK_SLACK_S = 60  # a file server's clock may be behind ours
 
 
@@ -67,18 +71,20 @@ def load_reports(
     of each folder's sampled code. A caller that loads a run in parts passes the same one each time.
     """
     symbols = {} if symbols is None else symbols
-    if _checked_total_bytes(reports) > _LARGE_RUN_BYTES:
+    total_bytes = _checked_total_bytes(reports)
+    if total_bytes > _LARGE_RUN_BYTES or len(reports) >= _MANY_REPORTS:
         compiled.expect_long_loops()
     began_s = time.time()
     contexts = {type(reader): _context_of(reader, reports, recorded_with) for reader in READERS}
     settings = _LoadSettings(contexts, cache, len(reports), all_have_recordings(reports))
     load = functools.partial(_load_report, settings=settings)
+    on_workers = in_processes if _are_many_and_short(reports, total_bytes) else parallel.on_any_worker
 
     loaded_reports = []
     event_count = 0
     limits = Limits()
     with contextlib.closing(Shelf()) as shelf:
-        for loaded in counted("Reading reports", parallel.on_any_worker(load, reports), len(reports)):
+        for loaded in counted("Reading reports", on_workers(load, reports), len(reports)):
             if loaded.failure and parallel.current().remote:  # that rank's node may lack the file, or its converter
                 loaded = load(loaded.report)
             event_count += _event_count(loaded)
@@ -92,6 +98,12 @@ def load_reports(
         cache.tidy(used_since=began_s - _FILE_CLOCK_SLACK_S)
         _notice_if_not_cached(loaded_reports, cache)
     return loaded_reports
+
+
+def _are_many_and_short(reports: Sequence[Report], total_bytes: int) -> bool:
+    """Whether reading these reports is mostly Python's own work, and not that of the libraries or of a converter."""
+    needs_converter = any(report.forms[0].cost >= ReadCost.CONVERTED for report in reports)
+    return len(reports) >= _MANY_REPORTS and total_bytes < len(reports) * _SHORT_REPORT_BYTES and not needs_converter
 
 
 def _context_of(reader: TraceReader, reports: Sequence[Report], recorded_with: str | None) -> ReadContext:

@@ -4,9 +4,14 @@ import json
 import subprocess
 import sys
 
+import numba
+
+from benchmarks import generated
+from mpiprof import merge
 from mpiprof.analysis.pipeline import analyse
-from mpiprof.columnar import compiled
+from mpiprof.columnar import compiled, scratch
 from mpiprof.trace.joining import merge_rank_traces
+from mpiprof.workflows.compile_loops import compile_loops
 from tests.helpers.paths import ROOT
 from tests.simulation import patterns
 from tests.simulation.cases import Case
@@ -49,6 +54,33 @@ def test_a_second_process_takes_the_compiled_loops_from_the_cache():
     compilations = json.loads(subprocess.check_output(command, cwd=ROOT))
     assert {"_take_in_order", "_cut", "_charge_waits", "_walk_back", "_move_nodes"} <= set(compilations)
     assert set(compilations.values()) == {0}
+
+
+def test_compiling_ahead_covers_the_loops_of_real_runs(monkeypatch, recording, tmp_path):
+    """numba compiles a loop anew for other types of arguments, and a merge would pause for that."""
+    calls = set()
+
+    def noting_types(loop):
+        def call(*arguments):
+            calls.add((loop.__name__, *map(numba.typeof, arguments)))
+            return loop(*arguments)
+
+        return call
+
+    monkeypatch.setattr(compiled, "_compiled", noting_types)
+    monkeypatch.setattr(compiled, "expect_long_loops", lambda: None)
+    monkeypatch.setattr(compiled, "COMPILE_FROM_ROWS", compiled._COMPILE_FROM_ROWS_ONCE_LOADED)
+    compile_loops()
+    compiled_ahead = set(calls)
+
+    calls.clear()
+    monkeypatch.setattr(compiled, "COMPILE_FROM_ROWS", 0)
+    monkeypatch.setattr(scratch, "SPILL_FROM_BYTES", 2000)
+    generated.generate(tmp_path, ranks=8, events=4000)
+    for run in (tmp_path, recording("cpu-anysource"), recording("gpu-nccl-overlap")):
+        merge(run, cache=False)
+    assert calls <= compiled_ahead
+    assert "_move_nodes" in {name for name, *_ in calls}
 
 
 def test_compiled_loops_give_the_same_result(monkeypatch):

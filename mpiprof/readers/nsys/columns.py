@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from mpiprof.columnar.table import Array, is_constant, take_rows
+from mpiprof.columnar.table import Array, is_constant, repeated, take_rows
 
 Columns = dict[str, Array]
 
@@ -30,5 +30,5 @@ def concat_column(pieces: Sequence[Array]) -> Array:
     if len(pieces) == 1:
         return pieces[0]
     if all(is_constant(piece) and piece[0] == pieces[0][0] for piece in pieces):
-        return np.broadcast_to(pieces[0][:1], sum(map(len, pieces)))
+        return repeated(pieces[0], sum(map(len, pieces)))
     return np.concatenate(pieces)

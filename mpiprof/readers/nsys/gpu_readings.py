@@ -44,11 +44,12 @@ class GpuReadings:
         def of_this_process(rows: Columns) -> Columns:
             return rows_where(rows, process_of(rows["globalPid"]) == process)
 
-        parts = [
-            _memory_changes(of_this_process(self._memory)),
-            _cpu_page_faults(of_this_process(self._cpu_faults)),
-            _gpu_page_faults(of_this_process(self._gpu_faults)),
-        ]
+        tables = (
+            (self._memory, _memory_changes),
+            (self._cpu_faults, _cpu_page_faults),
+            (self._gpu_faults, _gpu_page_faults),
+        )
+        parts = [convert(of_this_process(rows)) for rows, convert in tables if len(rows["start"])]
         if with_metrics:
             parts += self._metrics()
         return Readings.concat(parts)

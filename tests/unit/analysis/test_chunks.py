@@ -8,7 +8,7 @@ import pytest
 from benchmarks import generated
 from mpiprof import merge
 from mpiprof.analysis.analysed import analysed_trace_of
-from mpiprof.columnar import parallel, scratch
+from mpiprof.columnar import compiled, parallel, processes, scratch
 from mpiprof.reports.html.charts import chart_data
 from tests.simulated_runs import result_of
 from tests.simulation import patterns
@@ -68,6 +68,19 @@ def test_the_late_rank_is_found_among_many_on_hosts_with_their_own_clocks(tmp_pa
     result = merge(tmp_path, cache=False)
     assert [(cause.ranks, cause.region) for cause in result.causes] == [([generated.late_rank(48)], "compute")]
     assert result.to_dict()["clocks"]["violations"] == 0
+
+
+def test_reports_that_are_read_in_processes_give_the_same_result(tmp_path, monkeypatch):
+    generated.generate(tmp_path, ranks=6, events=2000)
+    (tmp_path / "r.1_pqtdir/StringIds.parquet").write_text("damaged")
+    in_threads = merge(tmp_path, cache=False).to_dict()
+    assert in_threads["ranks"]["missing"] == [1]
+
+    monkeypatch.setattr("mpiprof.ingest.loading._MANY_REPORTS", 6)
+    monkeypatch.setattr(compiled, "expect_long_loops", lambda: None)
+    monkeypatch.setattr("mpiprof.readers.nsys.reader.read_export", None)  # this process cannot read any more
+    processes.allow_processes()
+    assert merge(tmp_path, jobs=2, cache=False).to_dict() == in_threads
 
 
 def test_a_long_export_reads_like_a_short_one(tmp_path, monkeypatch):
