@@ -5,7 +5,6 @@ import sys
 
 import numpy as np
 
-from mpiprof.columnar.table import Array
 from mpiprof.readers.kineto.rows import Category, TraceRows
 from mpiprof.readers.samples.python_frames import PythonLine, extend_python_path
 from mpiprof.readers.samples.sample_names import with_names
@@ -20,12 +19,13 @@ _BUILT_IN = re.compile(r"<built-in (?:function|method) (\w+)")
 _BLOCKING_BUILT_INS = ("sleep", "acquire", "poll", "select", "fsync", "recv", "recv_into", "waitpid")
 _MODULE_PREFIX = "nn.Module: "
 _STARTS_CAPTURE = re.compile(r".*torch/(autograd|profiler)/profiler\.py\(\d+\): (_start_trace|__enter__)$")
-# PyTorch cuts the folders of sys.path off each file's path. So only its name tells an installed package.
-_INSTALLED_PACKAGES = frozenset(
-    """accelerate albumentations apex cv2 datasets deepspeed diffusers einops fairscale flash_attn fsspec h5py
-    huggingface_hub lightning lightning_fabric mlflow numpy optree pandas peft PIL pyarrow pytorch_lightning ray
-    safetensors scipy sklearn sympy tensorboard timm tokenizers torch torchaudio torchdata torchmetrics torchrec
-    torchvision tqdm transformer_engine transformers triton typing_extensions wandb webdataset xformers""".split()  # noqa: SIM905
+# PyTorch cuts the folders of sys.path off each file's path. So only its name tells an installed package. The package
+# `datasets` is not listed, since many programs have a folder of that name.
+_INSTALLED_PACKAGE = re.compile(
+    r"(accelerate|albumentations|apex|cv2|deepspeed|diffusers|einops|fairscale|flash_attn|fsspec|h5py|huggingface_hub"
+    r"|lightning|lightning_fabric|mlflow|numpy|optree|pandas|peft|PIL|pyarrow|pytorch_lightning|ray|safetensors|scipy"
+    r"|sklearn|sympy|tensorboard|timm|tokenizers|torch|torchaudio|torchdata|torchmetrics|torchrec|torchvision|tqdm"
+    r"|transformer_engine|transformers|triton|wandb|webdataset|xformers)/|typing_extensions\.py"
 )
 
 
@@ -59,7 +59,7 @@ def python_samples(trace: TraceRows, main_thread: int, paths: CallPaths, names: 
 
 def _capture_start(trace: TraceRows, calls: Spans) -> int:
     """Return the time up to which the calls are those that were already running when the capture began."""
-    starting: Array = calls.start[trace.named(calls, _STARTS_CAPTURE.match)]
+    starting = calls.start[trace.named(calls, _STARTS_CAPTURE.match)]
     return int(starting[0]) if len(starting) else int(calls.start[0])
 
 
@@ -68,6 +68,8 @@ def _paths_of(calls: Spans, capture_start: int, texts: Names, paths: CallPaths) 
     known: dict[tuple[int, int, bool], int] = {}
     open_calls: list[tuple[int, int]] = []  # the end and the path of each
     result = []
+    outermost = _FUNCTION.fullmatch(texts[calls.name[0]]) if len(calls) else None
+    script = outermost["source"] if outermost and outermost["function"] == "<module>" else None
     for start, end, name in zip(calls.start.tolist(), calls.end.tolist(), calls.name.tolist(), strict=True):
         while open_calls and open_calls[-1][0] <= start:
             open_calls.pop()
@@ -75,13 +77,13 @@ def _paths_of(calls: Spans, capture_start: int, texts: Names, paths: CallPaths) 
         was_running = start <= capture_start
         step = (caller, name, was_running)
         if step not in known:
-            known[step] = _extend(paths, caller, texts[name], was_running)
+            known[step] = _extend(paths, caller, texts[name], was_running, script)
         open_calls.append((end, known[step]))
         result.append(known[step])
     return result
 
 
-def _extend(paths: CallPaths, caller: int, text: str, was_running: bool) -> int:
+def _extend(paths: CallPaths, caller: int, text: str, was_running: bool, script: str | None) -> int:
     """Return the path that leads on to the call with this name."""
     if built_in := _BUILT_IN.match(text):
         return paths.extend(caller, Frame(built_in[1], None, owner=Owner.SYSTEM))
@@ -92,14 +94,14 @@ def _extend(paths: CallPaths, caller: int, text: str, was_running: bool) -> int:
         return caller
     # The line is that of the `def`. But a function that was running has the line that started the profiler.
     line = 0 if was_running else int(function["line"])
-    return extend_python_path(paths, caller, PythonLine(function["function"], _full_path(function["source"]), line))
+    place = PythonLine(function["function"], _full_path(function["source"], script), line)
+    return extend_python_path(paths, caller, place)
 
 
-def _full_path(source: str) -> str:
-    """Put back a folder that shows whose code the file is."""
-    package = source.partition("/")[0].removesuffix(".py")
-    if package in _INSTALLED_PACKAGES:
+def _full_path(source: str, script: str | None) -> str:
+    """Put back a folder that shows whose code the file is. A script may well be called profile.py or trace.py."""
+    if _INSTALLED_PACKAGE.match(source):
         return f"/site-packages/{source}"
-    if package in sys.stdlib_module_names:
+    if source != script and source.partition("/")[0].removesuffix(".py") in sys.stdlib_module_names:
         return f"/lib/python3/{source}"
     return source

@@ -95,10 +95,10 @@ def test_the_layout_of_pytorch_1_is_read(tmp_path):
 def test_python_calls_become_samples_with_owners(tmp_path):
     trace = TraceWriter()
     trace.add("user_annotation", "ProfilerStep#1", 10, 10_000)
-    trace.add("python_function", "train.py(50): <module>", 0, 10_000)
+    trace.add("python_function", "trace.py(50): <module>", 0, 10_000)
     trace.add("python_function", "torch/utils/data/dataloader.py(720): __next__", 1000, 9000)
     trace.add("python_function", "contextlib.py(78): inner", 1001, 8999)
-    trace.add("python_function", "data/images.py(27): augment", 2000, 8000)
+    trace.add("python_function", "datasets/images.py(27): augment", 2000, 8000)
     trace.add("python_function", "<built-in function sleep>", 3000, 7000)
     events = trace.read(tmp_path).events
     asleep = events.samples[events.samples.blocked]
@@ -106,7 +106,7 @@ def test_python_calls_become_samples_with_owners(tmp_path):
     assert [
         (frame.function, frame.file, frame.line, frame.owner) for frame in events.call_paths.frames_of(asleep.path[0])
     ] == [
-        ("<module>", "train.py", None, Owner.PROGRAM),  # its line is only where the profiler was started
+        ("<module>", "trace.py", None, Owner.PROGRAM),  # its line is only where the profiler was started
         ("__next__", "dataloader.py", 720, Owner.LIBRARY),
         ("inner", "contextlib.py", 78, Owner.SYSTEM),
         ("augment", "images.py", 27, Owner.PROGRAM),
