@@ -93,10 +93,11 @@ def analyse(
 
     # Which work caused the waiting?
     begin(Stage.BLAME)
-    delay_costs, (loop, times) = side_by_side(
+    delay_costs, loop_and_times = side_by_side(
         lambda: assign_blame(trace, matches, waits, timeline, selected),
         lambda: (find_main_loop(trace, timeline, window), CallTimes.of(trace, waits, window, selected)),
     )
+    loop, times = loop_and_times
     begin(Stage.COMPARING)
     run = BlamedRun(trace, timeline, window, loop, delay_costs, code, find_off_core(trace, timeline), unseen)
     slicing = TimeSlicing(run)
