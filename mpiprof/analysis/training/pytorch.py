@@ -12,7 +12,7 @@ _TENSOR_KERNEL = re.compile(r"\b(vectorized|unrolled)_elementwise_kernel|\bmulti
 _OPTIMIZER_KERNEL = "multi_tensor_apply_kernel"
 
 _PARTS_OF_RANGES = {
-    StepPart.INPUT: re.compile(r"enumerate\(DataLoader\)|(data[ _]?load(er|ing)?|load[ _]?(data|batch))$", re.I),
+    StepPart.INPUT: re.compile(r"enumerate\(DataLoader\)|(data([ _]?load(er|ing)?)?|load[ _]?(data|batch))$", re.I),
     StepPart.FORWARD: re.compile(r"(\w+\.|FSDP::(pre_|post_|root_pre_))?forward( #)?$|PP:#F#", re.I),
     StepPart.BACKWARD: re.compile(r"(\w+\.)?backward( #)?$|PP:#[BIW]#", re.I),
     StepPart.OPTIMIZER: re.compile(r"Optimizer\.|optimi[sz]er([ _.]step)?$", re.I),
