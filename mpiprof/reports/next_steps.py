@@ -136,6 +136,8 @@ def _for_cause(cause: Cause, timeline: TimelineSummary, run: RunInfo) -> Step:
     who = ranks_phrase(cause.ranks)
     if cause.kernel and cause.is_copy:
         return Step(f"See whether {who} copied more data, or from pageable memory. If not, look at that GPU's link.")
+    if cause.advice:
+        return Step(cause.advice)
     if cause.kernel:
         kernel = shortened(cause.kernel)
         text = f"Give {who} less work in {kernel}. If the work is even, look at the kernel and that GPU."
