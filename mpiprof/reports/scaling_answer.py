@@ -31,7 +31,7 @@ def paragraphs(scaled: ScaledRuns) -> list[str]:
     if scaled.main_limit:
         texts.append(_loss(scaled, scaled.main_limit))
     if scaled.extrapolation:
-        texts.append(_extrapolation(scaled.extrapolation, scaled.wanted_efficiency))
+        texts.append(_extrapolation(scaled, scaled.extrapolation))
     return texts
 
 
@@ -119,15 +119,16 @@ def _loss(scaled: ScaledRuns, limit: Limit) -> str:
     return f"{at}, it takes {duration(time_s)} where {duration(limit.ideal_s)} would be ideal. That is {all_lost}."
 
 
-def _extrapolation(estimate: Extrapolation, wanted_efficiency: float) -> str:
+def _extrapolation(scaled: ScaledRuns, estimate: Extrapolation) -> str:
     def size(ranks: int | None) -> str:
         return f"{ranks:,}" if ranks else f"over {estimate.reach:,}"
 
+    wanted = f"{percent(scaled.wanted_efficiency)} efficiency"
+    if estimate.most_ranks == scaled.limits_at_ranks:
+        return f"Extrapolated, not measured: no larger size will keep {wanted}."
     likely = f"about {estimate.ranks:,}" if estimate.ranks else size(None)
-    text = f"Extrapolated, not measured: {percent(wanted_efficiency)} efficiency may hold up to {likely} ranks"
-    if estimate.least_ranks == estimate.most_ranks:
-        return f"{text}."
-    return f"{text} (range: {size(estimate.least_ranks)} to {size(estimate.most_ranks)})."
+    limits = f"{size(estimate.least_ranks)} to {size(estimate.most_ranks)}" if estimate.least_ranks else size(None)
+    return f"Extrapolated, not measured: {wanted} may hold up to {likely} ranks (range: {limits})."
 
 
 def next_step(scaled: ScaledRuns) -> Step:

@@ -8,6 +8,7 @@ from mpiprof.analysis.loop.chosen_part import MAIN_LOOP
 from mpiprof.analysis.scaling.measured_run import MeasuredRun, measure
 from mpiprof.analysis.scaling.study import study_of
 from mpiprof.errors import MpiprofError
+from mpiprof.launch.schedulers.base import Phase
 from mpiprof.progress import counted
 from mpiprof.reports.scaling_answer import headline
 from mpiprof.results.result import Result
@@ -83,7 +84,7 @@ def _trouble_of_job(run: StudyRun) -> str | None:
         return None
     job = summary_of(run.folder)
     size = f" of {sizes_phrase([job.ranks])}" if job.ranks else ""
-    if job.exit_status == 0:
+    if job.exit_status == 0 or job.state is Phase.UNKNOWN:
         return None
     if job.exit_status is None:
         return f"The job{size} is {job.state}."

@@ -16,7 +16,7 @@ from mpiprof.results.scaling import Part, PartKind
 from mpiprof.results.timeline import Cause, TimelineSummary
 from mpiprof.wording import full_label
 
-OTHER_WORK = Part(PartKind.OTHER, "other work")
+_OTHER_WORK = Part(PartKind.OTHER, "other work")
 _UNTRACED_CALLS = Part(PartKind.OPERATION, "untraced MPI calls")
 
 
@@ -48,7 +48,8 @@ def break_down(summary: TimelineSummary, analysed: AnalysedTrace) -> dict[Part, 
 
     in_code_s = (summary.profile.sampled_s or 0) + sum(kernel.mean_s for kernel in summary.kernel_times)
     named_s = max(in_code_s, sum(work_by_range.values()))
-    costs[OTHER_WORK].busy_s = max(mean_useful_s(summary) - named_s, 0)
+    off_core_s = fmean(rank.off_core_s or 0 for rank in summary.per_rank)  # that is no work, and has no samples
+    costs[_OTHER_WORK].busy_s = max(mean_useful_s(summary) - named_s - off_core_s, 0)
 
     explained_wait_s = 0.0
     for cause in (*summary.causes, *summary.minor_causes):
