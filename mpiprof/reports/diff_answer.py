@@ -19,6 +19,7 @@ from mpiprof.results.changes import (
 from mpiprof.results.code import code_text
 from mpiprof.results.kernels import KernelBound
 from mpiprof.results.timeline import Remedy
+from mpiprof.results.training import PLACES
 from mpiprof.results.verdicts import ChangeVerdict, Verdict
 from mpiprof.wording import duration, ranks_phrase, shortened, sizes_phrase
 
@@ -34,8 +35,9 @@ _BLINDING_NOISE_SHARE = 0.3
 # A change by this factor or more is given as a factor, and a smaller change in per cent.
 _LEAST_FACTOR = 2
 
-# A function's work was only shared out differently if its mean changed by less than this share of its maximum's change.
-_REDISTRIBUTED_SHARE = 0.3
+# A function's work was only shared out differently if its mean changed by less than this share, both of itself and of
+# the change on the slowest rank.
+_REDISTRIBUTED_SHARE = 0.25
 # The text names a function if it holds this share of the change.
 _NOTABLE_FUNCTION_SHARE = 0.25
 
@@ -195,13 +197,17 @@ def _function_sentences(compared: ComparedRuns, judged: TimeChange) -> list[str]
     if time.b_s is None:
         return [f"{opening}, which is gone, and took {duration(time.longer_s)} on its slowest rank."]
     text = f"{opening}: on its slowest rank, it takes {_b_against_a(time)}."
-    means = function.means
-    if means and compared.a.ranks == compared.b.ranks:
-        mean_change_s = (means.b_mean_s or 0) - (means.a_mean_s or 0)
-        if abs(mean_change_s) < _REDISTRIBUTED_SHARE * abs(time.change_s):
-            evenly = "more evenly" if time.change_s < 0 else "less evenly"
-            text += f" Its mean has hardly changed, so the same work is shared {evenly}."
+    if compared.a.ranks == compared.b.ranks and _is_only_redistributed(function):
+        evenly = "more evenly" if time.change_s < 0 else "less evenly"
+        text += f" Its mean has hardly changed, so the same work is shared {evenly}."
     return [text]
+
+
+def _is_only_redistributed(function: PartChange) -> bool:
+    if function.means is None:
+        return False
+    less_s, more_s = sorted((function.means.a_mean_s or 0, function.means.b_mean_s or 0))
+    return more_s - less_s < _REDISTRIBUTED_SHARE * min(more_s, abs(function.time.change_s))
 
 
 def _scaling_paragraph(compared: ComparedRuns, scaling: Scaling) -> str:
@@ -249,6 +255,8 @@ def _fate_of_cause(prediction: Prediction) -> str:
     place = f"'{prediction.region}'"
     if prediction.code and prediction.nvtx_range is None:
         place = code_text(prediction.code)
+    elif prediction.step_part in PLACES:
+        place = PLACES[prediction.step_part]
     return f"In A, {ranks_phrase(prediction.ranks)} {verb} late in {place}. {_fate_in_b(prediction)}"
 
 

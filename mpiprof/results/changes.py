@@ -7,6 +7,7 @@ from mpiprof.results.json_marks import INLINE, NOT_IN_JSON
 from mpiprof.results.kernels import KernelBound
 from mpiprof.results.sanitizer import SanitizerFinding
 from mpiprof.results.timeline import Cause, Remedy, WhatIf
+from mpiprof.results.training import StepPart
 from mpiprof.results.verdicts import ChangeVerdict, PublicWord, Verdict
 
 SCHEMA = 1
@@ -139,6 +140,7 @@ class Prediction:
     wait_caused_in_b_s: float | None  # None if B has no verdict, and does not show the cause
     nvtx_range: str | None
     code: Code | None
+    step_part: StepPart | None
     remedy: Remedy  # the fix that fits the cause
     rebalanced_gain_s: float | None
 

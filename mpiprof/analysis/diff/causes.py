@@ -25,6 +25,7 @@ def check_predictions(a: MergedRun, b: MergedRun, time: TimeChange) -> list[Pred
             wait_caused_in_b_s=wait_in_b_s if wait_in_b_s or b_has_verdict else None,
             nvtx_range=cause.nvtx_range,
             code=cause.code,
+            step_part=cause.step_part,
             remedy=cause.remedy,
             rebalanced_gain_s=cause.rebalanced_gain_s,
         )

@@ -61,8 +61,11 @@ def compare_timelines(
     a = BatchedRun(a_summary, a_analysed, loops.a_batches)
     b = BatchedRun(b_summary, b_analysed, loops.b_batches)
 
-    elapsed_noise_s = noise.noise_between(a.elapsed(), b.elapsed(), loops.shift)
+    a_elapsed = a.elapsed()
+    b_elapsed = b.elapsed()
+    elapsed_noise_s = noise.noise_between(a_elapsed, b_elapsed, loops.shift)
     elapsed = time_change(a_summary.elapsed_s, b_summary.elapsed_s, elapsed_noise_s)
+    start_up_noise_s = thresholds.ONE_OFF_NOISE_SHARE * max(a_elapsed.one_off_s, b_elapsed.one_off_s)
     least_change_s = thresholds.MIN_CHANGE_SHARE * elapsed.longer_s
     whole_run_shift_s = loops.shift * min(a_summary.elapsed_s, b_summary.elapsed_s)
 
@@ -71,10 +74,9 @@ def compare_timelines(
         for name in a_parts | b_parts:
             in_a = a_parts.get(name, a.absent_part)
             in_b = b_parts.get(name, b.absent_part)
-            sampling_noise_s = thresholds.SAMPLING_SIGMAS * math.hypot(in_a.sampling_error_s, in_b.sampling_error_s)
-            noise_s = max(
-                noise.noise_between(in_a.batched, in_b.batched, loops.shift), sampling_noise_s, least_change_s
-            )
+            noise_s = max(noise.noise_between(in_a.batched, in_b.batched, loops.shift), least_change_s)
+            if in_a.sampling_error_s or in_b.sampling_error_s:
+                noise_s = max(noise_s, _noise_of_function(in_a, in_b, start_up_noise_s))
             if in_a.holds_waiting or in_b.holds_waiting:
                 noise_s = max(noise_s, whole_run_shift_s)
             rows.append(PartChange(name, time_change(in_a.seconds, in_b.seconds, noise_s)))
@@ -92,6 +94,14 @@ def compare_timelines(
         efficiency=_efficiency_changes(a_summary, b_summary, elapsed),
         warnings=warnings + loops.warnings,
     )
+
+
+def _noise_of_function(a: BatchedPart, b: BatchedPart, start_up_noise_s: float) -> float:
+    """Return the noise that a function has beyond that of any other part."""
+    sampling_noise_s = thresholds.SAMPLING_SIGMAS * math.hypot(a.sampling_error_s, b.sampling_error_s)
+    # The start-up's noise comes from a cold cache or a late rank, and can all fall into one small function.
+    one_off_s = max(a.batched.one_off_s, b.batched.one_off_s)
+    return max(sampling_noise_s, min(one_off_s, start_up_noise_s))
 
 
 def _compare_lost_cores(a: TimelineSummary, b: TimelineSummary) -> tuple[float, list[str]]:

@@ -42,6 +42,16 @@ def test_a_rebalanced_program_is_compared_by_function_and_with_the_gain_of_even_
     assert changed(diff_of_repeats([before] * 3, [after] * 3))["forces"] == "faster"
 
 
+def test_one_ranks_extra_work_that_has_gone_is_not_called_shared_out():
+    before, after = (
+        run_of(8, lambda size, rank, ms=ms: {"solve": 10, "load": ms if rank == 2 else 1}) for ms in (20, 1)
+    )
+    text = printed(api.diff(before, after))
+    assert "The largest change is in load" in text
+    assert "shared more evenly" not in text
+    assert "Predicted gain" in text
+
+
 def test_a_new_function_is_named():
     before = run_of(2, lambda size, rank: {"solve": 10})
     after = run_of(2, lambda size, rank: {"solve": 10, "log_all": 5})
@@ -104,3 +114,11 @@ def test_stalls_in_the_faster_run_do_not_hide_its_gain():
     restless = [6 * MS * chance.choice([1, 1.2, 1.2]) for _ in range(200)]
     restless[50] += 100 * MS
     assert api.diff(steady, loop(restless)).verdict == "faster"
+
+
+def test_a_trace_of_pytorchs_profiler_is_compared_by_its_steps(recording):
+    trace = api.merge(recording("kineto-loader"))
+    comparison = api.diff(trace, trace)
+    assert comparison.verdict == "within-noise"
+    assert comparison.to_dict()["per_iteration"]["a_count"] == trace.to_dict()["main_loop"]["iterations"]
+    assert "In A, rank 2 was late in the data loader. In B it causes" in printed(comparison)
