@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from mpiprof.run.waiting_kernels import WAITING_KERNELS
 from tests.helpers.needs import need_programs, real_ncu, real_sanitizer
 from tests.helpers.paths import PROGRAMS
 
@@ -92,10 +93,15 @@ def test_drill_says_what_it_needs(mpiprof, recording):
 @pytest.mark.parametrize(
     ("options", "wanted"),
     [
-        ("--tool ncu", {"--set=full", "--kernel-id=::regex:^(?!nccl|nvshmem):1|2|3"}),
+        ("--tool ncu", {"--set=full", f"--kernel-id=::regex:^(?!{WAITING_KERNELS}):1|2|3"}),
         (
             "--kernel 'a|$(b)' --launch-skip 5 --launch-count 2 --metric-set basic --clock-control none",
-            {"--kernel-name=regex:^(?!nccl|nvshmem).*(a|$(b))", "--launch-skip=5", "--launch-count=2", "--set=basic"},
+            {
+                f"--kernel-name=regex:^(?!{WAITING_KERNELS}).*(a|$(b))",
+                "--launch-skip=5",
+                "--launch-count=2",
+                "--set=basic",
+            },
         ),
         ("--kernel nccl --launch-count 1", {"--kernel-name=regex:nccl"}),
     ],

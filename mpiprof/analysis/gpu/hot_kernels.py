@@ -9,10 +9,8 @@ from mpiprof.analysis.imbalance.statistics import median_by_time
 from mpiprof.analysis.thresholds import gpu as thresholds
 from mpiprof.columnar.arrays import group_sum
 from mpiprof.columnar.table import Array
+from mpiprof.run.waiting_kernels import waits_for_ranks
 from mpiprof.trace.events import Events, GpuKind, GpuOps
-
-# A graph that was traced whole is no kernel, and NVSHMEM's kernels wait for other ranks.
-_UNMEASURABLE_PREFIXES = ("CUDA graph", "nvshmem")
 
 
 @dataclass(frozen=True)
@@ -78,7 +76,8 @@ def choose_targets(analysed: AnalysedTrace, count: int, ranks: list[int] | None 
 def _measurable_launches(events: Events) -> GpuOps:
     """Return the kernels that ncu can measure, in the order of their launches."""
     ops = events.gpu_ops
-    is_unmeasurable = events.names.map(lambda name: name.startswith(_UNMEASURABLE_PREFIXES))
+    # A graph that was traced whole is no kernel.
+    is_unmeasurable = events.names.map(lambda name: name.startswith("CUDA graph") or waits_for_ranks(name))
     ops = ops[(ops.kind == GpuKind.KERNEL) & ~is_unmeasurable[ops.name]]
     return ops[np.lexsort((ops.start, ops.launch))]
 

@@ -10,9 +10,8 @@ from mpiprof.launch.survey import Survey
 from mpiprof.launch.tools import arguments
 from mpiprof.launch.tools.base import Endings, Tool, ToolPlan, template_beside
 from mpiprof.run.ncu_export import EXPORT_ARGS
+from mpiprof.run.waiting_kernels import NAMES_A_WAITING_KERNEL, WAITING_KERNELS
 
-# ncu replays a kernel, and these kernels would wait for peers that do not replay with them.
-_COMMUNICATION_KERNELS = "nccl|nvshmem"
 _LONG_NAMES = {"-o": "export", "-i": "import", "-k": "kernel-name", "-s": "launch-skip", "-c": "launch-count"}
 _RESERVED_OPTIONS = ("export", "import", "log-file", "mode", "target-processes", "quiet", "csv")
 _SELECTING_OPTIONS = {"kernel-name", "kernel-id", "launch-skip", "launch-skip-before-match", "launch-count"}
@@ -112,10 +111,10 @@ def _select_launches(options: NcuOptions, passed: set[str]) -> dict[str, object]
 
 def _kernel_pattern(wanted: str | None) -> str:
     """Return a regular expression for the wanted kernels. It leaves communication out, unless the user names that."""
-    no_communication = f"^(?!{_COMMUNICATION_KERNELS})"
+    no_communication = f"^(?!{WAITING_KERNELS})"
     if not wanted:
         return no_communication
-    if re.search(_COMMUNICATION_KERNELS, wanted):
+    if NAMES_A_WAITING_KERNEL.search(wanted):
         return wanted
     return f"{no_communication}.*({wanted})"
 
