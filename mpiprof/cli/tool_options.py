@@ -10,6 +10,7 @@ from mpiprof.cli.duration import Duration
 
 Command = Callable[..., Any]
 _WHOLE_NUMBER = click.IntRange(min=0)
+_COUNT = click.IntRange(min=1)
 _TIME = Duration(may_be_zero=True)
 
 
@@ -32,6 +33,9 @@ nsys_options = together(
     option("--delay", type=_TIME, metavar="T", help="Start to collect after 90 (seconds), 10m or 2h."),
     option("--duration", type=_TIME, metavar="T", help="Collect for this long. The program runs on."),
     option("--paused/--no-paused", default=None, help="Collect nothing until `mpiprof collect start`."),
+    option("--capture-steps", type=_COUNT, metavar="N", help="PyTorch: collect only N steps, after the warm-up."),
+    option("--skip-steps", type=_COUNT, metavar="N", help="PyTorch: the steps of that warm-up. Default: 10."),
+    option("--then-stop/--no-then-stop", default=None, help="PyTorch: end the job after the captured steps."),
     option("--gpu-metrics/--no-gpu-metrics", default=None, help="nsys: sample the GPUs' counters."),
     option("--memory-usage/--no-memory-usage", default=None, help="nsys: track the GPU's memory. Costly."),
     option("--page-faults/--no-page-faults", default=None, help="nsys: those of unified memory. Costly."),
@@ -54,7 +58,7 @@ ncu_collection_options = together(
 ncu_options = together(
     option("--kernel", metavar="REGEX", help="ncu: only kernels whose names have this. Default: all but NCCL's."),
     option("--launch-skip", type=_WHOLE_NUMBER, metavar="N", help="ncu: pass over so many of their launches."),
-    option("--launch-count", type=click.IntRange(min=1), metavar="N", help="ncu: so many. Default: 3 of each."),
+    option("--launch-count", type=_COUNT, metavar="N", help="ncu: so many. Default: 3 of each."),
     ncu_collection_options,
 )
 sanitizer_options = together(

@@ -9,7 +9,7 @@ from mpiprof.config import toml_file
 from mpiprof.config.toml_file import count, duration, line, one_of, options, switch, whole_number, words
 
 DEFAULT_TRACE = ("cuda", "nvtx", "mpi", "osrt")
-SHARED_KEYS = frozenset({"sample", "delay", "duration", "paused"})
+SHARED_KEYS = frozenset({"sample", "delay", "duration", "paused", "capture_steps", "skip_steps", "then_stop"})
 SANITIZER_CHECKS = ("memcheck", "racecheck", "initcheck", "synccheck")
 
 
@@ -51,6 +51,9 @@ class NsysOptions(ToolOptions):
     delay: int = 0  # seconds
     duration: int = 0  # seconds; 0: until the program ends
     paused: bool = False  # collect nothing until `mpiprof collect start`
+    capture_steps: int | None = None  # collect only so many steps of a PyTorch optimizer
+    skip_steps: int | None = None  # before those
+    then_stop: bool = False  # end the job after those
     gpu_metrics: bool = False
     memory_usage: bool = False
     page_faults: bool = False
@@ -85,6 +88,11 @@ class SanitizerOptions(ToolOptions):
 PROFILE_KEYS = (*NsysOptions.key_names(), *NcuOptions.key_names(), *SanitizerOptions.key_names())
 
 
+def flag_of(key: str) -> str:
+    """Return the flag that goes with a key. A key that holds a list, such as nsys_args, has a flag for one item."""
+    return "--" + key.replace("_", "-").replace("-args", "-arg")
+
+
 def _trace_set(value: Any) -> tuple[str, ...]:
     """Read the APIs to trace, separated by commas or spaces. The word `default` stands for DEFAULT_TRACE."""
     apis: list[str] = []
@@ -109,13 +117,13 @@ _CHECKS: dict[str, toml_file.Check] = {
     "graph_trace": one_of("node", "graph"),
     "kernel": _kernel_filter,
     "launch_skip": whole_number,
-    "launch_count": count,
+    **dict.fromkeys(("launch_count", "capture_steps", "skip_steps"), count),
     "clock_control": one_of("base", "boost", "force-boost", "none"),
     "check": one_of(*SANITIZER_CHECKS),
     **dict.fromkeys(("capture", "metric_set"), line),
     **dict.fromkeys(("nsys_args", "ncu_args", "sanitizer_args"), options),
     **dict.fromkeys(("delay", "duration", "ncu_time_limit"), duration),
     **dict.fromkeys(("sample", "fill_in", "paused", "gpu_metrics", "memory_usage", "page_faults"), switch),
-    **dict.fromkeys(("stats", "leaks"), switch),
+    **dict.fromkeys(("stats", "leaks", "then_stop"), switch),
 }
 profile_table = toml_file.table_of(_CHECKS)

@@ -6,6 +6,7 @@ startup.py then installs the parts that the job needs:
 
     recorder.py       the built-in recorder, for `--tool builtin`
     nsys_support.py   what nsys needs in order to see mpi4py's calls
+    step_capture.py   collects only some steps of a PyTorch program
     failures.py       ends the job in order when one rank fails
     flight_recorder.py  dumps PyTorch's flight recorder
     holds.py          keeps a rank for a debugger

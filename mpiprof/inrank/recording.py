@@ -90,9 +90,9 @@ class Recording:
         self._chunk_for_dropped_rows = memoryview(bytearray(_CHUNK_BYTES)).cast("q")
         self._pause_flag: bytes | mmap.mmap = b"0"  # the supervisor sets it to 1 outside the window
 
-    def open(self, path: str) -> bool:
+    def open(self, path: str, has_mpi: bool = True) -> bool:
         """Create the file, or join the PMPI library in its file. Tell whether that worked."""
-        self._library = _recording_library()
+        self._library = _recording_library() if has_mpi else None
         try:
             # Exclusive: a child process that also uses MPI must not overwrite the rank's file.
             creation = 0 if self.is_shared else os.O_CREAT | os.O_EXCL
@@ -111,6 +111,10 @@ class Recording:
             self._pause_flag = mmap.mmap(flag.fileno(), 1, access=mmap.ACCESS_READ)
         os.register_at_fork(after_in_child=self._detach)
         return True
+
+    @property
+    def is_open(self) -> bool:
+        return self._file is not None
 
     @property
     def is_shared(self) -> bool:

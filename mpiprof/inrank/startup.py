@@ -8,7 +8,7 @@ import os
 import sys
 from types import ModuleType
 
-from . import flight_recorder, holds, imports
+from . import flight_recorder, holds, imports, torch_groups
 
 
 def start() -> None:
@@ -22,11 +22,24 @@ def start() -> None:
         from . import nsys_support
 
         nsys_support.install()
+        if "MPIPROF_RECORDING" in os.environ:
+            torch_groups.on_joining(_record_gloo_beside_nsys)
+    if "MPIPROF_STEPS" in os.environ:
+        from . import step_capture
+
+        step_capture.install(os.environ["MPIPROF_STEPS"])
     imports.after_import("mpi4py.MPI", _watch_failures)
     if "MPIPROF_SCRATCH" in os.environ:
         holds.install()
         flight_recorder.install()
     _run_hidden_sitecustomize()
+
+
+def _record_gloo_beside_nsys(world: object) -> None:
+    """nsys takes the ranges and the samples, but does not trace gloo."""
+    from . import recorder, recording
+
+    recorder.trace_gloo(world, recording.Recording(), os.environ["MPIPROF_RECORDING"], takes_samples=False)
 
 
 def _watch_failures(mpi: ModuleType) -> None:

@@ -39,7 +39,7 @@ SUFFIX = ".mpiprof"
 COVERAGE = Coverage(
     sees_probes=True,
     sees_failed_polls=True,
-    advice_if_no_calls="The built-in recorder sees only the calls that Python makes through mpi4py.",
+    advice_if_no_calls="The built-in recorder sees only Python's calls through mpi4py or PyTorch's gloo.",
 )
 PMPI_COVERAGE = Coverage(sees_probes=True, sees_failed_polls=True, sees_all_waits=True)
 
@@ -104,7 +104,7 @@ def _rank_trace(file_name: str, rows: Array) -> RankTrace:
         session=(first_time + epoch, last_time + epoch),
         cores=rank_facts["cores"],
         notes=notes,
-        cut_short="MPI_Finalize" not in names,
+        cut_short="MPI_Finalize" not in names and not any(item.get("ended") for item in definitions.values()),
         coverage=PMPI_COVERAGE if "pmpi" in rank_facts else COVERAGE,
         pid=rank_facts.get("pid"),
         bound_cpus=_bound_cpus(definitions),

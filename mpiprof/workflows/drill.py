@@ -13,6 +13,7 @@ from typing import Any
 from mpiprof.analysis.analysed import analysed_trace_of
 from mpiprof.analysis.gpu.hot_kernels import Targets, choose_targets
 from mpiprof.config.job import Job
+from mpiprof.config.profile import flag_of
 from mpiprof.errors import MpiprofError
 from mpiprof.ingest.discovery import choose_run, find_run_folders
 from mpiprof.ingest.drill_record import FORMAT, DrilledKernel, DrillRecord
@@ -105,8 +106,8 @@ def prefix_line(drill: Drill) -> str:
     write_record(record, drill)
     words = ["mpiprof", "run", "--tool=ncu", f"--drill={record}", f"--output={options.output}"]
     for name, value in {"profile_ranks": options.profile_ranks, **options.profile}.items():
-        flag = name.replace("_", "-").replace("-args", "-arg")
-        words += [f"--{flag}={item}" for item in (value if isinstance(value, list) else [value]) if item is not None]
+        items = value if isinstance(value, list) else [value]
+        words += [f"{flag_of(name)}={item}" for item in items if item is not None]
     if options.site_file:
         words += [f"--site-file={options.site_file}", *([f"--site={options.site}"] if options.site else [])]
     return shlex.join([*words, "--", *read_manifest(drill.timeline.path).command])

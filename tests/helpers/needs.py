@@ -47,6 +47,13 @@ def need_open_mpi():
     return OPEN_MPI
 
 
+def need_torchrun():
+    """Return the path of PyTorch's torchrun."""
+    path = shutil.which("torchrun", path=os.pathsep.join([str(TOOLS / "torch/bin"), PATH]))
+    need("PyTorch's torchrun", path)
+    return path
+
+
 def older_nsys(age):
     """Return the path of an older nsys. `age` is 0 for the version before the one on PATH, and -1 for the oldest."""
     paths = [path for path in os.environ.get("MPIPROF_TEST_OLD_NSYS", "").split(os.pathsep) if path]

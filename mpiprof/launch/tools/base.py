@@ -77,6 +77,8 @@ class ToolPlan:
     libraries: tuple[PreloadedLibrary, ...] = ()
     own_sources: tuple[str, ...] = ()  # C files in support/ that become libraries for the tool itself, if they can
     window: Window = Window()
+    # Exported to the program on every rank. A value may have the placeholders {run} and {rank}.
+    variables: Mapping[str, str] = field(default_factory=dict)
     # Fields of the manifest. A `tool_path` says that the tool leaves something for the merge to read.
     manifest: Mapping[str, Any] = field(default_factory=dict)
 

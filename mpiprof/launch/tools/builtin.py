@@ -14,6 +14,7 @@ from mpiprof.launch.program import Mpi4pyFault, ProgramKind
 from mpiprof.launch.request import Request
 from mpiprof.launch.survey import Survey
 from mpiprof.launch.tools.base import PreloadedLibrary, Tool, ToolPlan, Window, template_beside
+from mpiprof.launch.tools.steps import check_step_options, step_variables
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +46,7 @@ def pmpi_library(survey: Survey, without_it: str | None) -> PreloadedLibrary:
 
 
 def check_window(options: NsysOptions) -> None:
+    check_step_options(options)
     if options.paused and (options.delay or options.capture):
         other = "--delay" if options.delay else "--capture"
         raise MpiprofError(f"--paused and {other} both say when to start. Give one of them.")
@@ -92,6 +94,8 @@ class Recorder(Tool):
         libraries: tuple[PreloadedLibrary, ...] = ()
         if obstacle := build.why_not_buildable(survey.in_rank):
             log.debug("No PMPI library: %s", obstacle)
+        elif request.worker_command:
+            log.debug("No PMPI library: torchrun's workers form no MPI world")
         elif survey.program.kind is ProgramKind.COMPILED:
             libraries = (pmpi_library(survey, without_it=None),)
         else:
@@ -103,6 +107,7 @@ class Recorder(Tool):
             RecorderSettings(takes_samples=options.sample),
             libraries=libraries,
             window=Window(options.paused, options.delay, options.duration),
+            variables=step_variables(options, survey),
         )
 
 

@@ -1,6 +1,6 @@
 """The list of tools, and the choice among them."""
 
-from mpiprof.config.profile import SANITIZER_CHECKS, SHARED_KEYS
+from mpiprof.config.profile import SANITIZER_CHECKS, SHARED_KEYS, flag_of
 from mpiprof.config.site import Site
 from mpiprof.errors import MpiprofError, did_you_mean
 from mpiprof.launch.request import AUTO, Request
@@ -55,8 +55,7 @@ def check_flags(tool: Tool, request: Request) -> None:
     """Refuse flags that do not go with this tool. This looks for no program."""
     for key in request.profile:
         if not tool.takes_option(key):
-            flag = key.replace("_", "-").replace("-args", "-arg")
-            raise MpiprofError(f"--{flag} is an option of {_owner_of(key)}, but the tool is {tool}.")
+            raise MpiprofError(f"{flag_of(key)} is an option of {_owner_of(key)}, but the tool is {tool}.")
     if request.profiled_ranks is not None and tool.wraps is not Wraps.RANK:
         raise MpiprofError(f"--profile-ranks needs a tool that wraps each rank, and {tool.name} does not.")
     if request.debugging.flag and tool.wraps is Wraps.LAUNCHER:

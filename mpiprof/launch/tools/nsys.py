@@ -9,6 +9,7 @@ from pathlib import Path
 from mpiprof.config.profile import NsysOptions
 from mpiprof.config.site import seconds_in
 from mpiprof.errors import MpiprofError
+from mpiprof.inrank.step_capture import CAPTURE_RANGE
 from mpiprof.launch import mpi_f08
 from mpiprof.launch.environment import help_text
 from mpiprof.launch.pmpi import build
@@ -18,6 +19,7 @@ from mpiprof.launch.survey import Survey
 from mpiprof.launch.tools import arguments
 from mpiprof.launch.tools.base import Endings, PreloadedLibrary, Tool, ToolPlan, Window, template_beside
 from mpiprof.launch.tools.builtin import HOW_TO_GET_NSYS, RECORDER, check_window, pmpi_library
+from mpiprof.launch.tools.steps import step_variables
 from mpiprof.run.nsys_export import export_options
 
 # Options differ between versions, so nsys's help is read. Where there is no nsys to ask, these stand for its help.
@@ -84,6 +86,8 @@ class Nsys(Tool):
                     f"nsys's {argument} cannot be passed on: mpiprof sets it, to name and keep each rank's report."
                 )
         check_window(options)
+        if options.capture_steps and "nvtx" not in options.trace:
+            raise MpiprofError("--capture-steps needs 'nvtx' among what is traced.")
         if options.capture is None:
             return
         needed = "cuda" if _captures_by_profiler_api(options) else "nvtx"
@@ -96,7 +100,8 @@ class Nsys(Tool):
         is_installed = _find_nsys(request, survey) is not None
         # A site that names its nsys means it to be used, so there its absence is an error.
         if not is_installed and not request.site.nsys and RECORDER.why_not(survey) is None:
-            survey.messages.notify("nsys is not found, so the built-in recorder traces MPI, but no GPU work.")
+            traced = "gloo" if request.worker_command else "MPI"
+            survey.messages.notify(f"nsys is not found, so the built-in recorder traces {traced}, but no GPU work.")
             return RECORDER
         if is_installed and survey.program.hidden_from_nsys:
             survey.messages.notify(
@@ -129,6 +134,11 @@ class Nsys(Tool):
     def plan(self, request: Request, survey: Survey) -> ToolPlan:
         asked = NsysOptions.of(*request.profile_layers)
         options = _without_mpi(asked) if request.worker_command and survey.mpi is None else asked
+        variables = step_variables(options, survey)
+        if options.capture_steps:
+            options = replace(options, capture=CAPTURE_RANGE)
+        if request.worker_command and options.fill_in:
+            variables["MPIPROF_RECORDING"] = "{run}/logs/rank.{rank}.calls"  # for gloo's calls
         settings = _choose_settings(options, request, survey)
         # The trial takes longer than a rank of `mpiprof run` may, and nsys is about to say the same.
         if asked != NsysOptions() and not request.step:
@@ -143,6 +153,7 @@ class Nsys(Tool):
             samples_addresses=settings.stack_copy_bytes is not None,
             libraries=(*_fortran_libraries(survey.program), *_recorder_libraries(settings, survey)),
             window=_window(options),
+            variables=variables,
             own_sources=("nsys_stop.c",) if settings.stack_copy_bytes else (),
             manifest={"nsys": settings.path, "nsys_args": [*settings.profile_args, *settings.node_args]},
         )

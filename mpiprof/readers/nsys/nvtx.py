@@ -21,6 +21,7 @@ _DOMAIN_CREATED = 75
 
 _RANGE_COLUMNS = ("start", "end", "process", "thread", "name", "open")
 _MARK_COLUMNS = ("start", "process", "thread", "jsonText", "jsonText_code")
+_RANGES_OF_RANKS = ("mpiprof gloo", "mpiprof steps")  # from inrank/gloo_calls.py and inrank/step_capture.py
 _LIBRARY_DOMAIN = re.compile(
     r"MPI|NCCL|mpiprof|UCX|UCP|NVSHMEM|OpenSHMEM|CCCL|CUB|Thrust|cu(BLAS|DNN|FFT|SOLVER|SPARSE|File|TENSOR).*"
     r"|GIL Trace|Python.*",
@@ -33,6 +34,7 @@ class Nvtx:
     """The NVTX ranges of all processes."""
 
     program: Columns  # those in no library's domain
+    of_ranks: Columns  # mpiprof's own in a PyTorch program, which only show the rank's process and thread
     mpi: Columns
     nccl: Columns
     probes: Columns  # mpiprof's marks around mpi4py's probes
@@ -57,8 +59,11 @@ def read_nvtx(session: Session) -> Nvtx:
     is_payload_mark = (rows["eventType"] == _MARK) & (rows["jsonText_code"] > 0)
     is_library = names.map(lambda name: bool(_LIBRARY_DOMAIN.fullmatch(name)))
     is_collection = names.map(lambda name: name == garbage_collection.RANGE_NAME).take(rows["name"])
+    is_ours = names.map(lambda name: name in _RANGES_OF_RANKS).take(rows["name"])
+    is_programs = ~is_library.take(domain) & ~is_collection & ~is_ours
     return Nvtx(
-        program=rows_where(only_columns(rows, _RANGE_COLUMNS), is_range & ~is_library.take(domain) & ~is_collection),
+        program=rows_where(only_columns(rows, _RANGE_COLUMNS), is_range & is_programs),
+        of_ranks=rows_where(only_columns(rows, _RANGE_COLUMNS), is_range & is_ours),
         collections=rows_where(only_columns(rows, _RANGE_COLUMNS), is_range & is_collection),
         mpi=ranges_in("MPI"),
         nccl=ranges_in("NCCL"),

@@ -71,7 +71,7 @@ class _Report:
         gpu_ops = self._cuda.ops
         using_mpi = np.concatenate([rows["process"] for rows in self._mpi])
         using_nccl = gpu_ops["process"][gpu_ops["kind"] == GpuKind.NCCL]
-        for processes in (using_mpi, using_nccl, gpu_ops["process"]):
+        for processes in (using_mpi, using_nccl, self._nvtx.of_ranks["process"], gpu_ops["process"]):
             if len(processes):
                 return np.unique(processes).tolist()
         # With only NVTX ranges to go by, take the processes that have at least half as many as the busiest.
@@ -92,7 +92,8 @@ class _Report:
 
         ranges = _rows_of(process, self._nvtx.program)
         last_time = max(int(ends.max(initial=0)) for ends in (ranges["end"], mpi.calls.end, cuda.ops.end))
-        leading_threads = _threads_in(mpi.calls.thread, nccl.calls.thread, ranges["thread"])
+        marked_threads = _rows_of(process, self._nvtx.of_ranks)["thread"]
+        leading_threads = _threads_in(mpi.calls.thread, nccl.calls.thread, ranges["thread"], marked_threads)
         host = self._host.of_process(process, leading_threads, spans(_rows_of(process, self._nvtx.collections)))
         events = Events(
             names=session.names,
