@@ -36,8 +36,9 @@ class _Clock(NamedTuple):
         return times - (self.ahead + self.drift * (times - self.middle)).astype(np.int64)
 
 
-def find_groups(ranks: Sequence[TimedRank]) -> FoundGroups:
+def find_groups(ranks: Sequence[TimedRank], has_all_ranks: bool) -> FoundGroups:
     """Return the groups that the times of the ranks' collectives show."""
+    taking_part = sum(len(timed.collectives) > 0 for timed in ranks)
     ranks = _on_one_clock(ranks)
     groups: dict[tuple[int, ...], int] = {}
     group_of_calls = [np.full(len(timed.collectives), NO_GROUP) for timed in ranks]
@@ -52,7 +53,9 @@ def find_groups(ranks: Sequence[TimedRank]) -> FoundGroups:
                 for other, group in enumerate(group_of_calls)
             }
             for members in _members_by_turn(MemberSearch(ranks, pools), rank, rows):
-                if len(members) > 1 and len(members[rank]):
+                # Programs divide their ranks evenly. Another size means that a rank overlapped by chance.
+                is_plausible = taking_part % len(members) == 0 or not has_all_ranks
+                if len(members) > 1 and len(members[rank]) and is_plausible:
                     number = groups.setdefault(tuple(sorted(members)), len(groups))
                     for member, member_rows in members.items():
                         group_of_calls[member][member_rows] = number

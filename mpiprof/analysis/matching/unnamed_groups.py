@@ -32,12 +32,14 @@ def with_groups_by_timing(rank_traces: Sequence[RankTrace], expected: int) -> li
     unnamed = [_Unnamed(rank_trace, kinds) for rank_trace in rank_traces]
     if not any(len(each.rows) for each in unnamed):
         return rank_traces
-    found = find_groups([each.timed() for each in unnamed])
+    found = find_groups([each.timed() for each in unnamed], has_all_ranks=len(rank_traces) == expected)
     groups = [tuple(rank_traces[index].rank or 0 for index in members) for members in found.members]
 
     # With no sign of any smaller group, an operation that the times say nothing about is taken to be of all ranks.
     everybody = tuple(rank_trace.rank or 0 for rank_trace in rank_traces)
-    has_subgroups = any(group != everybody for group in groups) or _names_subgroups(rank_traces, expected)
+    of_collectives = np.concatenate(found.of_calls)
+    many_are_left = (of_collectives == NO_GROUP).sum() > MAX_UNWITNESSED_SHARE * len(of_collectives)
+    has_subgroups = many_are_left or set(groups) - {everybody} or _names_subgroups(rank_traces, expected)
     if not has_subgroups:
         groups = [everybody]
     default = NO_GROUP if has_subgroups else 0

@@ -135,3 +135,12 @@ def test_a_rank_that_waits_in_another_group_is_no_member():
     machine.run(program)
     found = summary_of([unnamed(rank_trace, stream_for_each_group=True) for rank_trace in machine.processes()])
     assert any("(0-1; 0-3; 2-3)" in warning for warning in found.warnings)
+
+
+def test_groups_whose_long_transfers_run_side_by_side():
+    def collectives(rank):
+        column = tuple(range(rank % 2, 8, 2))
+        return [("ncclAllReduce", row_of(rank), 4096, NO_ROOT), ("ncclAllGather", column, 5 * 10**7, NO_ROOT)]
+
+    found = summary_of([unnamed(rank_trace, stream_for_each_group=True) for rank_trace in simulate(collectives, 8)])
+    assert any("(0-1; 0,2,4,6; 1,3,5,7; 2-3; 4-5; 6-7)" in warning for warning in found.warnings)
