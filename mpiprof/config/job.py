@@ -42,12 +42,12 @@ def _command(value: Any) -> tuple[str, ...]:
     """Check a job's command. No shell reads it, so a redirection or a pipe would reach the program as an argument."""
     command = words(value)
     if isinstance(value, list):
-        if operator := next(filter(_WHOLE_OPERATOR.fullmatch, command), None):
-            notice(f"No shell reads a job's command, so the program gets '{operator}' as an argument. {_NO_SHELL}.")
-        return command
-    typed_words = shlex.split(re.sub(r"\\.|'[^']*'|\"(?:\\.|[^\"])*\"", "quoted", str(value)))
-    if operator := next(filter(_SHELL_OPERATOR.match, typed_words), None):
-        raise ValueError(f"has '{operator}', but no shell reads it. {_NO_SHELL}. It must be a program with arguments")
+        operator = next(filter(_WHOLE_OPERATOR.fullmatch, command), None)
+    else:
+        typed_words = shlex.split(re.sub(r"\\.|'[^']*'|\"(?:\\.|[^\"])*\"", "quoted", str(value)))
+        operator = next(filter(_SHELL_OPERATOR.match, typed_words), None)
+    if operator:
+        notice(f"No shell reads a job's command, so the program gets '{operator}' as an argument. {_NO_SHELL}.")
     return command
 
 
@@ -73,12 +73,6 @@ def load_job(name: str, arguments: Sequence[str], python: str) -> Job:
     if "stdin" in values:
         values["stdin"] = _fill_placeholders(values["stdin"], python, here)
     return Job(name=_safe_name(path.stem), command=(*command, *arguments), **values)
-
-
-def job_for_command(command: Sequence[str], python: str) -> Job:
-    """Make a job without a job file, and name the job after its program or script."""
-    command = with_python(command, python)
-    return Job(name=name_of_command(command), command=command)
 
 
 def with_python(command: Sequence[str], python: str) -> tuple[str, ...]:

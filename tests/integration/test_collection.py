@@ -54,7 +54,7 @@ def test_start_and_stop_by_command(mpiprof, build, tool, language):
 
 
 def test_the_recorder_keeps_to_delay_and_duration(mpiprof, build):
-    options = ("-n", 2, "--tool", "builtin", "--delay", "1s", "--duration", "0.02m")
+    options = ("-n", 2, "--tool", "builtin", "--delay", "1s", "--duration", "0.01m")
     result = mpiprof.json("submit", *options, "--", build("coupled.c"), 220, 5, 1, 20)
     assert top_cause(result)["ranks"] == [1]
     assert result["began_mid_run"]

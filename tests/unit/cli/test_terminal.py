@@ -1,6 +1,7 @@
 """How the commands behave on a terminal, in a pipe and under Tab."""
 
 import contextlib
+import contextvars
 import os
 import pty
 import re
@@ -58,7 +59,7 @@ def test_a_suggested_command_can_be_copied(recording, monkeypatch):
     folder = recording("gpu-timelines")
     folder = folder.rename(folder.with_name("a long name" * 8))
     monkeypatch.chdir(folder.parent)
-    printed = CliRunner().invoke(main, ["merge", str(folder / "busy.sqlite")]).stdout
+    printed = contextvars.copy_context().run(CliRunner().invoke, main, ["merge", str(folder / "busy.sqlite")]).stdout
     assert "mpiprof submit --tool ncu --kernel NAME -- PROGRAM\n" in printed  # drill would refuse the folder
 
     for name in ("manifest.json", "job.sh"):

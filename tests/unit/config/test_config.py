@@ -3,7 +3,7 @@
 import pytest
 
 from mpiprof import MpiprofError
-from mpiprof.config.job import job_for_command, load_job
+from mpiprof.config.job import load_job, name_of_command, with_python
 from mpiprof.config.site import Site, load_site
 from mpiprof.launch.schedulers.choice import scheduler_names
 from tests.helpers.paths import ROOT
@@ -110,13 +110,13 @@ def test_a_job_in_the_project_comes_before_a_shipped_one(tmp_path, monkeypatch):
 def test_an_executable_script_still_gets_a_python(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "app.py").touch(0o755)
-    assert [job_for_command([name], "py").command[0] for name in ("app.py", "./app.py")] == ["py", "py"]
+    assert [with_python([name], "py")[0] for name in ("app.py", "./app.py")] == ["py", "py"]
     (tmp_path / "app.py").write_text("#!/my/python")
-    assert [job_for_command([name], "py").command[0] for name in ("app.py", "./app.py")] == ["py", "./app.py"]
+    assert [with_python([name], "py")[0] for name in ("app.py", "./app.py")] == ["py", "./app.py"]
 
 
 def test_a_command_is_named_after_its_script():
-    assert job_for_command(["python3", "my solver%.py"], "py").name == "my_solver"
+    assert name_of_command(["python3", "my solver%.py"]) == "my_solver"
 
 
 @pytest.mark.parametrize(
@@ -142,8 +142,8 @@ def test_a_site_can_ask_for_no_gpus(site):
 @pytest.mark.parametrize("command", ["./app > out", "./app 2>&1", "./app <in", "./app | tee log", "./a && ./b"])
 def test_a_jobs_command_is_not_shell(tmp_path, command):
     (tmp_path / "job.toml").write_text(f'command = "{command}"')
-    with pytest.raises(MpiprofError, match="no shell reads it"):
-        load_job(str(tmp_path / "job.toml"), (), "python")
+    with pytest.warns(UserWarning, match="No shell reads"):
+        assert load_job(str(tmp_path / "job.toml"), (), "python").command == tuple(command.split())
 
 
 def test_a_quoted_operator_is_an_argument(tmp_path):
