@@ -124,9 +124,12 @@ def find_placement(variables: Variables, rank_variable: str | None = None) -> Pl
             return _placed(launcher.name, launcher.rank_variable, variables, identity, launcher.mpi)
         if "MPI_LOCALRANKID" in variables and launcher.name == "hydra":
             break  # any variables of Slurm's are those of Hydra's proxy
+    # A batch script has SLURM_PROCID without being a step, and scripts set RANK for their own ends.
+    misleading = ["SLURM_PROCID", "RANK"]
+    if "SLURM_PTY_PORT" in variables:
+        misleading += ["PMI_RANK", "PMIX_RANK"]  # srun's plugin gives these to an interactive shell too
     for name in RANK_AND_SIZE:
-        # A batch script has SLURM_PROCID without being a step, and scripts set RANK for their own ends.
-        if name not in ("SLURM_PROCID", "RANK") and _number(variables, name) is not None:
+        if name not in misleading and _number(variables, name) is not None:
             return _placed("unknown", name, variables, None, None)
     return ALONE
 

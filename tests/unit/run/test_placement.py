@@ -38,5 +38,10 @@ def test_each_step_array_task_and_requeue_has_its_own_identity():
     assert find_placement(STEP).identity == find_placement(STEP | {"SLURM_PROCID": "1"}).identity
 
 
+@pytest.mark.parametrize("plugin", [{"PMI_RANK": "0", "PMI_SIZE": "4"}, {"PMIX_RANK": "0"}])
+def test_an_interactive_shell_is_alone_whatever_sruns_plugin(plugin):
+    assert find_placement(STEP | {"SLURM_PTY_PORT": "1"} | plugin) == ALONE
+
+
 def test_the_sites_own_variable():
     assert find_placement(STEP | {"MY_RANK": "2"}, "MY_RANK").rank == 2
