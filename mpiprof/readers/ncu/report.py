@@ -4,11 +4,10 @@ import importlib.util
 import os
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 from mpiprof.readers import UnreadableReport
-from mpiprof.readers.converters import find_program
+from mpiprof.readers.converters import find_program, temporary_folder
 from mpiprof.readers.ncu.table import read_csv
 from mpiprof.run.ncu_export import EXPORT_ARGS
 from mpiprof.trace.counters import Launch
@@ -23,7 +22,7 @@ def find_ncu(recorded_with: str | None = None) -> str | None:
 
 def read_report(path: Path, ncu: str | None) -> list[Launch]:
     """Have the report printed as CSV, and return its launches."""
-    with tempfile.TemporaryDirectory(prefix="mpiprof-") as folder:
+    with temporary_folder() as folder:
         link = Path(folder, "report.ncu-rep")  # ncu insists on its suffix
         link.symlink_to(path.absolute())
         commands = _printing_commands(link, ncu)
