@@ -1,16 +1,18 @@
-"""End the job when one rank raises an exception or aborts, and keep the other ranks' reports."""
+"""End the job when one rank raises an exception, aborts or exits with a failure, and keep the other ranks' reports."""
 
 from __future__ import annotations
 
+import builtins
 import os
 import sys
+import threading
 import time
 from types import ModuleType
-from typing import Any
+from typing import Any, Callable
 
 from .holds import hold_on_abort
 from .patching import Method, wrap_method
-from .scratch_files import flush_output, in_scratch
+from .scratch_files import create_once, flush_output, in_scratch
 
 _EXIT_STATUSES = 256  # an exit status has eight bits
 
@@ -48,6 +50,46 @@ def watch(mpi: ModuleType) -> None:
     sys.excepthook = on_exception
     if "MPIPROF_SCRATCH" in os.environ:
         wrap_method(mpi.Comm, "Abort", postponed)
+        _watch_exits(is_an_active_rank)
+
+
+def _watch_exits(is_an_active_rank: Callable[[], bool]) -> None:
+    """Tell the supervisor when sys.exit ends this rank with a failure.
+
+    The rank then waits in MPI_Finalize, perhaps for ranks that wait for it. No hook of Python's sees a SystemExit, and
+    the program may yet catch one. But the interpreter asks an uncaught one for its code, with no frame on the stack.
+    """
+
+    def tell_if_uncaught(error: SystemExit, name: str) -> Any:
+        value = SystemExit.__getattribute__(error, name)
+        if name == "code" and sys._getframe().f_back is None and is_an_active_rank():
+            flush_output()
+            create_once("exiting", f"{_exit_status(value)}\n")
+        return value
+
+    watched_exit = type("SystemExit", (SystemExit,), {"__getattribute__": tell_if_uncaught, "__module__": "builtins"})
+
+    def watched(real_exit: Callable[..., Any]) -> Callable[..., Any]:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return real_exit(*args, **kwargs)
+            except SystemExit as error:
+                if not _exit_status(error.code) or threading.current_thread() is not threading.main_thread():
+                    raise
+                raise watched_exit(error.code) from None
+
+        return wrapper
+
+    for module, name in ((sys, "exit"), (builtins, "exit"), (builtins, "quit")):
+        if hasattr(module, name):
+            setattr(module, name, watched(getattr(module, name)))
+
+
+def _exit_status(code: object) -> int:
+    """Return the status with which Python exits for this code of a SystemExit."""
+    if code is None:
+        return 0
+    return code % _EXIT_STATUSES if isinstance(code, int) else 1
 
 
 def _tell_supervisor(exit_status: int) -> bool:

@@ -1,5 +1,6 @@
 """faults.py FAULT: as faults.c."""
 
+import contextlib
 import ctypes
 import sys
 import time
@@ -18,6 +19,12 @@ if world.rank == 1:
         world.Abort(7)
     if sys.argv[1] == "raise":
         raise ValueError("a bad cell")
+    if sys.argv[1] == "exit":
+        sys.exit(3)
+    if sys.argv[1] == "caught-exit":
+        with contextlib.suppress(SystemExit):
+            sys.exit(3)
+        time.sleep(7)
     if sys.argv[1] == "segfault":
         ctypes.memset(0, 0, 1)
     if sys.argv[1] == "deadlock":
