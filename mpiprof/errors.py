@@ -12,6 +12,7 @@ class ExitStatus(IntEnum):
     WRONG_USAGE = 2  # or wrong input
     FINDINGS = 3  # the sanitizer found errors, or a condition of --fail-on holds
     PROFILER_FAILED = 4
+    INTERRUPTED = 130  # by Ctrl-C
 
 
 class MpiprofError(Exception):

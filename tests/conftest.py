@@ -110,11 +110,7 @@ def slurm_conf():
 @pytest.fixture
 def slurm(mpiprof, slurm_conf):
     """The same `mpiprof`, on a login node of the test cluster."""
-    mpiprof.env["SLURM_CONF"] = str(slurm_conf)
-    # MPI's messages between the two nodes stay on loopback.
-    mpiprof.env |= {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo", "UCX_TLS": "self,sm,tcp", "UCX_NET_DEVICES": "lo"}
-    mpiprof.site("")
-    return mpiprof
+    return cluster.log_in(mpiprof, slurm_conf)
 
 
 def _mpi_compiler(source, open_mpi):

@@ -106,6 +106,9 @@ class _Commands(click.Group):
         except MpiprofError as error:
             warn(str(error), "Error")
             context.exit(ExitStatus.WRONG_USAGE)
+        except KeyboardInterrupt:
+            click.echo(err=True)
+            context.exit(ExitStatus.INTERRUPTED)
         except MemoryError:
             warn("Out of memory. For a merge, lower --jobs, raise `ulimit -v`, or use a compute node.", "Error")
             context.exit(ExitStatus.WRONG_USAGE)

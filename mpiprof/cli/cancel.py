@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mpiprof.cli.output import progress, short
-from mpiprof.errors import MpiprofError
+from mpiprof.cli.output import progress, short, shortened, warn
+from mpiprof.errors import ExitStatus, MpiprofError
 
 if TYPE_CHECKING:
     from mpiprof.run.folder import RunFolder
@@ -43,20 +43,32 @@ def cancel(folder: Path, run: str | None, every: bool) -> None:
         raise MpiprofError(f"{len(active)} runs have not ended: {names}. Choose one with --run, or add --all.")
 
     # All are asked first, so that they write their reports at the same time.
-    for run_folder in active:
-        jobs.cancel(run_folder)
-    for run_folder in active:
+    followers = {run_folder: jobs.Follower(run_folder, notify=lambda _: None, echo=None) for run_folder in active}
+    for follower in followers.values():
+        follower.cancel()
+    has_lost_reports = False
+    for run_folder, follower in followers.items():
         if states[run_folder].phase is Phase.UNKNOWN:
             click.echo(f"Asked {run_folder.path.name} to stop. Its state is {states[run_folder]}.")
             continue
-        jobs.Follower(run_folder, notify=lambda _: None, echo=None).wait()
+        follower.wait()
         click.echo(f"Cancelled {run_folder.path.name}.")
-        _suggest_merging(run_folder)
+        has_lost_reports |= not _tell_of_reports(run_folder)
+    if has_lost_reports:
+        click.get_current_context().exit(ExitStatus.PROFILER_FAILED)
 
 
-def _suggest_merging(folder: "RunFolder") -> None:
+def _tell_of_reports(folder: "RunFolder") -> bool:
+    """Say how to merge the run's reports, or why some are missing. Return whether all are there."""
     from mpiprof.run.manifest import read_manifest
+    from mpiprof.run.missing_reports import why_reports_are_missing
 
     with contextlib.suppress(MpiprofError):  # the run is cancelled, even if its manifest is damaged
-        if folder.rank_statuses() and read_manifest(folder.path).is_merged:
+        manifest = read_manifest(folder.path)
+        statuses = folder.rank_statuses()
+        if problem := why_reports_are_missing(folder, manifest, statuses):
+            warn(shortened(problem, folder.path), "Error")
+            return False
+        if statuses and manifest.is_merged:
             progress(f"To see what it recorded: mpiprof merge {shlex.quote(short(folder.path))}")
+    return True

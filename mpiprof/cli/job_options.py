@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from mpiprof.cli.tool_options import together
+from mpiprof.config.mpi_families import MPI_FAMILIES
 
 
 class WithProgram(click.Command):
@@ -61,7 +62,7 @@ output_option = click.option(
 )
 mpi_option = click.option(
     "--mpi",
-    type=click.Choice(["openmpi", "mpich"], case_sensitive=False),
+    type=click.Choice(MPI_FAMILIES, case_sensitive=False),
     help="The program's family of MPI. Only if mpiprof cannot find it.",
 )
 postpone_option = click.option(

@@ -81,7 +81,6 @@ def run_study(options: "Options", study: "StudyOptions", output_format: str, det
 def _run_all(launcher: "StudyLauncher") -> int:
     """Start and follow all runs. Return the exit status of the first that fails. Ctrl-C keeps those that have ended."""
     from mpiprof.launch.jobs import Follower
-    from mpiprof.run.outcome import INTERRUPTED
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # SIGTERM then acts like Ctrl-C
     statuses = []
@@ -98,7 +97,7 @@ def _run_all(launcher: "StudyLauncher") -> int:
         launcher.cancel()
         for folder in launcher.folders:
             Follower(folder, notify=lambda _: None, echo=None).wait()
-        return INTERRUPTED
+        return ExitStatus.INTERRUPTED
     return next(filter(None, statuses), ExitStatus.DONE)
 
 

@@ -17,7 +17,8 @@ from mpiprof.launch import jobs
 from mpiprof.launch.schedulers.base import JobState
 from mpiprof.run.folder import RunFolder, StopReason
 from mpiprof.run.manifest import Manifest, read_manifest
-from mpiprof.run.outcome import INTERRUPTED, Ending, outcome_of, side_notes
+from mpiprof.run.missing_reports import why_unwritable
+from mpiprof.run.outcome import Ending, outcome_of, outcome_without_folder, side_notes
 
 _MPIPROFS_FILES = re.compile(
     r"job\.(sh|id|log)|rank(\.\w+)?\.sh|(manifest|stacks|study)\.json|nccl_trace_rank_\d+|logs|support|std(in|out)|\..*"
@@ -27,15 +28,22 @@ _MOST_FILES_NAMED = 4
 
 def wait_and_report(folder: RunFolder, output_format: str, cancel_on_interrupt: bool, keep_stdout: bool = False) -> int:
     """Follow a job to its end and print its result. Return the exit status for mpiprof."""
-    state, was_interrupted = _wait(folder, cancel_on_interrupt, keep_stdout)
-    with contextlib.redirect_stdout(sys.stderr if keep_stdout else sys.stdout):
-        return _report(folder, state, was_interrupted, output_format)
-
-
-def _report(folder: RunFolder, state: JobState, was_interrupted: bool, output_format: str) -> int:
     manifest = read_manifest(folder.path)
+    state, was_interrupted = _wait(folder, cancel_on_interrupt, keep_stdout)
+    if not folder.manifest.exists():
+        outcome = outcome_without_folder(folder, manifest)
+        warn(outcome.message or "", "Error")
+        return ExitStatus.INTERRUPTED if was_interrupted else outcome.status
+    with contextlib.redirect_stdout(sys.stderr if keep_stdout else sys.stdout):
+        return _report(folder, manifest, state, was_interrupted, output_format)
+
+
+def _report(folder: RunFolder, manifest: Manifest, state: JobState, was_interrupted: bool, output_format: str) -> int:
     outcome = outcome_of(folder, manifest, state.detail)
-    status = INTERRUPTED if was_interrupted and outcome.state is Ending.CANCELLED else outcome.status
+    status = outcome.status
+    # An unwritable folder has no note that the job was cancelled.
+    if was_interrupted and (outcome.state is Ending.CANCELLED or why_unwritable(folder)):
+        status = ExitStatus.INTERRUPTED
     failure = outcome.message
 
     # The job's own failure counts for more than whatever the merge finds.
@@ -88,7 +96,7 @@ def _wait(folder: RunFolder, cancel_on_interrupt: bool, keep_stdout: bool) -> tu
         return follower.wait(), False
     except KeyboardInterrupt:
         progress("\nStopping the job, and waiting for its reports. Ctrl-C again leaves it to finish by itself.")
-        jobs.cancel(folder)
+        follower.cancel()
         return follower.wait(), True
 
 

@@ -13,13 +13,12 @@ from typing import Any
 
 from mpiprof.config import toml_file
 from mpiprof.config.bundled import BUNDLED
+from mpiprof.config.mpi_families import MPI_FAMILIES
 from mpiprof.config.profile import profile_table
 from mpiprof.config.toml_file import count, duration, environment, line, one_of, options, shell_lines, words
 from mpiprof.config.tools import SiteTool, tool_tables
 from mpiprof.durations import DAY_S, HOUR_S, MINUTE_S, parse_seconds
 from mpiprof.errors import MpiprofError, did_you_mean
-
-MPI_FAMILIES = ("openmpi", "mpich")
 
 
 @dataclass(frozen=True)
@@ -47,6 +46,7 @@ class Site:
     cpu_bind: str | None = None
     gpu_bind: str | None = None
     stop_margin_s: int | None = None
+    share_reports: bool = False
     modules: tuple[str, ...] = ()
     setup: tuple[str, ...] = ()
     teardown: tuple[str, ...] = ()
@@ -139,6 +139,7 @@ _CHECKS: dict[str, toml_file.Check] = {
     "mpi": one_of(*MPI_FAMILIES),
     "time": slurm_time,
     "stop_margin_s": duration,
+    "share_reports": toml_file.switch,
     "gpus_per_node": _gpus,
     "modules": _modules,
     "container": words,

@@ -58,7 +58,7 @@ def _why_no_report_was_written(folder: RunFolder, manifest: Manifest | None) -> 
     if exit_status is None:
         return "It has not ended yet, or it was killed: see `mpiprof status`."
     if manifest and exit_status == 0:
-        if manifest.paused and not any(status.collection_started for status in folder.rank_statuses().values()):
+        if folder.awaits_collection():
             return "It was paused, and ended before `mpiprof collect start` was given."
         if manifest.tool == "builtin":
             return (

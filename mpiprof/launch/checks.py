@@ -32,16 +32,9 @@ def slurm_checks(settings: Mapping[str, str]) -> list[Check]:
         detail = f"KillWait is {kill_wait_s} s: after scancel, nsys may be killed before its report is written."
         fix = "End jobs with `mpiprof cancel`, which waits for the reports."
         dangers.append(Check(name, "warning", detail, fix))
-    if settings.get("SignalChildrenProcesses", "").lower() == "yes":
+    if settings.get("SignalChildrenProcesses", "").lower() in ("yes", "true", "up", "1"):
         detail = "SignalChildrenProcesses is on: scancel signals nsys itself, and the reports are lost."
         fix = "End jobs with `mpiprof cancel`, and leave stop_margin_s above 0."
-        dangers.append(Check(name, "warning", detail, fix))
-    if settings.get("ProctrackType", "").endswith(("cgroup", "cray_aries")):
-        detail = (
-            "Slurm tracks every process of a step. Where it kills a step outright (an error inside MPI, a crash "
-            "under --mpi=pmix, no memory left), the profilers die too."
-        )
-        fix = "For a program that fails that way, end the capture before the failure, with --duration or --capture."
         dangers.append(Check(name, "warning", detail, fix))
     return dangers or [Check(name, "ok", f"nsys has {kill_wait_s} s to write its report after scancel")]
 

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mpiprof.config.site import Site
@@ -100,6 +100,11 @@ def site_environment(site: Site, job_env: Mapping[str, str]) -> Environment:
     if _FAILURE_MARK.encode() in set_up_output:
         complaint = f"A set-up line of site '{site.name}' fails here.\n{shown}"
     return Environment(_parse_variables(variables), complaint=complaint)
+
+
+def environment_of_ranks(site: Site, environment: Environment) -> Environment:
+    """Return what the job's environment is to its ranks, which may run in the site's container."""
+    return replace(environment, container=site.container, is_out_of_reach=bool(site.container_args))
 
 
 def _parse_variables(printed: bytes) -> dict[str, str]:

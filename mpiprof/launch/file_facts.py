@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 
 from mpiprof.errors import MpiprofError
-from mpiprof.run.user_cache import user_folder
+from mpiprof.run.user_cache import make_private_folder, user_folder
 from mpiprof.safe_files import written_whole
 
 
@@ -20,7 +20,7 @@ def remembered(path: str, question: str, find_out: Callable[[], str], is_lasting
     answer = find_out()
     with contextlib.suppress(OSError, MpiprofError):
         if is_lasting(answer):
-            user_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+            make_private_folder(cached.parent)
             with written_whole(cached) as draft:
                 draft.write_text(answer, encoding="utf-8")
     return answer

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from mpiprof.errors import MpiprofError
-from mpiprof.run.user_cache import user_folder
+from mpiprof.run.user_cache import make_private_folder, user_folder
 from mpiprof.safe_files import written_whole
 
 log = logging.getLogger(__name__)
@@ -40,8 +40,7 @@ def _build_key(inputs: object, compiler: str) -> str:
 
 def _keep(built: Path, cached: Path) -> None:
     try:
-        cached.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        cached.parent.mkdir(mode=0o700, exist_ok=True)
+        make_private_folder(cached.parent)
         with written_whole(cached) as draft:
             shutil.copyfile(built, draft)
     except (OSError, MpiprofError) as error:

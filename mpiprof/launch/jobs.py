@@ -1,26 +1,30 @@
 """Watch, wait for and cancel a submitted run, from nothing but its folder."""
 
 import codecs
+import contextlib
+import os
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from mpiprof.errors import MpiprofError
 from mpiprof.launch.schedulers.base import JobState, Phase
 from mpiprof.launch.schedulers.choice import scheduler_of
 from mpiprof.run.folder import JobFacts, RunFolder
 
 Say = Callable[[str], None]
 
-_TICK_S = 0.1  # between two readings of the job's files
-_TICK_SHARE_OF_WAIT = 0.03  # on a laptop, each reading takes a rank's core
-_LONGEST_TICK_S = 0.5
-# Centres ask that squeue is not run in a tight loop, so the pause between two questions grows with the wait.
-_FIRST_PAUSE_S = 0.5
-_PAUSE_SHARE_OF_WAIT = 0.1
-_LONGEST_PAUSE_S = 10
-_SILENT_S = 15  # a rank that is busy with its report adds to its status more often than this
+# The pause between two readings of the job's files grows with the wait. On a laptop each takes a rank's core.
+_TICK_S = 0.1
+_TICK_SHARE_OF_WAIT = 0.05
+_LONGEST_TICK_S = 2
+# So does the pause between two questions to the scheduler. Centres ask that squeue is not run in a loop. The job's own
+# files show its start and its end at once, so the questions only find a job that has been killed.
+_FIRST_PAUSE_S = 2
+_PAUSE_SHARE_OF_WAIT = 0.7
+_LONGEST_PAUSE_S = 60
+_SILENT_S = 15  # ranks that are busy with their reports show life more often than this
 _RANKS_TICK_S = 0.5
+_NEW_FILES_HIDDEN_S = 75  # NFS may show another node's new files only after a minute
 _READ_BYTES = 1 << 20
 
 
@@ -30,15 +34,20 @@ def state_of(folder: RunFolder) -> JobState:
     return scheduler_of(facts).state(folder, facts)
 
 
-def cancel(folder: RunFolder) -> None:
-    """Ask a run to stop. A job that has started stops itself, once its reports are written."""
-    facts = folder.job_facts()
+def cancel(folder: RunFolder, facts: JobFacts | None = None) -> None:
+    """Ask a run to stop. A job that has started stops itself, once its reports are written.
+
+    `facts` are for a caller that has read them while the folder was still there.
+    """
+    facts = facts or folder.job_facts()
+    scheduler = scheduler_of(facts)
+    if facts.started_s is None:
+        scheduler.cancel(folder, facts)
     try:
-        if facts.started_s is None:
-            scheduler_of(facts).cancel(folder, facts)
         folder.ask_to_stop()
-    except OSError as error:
-        raise MpiprofError(f"Cannot cancel {folder.path.name}: {error.strerror}.") from None
+    except OSError:
+        if facts.started_s is not None:
+            scheduler.interrupt(folder, facts)
 
 
 class _Tail:
@@ -50,13 +59,18 @@ class _Tail:
         self._bytes_passed = 0
 
     def catch_up(self) -> None:
-        if not self._path.exists():
-            return
-        with self._path.open("rb") as file:
+        while output := self._read_on():
+            self._bytes_passed += len(output)
+            self._write(output)
+            if len(output) < _READ_BYTES:
+                return
+
+    def _read_on(self) -> bytes:
+        """The file is opened each time, because only then does NFS ask its server whether the file has grown."""
+        with contextlib.suppress(OSError), self._path.open("rb") as file:
             file.seek(self._bytes_passed)
-            while output := file.read(_READ_BYTES):
-                self._bytes_passed += len(output)
-                self._write(output)
+            return file.read(_READ_BYTES)
+        return b""
 
 
 class Follower:
@@ -66,6 +80,7 @@ class Follower:
         self._folder = folder
         self._notify = notify
         self._state: JobState | None = None
+        self._facts = folder.job_facts()  # the last that could be read, since the folder may be removed
         self._tails: list[_Tail] = []
         if echo:
             decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -75,34 +90,41 @@ class Follower:
         """Also pass on the program's standard output, of a job that keeps that apart."""
         self._tails.append(_Tail(self._folder.stdout, write))
 
+    def cancel(self) -> None:
+        """Ask the job to stop, even if its folder is gone."""
+        self._read_facts()
+        cancel(self._folder, self._facts)
+
     def wait(self, timeout_s: float | None = None) -> JobState:
         """Wait until the job has ended. After an interruption, another call goes on where the first one was."""
         began = time.monotonic()
-        next_question = began
+        next_question_s = 0.0
         while True:
-            facts = self._folder.job_facts()
-            now = time.monotonic()
-            if now >= next_question or self._is_outdated_by(facts):
-                next_question = now + _pause_s(facts, waited_s=now - began)
-                self._update_state(facts)
+            self._read_facts()
+            waited_s = time.monotonic() - began
+            if waited_s >= next_question_s or self._facts.exit_status is not None:
+                next_question_s = waited_s + _pause_s(self._facts, waited_s)
+                self._update_state(scheduler_of(self._facts).state(self._folder, self._facts))
+            elif self._state and self._state.phase is Phase.PENDING and self._facts.started_s is not None:
+                self._update_state(JobState(Phase.RUNNING))
             for tail in self._tails:
                 tail.catch_up()
             if self._state and self._state.phase is Phase.ENDED:
                 self._wait_for_ranks()
+                self._wait_for_files()
                 return self._state
-            if timeout_s is not None and now - began >= timeout_s:
+            if timeout_s is not None and waited_s >= timeout_s:
                 raise TimeoutError(f"{self._folder.path.name} is still {self._state} after {timeout_s:g} s.")
-            time.sleep(min(_TICK_S + (now - began) * _TICK_SHARE_OF_WAIT, _LONGEST_TICK_S))
+            time.sleep(_tick_s(waited_s))
 
-    def _is_outdated_by(self, facts: JobFacts) -> bool:
-        """Whether the job's own files show that the job has started or ended since the last question."""
-        was_pending = self._state is not None and self._state.phase is Phase.PENDING
-        return facts.exit_status is not None or (was_pending and facts.started_s is not None)
+    def _read_facts(self) -> None:
+        facts = self._folder.job_facts()
+        if facts.was_submitted and (facts.started_s is not None or self._facts.started_s is None):
+            self._facts = facts
 
-    def _update_state(self, facts: JobFacts) -> None:
-        state = state_of(self._folder)
+    def _update_state(self, state: JobState) -> None:
         if state != self._state and state.phase is not Phase.ENDED:
-            label = scheduler_of(facts).job_label(facts)
+            label = scheduler_of(self._facts).job_label(self._facts)
             if label:
                 self._notify(f"{label}: {state}")
             elif state.phase is not Phase.RUNNING:  # a job without a queue runs at once, which is no news
@@ -112,15 +134,42 @@ class Follower:
     def _wait_for_ranks(self) -> None:
         """Wait for the ranks' supervisors, which can outlive a job script that was killed."""
         last_change = time.monotonic()
-        last_size = None
-        while self._folder.job_facts().exit_status is None and time.monotonic() - last_change < _SILENT_S:
-            if all(status.done for status in self._folder.rank_statuses().values()):
+        last_entries = None
+        while self._facts.exit_status is None and time.monotonic() - last_change < _SILENT_S:
+            if not self._folder.has_busy_ranks():
                 break
-            size = sum(path.stat().st_size for path in self._folder.path.glob("logs/rank.*.status"))
-            if size != last_size:
+            entries = set(self._folder.board.names())
+            if entries != last_entries:
                 last_change = time.monotonic()
-                last_size = size
+                last_entries = entries
             time.sleep(_RANKS_TICK_S)
+            self._read_facts()
+
+    def _wait_for_files(self) -> None:
+        """Wait until this machine sees the files that the job's script has seen at its end."""
+        began = time.monotonic()
+        has_told = False
+        while self._facts.files_seen and _count_files(self._folder) < self._facts.files_seen:
+            waited_s = time.monotonic() - began
+            is_old_news = time.time() - self._facts.ended_s > _NEW_FILES_HIDDEN_S  # then somebody has removed them
+            if waited_s > _NEW_FILES_HIDDEN_S or is_old_news:
+                return
+            if not has_told and waited_s > _LONGEST_TICK_S:
+                self._notify("The job has ended. Waiting for the file system to show all its files.")
+                has_told = True
+            time.sleep(_tick_s(waited_s))
+
+
+def _count_files(folder: RunFolder) -> int:
+    """Count the ranks' files as `end_job` in support/launch.sh does."""
+    with contextlib.suppress(OSError):
+        reports = [name for name in os.listdir(folder.path) if not name.startswith(".")]
+        return len(reports) + len(list(folder.path.glob("logs/rank.*.status")))
+    return 0
+
+
+def _tick_s(waited_s: float) -> float:
+    return min(_TICK_S + waited_s * _TICK_SHARE_OF_WAIT, _LONGEST_TICK_S)
 
 
 def _pause_s(facts: JobFacts, waited_s: float) -> float:

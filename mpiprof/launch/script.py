@@ -1,6 +1,7 @@
 """Write a plan as a bash script."""
 
 import contextlib
+import math
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,12 +9,15 @@ from typing import Any
 
 import jinja2
 
+from mpiprof.config.site import seconds_in
 from mpiprof.errors import MpiprofError
 from mpiprof.launch import shell
 from mpiprof.launch.plan import Plan
 from mpiprof.launch.request import Request
+from mpiprof.launch.schedulers.local import LOCAL
 from mpiprof.launch.tools.base import Endings, ToolPlan, Window, Wraps
-from mpiprof.run.user_cache import user_folder
+from mpiprof.run.folder import RunFolder
+from mpiprof.run.user_cache import make_private_folder, user_folder
 
 _TEMPLATE_FOLDER = Path(__file__).with_name("templates")
 
@@ -22,8 +26,7 @@ def _bytecode_cache() -> jinja2.BytecodeCache | None:
     """Return a place for compiled templates. Compiling would take a fifth of the time in which a rank may start."""
     folder = user_folder() / "templates"
     try:
-        user_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder.mkdir(mode=0o700, exist_ok=True)
+        make_private_folder(folder)
     except OSError:
         return None
     return _OptionalCache(str(folder))
@@ -66,7 +69,8 @@ def render_script(plan: Plan) -> str:
         environment=shell.environment_lines(request.site, request.job.env),
         wraps_launcher=plan.tool.wraps is Wraps.LAUNCHER,
         launch_line=_launch_line(plan),
-        stdin=shlex.quote(request.job.stdin or "/dev/null"),
+        stdin=_stdin(request),
+        own_time_limit_s=_own_time_limit_s(plan),
     )
 
 
@@ -79,19 +83,21 @@ def render_step_script(plan: Plan, first_pid: int, claims: Sequence[Path]) -> st
     """Return the job.sh of `mpiprof run`. `claims` are this run's and the next one's, or none for a lone process."""
     claim, next_claim = claims or ("", "")
     names = {"first_pid": first_pid, "claim": claim, "next_claim": next_claim}
-    return _template("step.sh.j2").render(**_shared_names(plan), **names)
+    return _template("step.sh.j2").render(**_plain_names(plan), **names)
+
+
+def _plain_names(plan: Plan) -> dict[str, Any]:
+    """Return what all templates can use."""
+    request = plan.request
+    return {"plan": plan, "site": request.site, "job": request.job, "debugging": plan.debugging, "tool": plan.tool}
 
 
 def _shared_names(plan: Plan) -> dict[str, Any]:
-    """Return what all templates can use."""
+    """Return what the templates that start a program can use."""
     request = plan.request
     tool = plan.tool
     return {
-        "plan": plan,
-        "site": request.site,
-        "job": request.job,
-        "debugging": plan.debugging,
-        "tool": tool,
+        **_plain_names(plan),
         "whole_run": Window(),
         "command": _command(request),
         "tool_macros": tool_macros(tool, request, plan.launcher.rank_variable),
@@ -107,6 +113,22 @@ def tool_macros(tool: ToolPlan, request: Request, rank_variable: str) -> jinja2.
     template = _template(tool.template.absolute()) if tool.template else jinja2.Template("")
     variables = {"tool": tool, "settings": tool.settings, "request": request, "rank_variable": rank_variable}
     return template.make_module(variables | {"command": _command(request)})
+
+
+def _stdin(request: Request) -> str:
+    """Return the path of the program's input as bash. Input that the run folder keeps moves with that folder."""
+    if request.job.stdin == str(RunFolder(request.run_folder).stdin):
+        return '"$_first/stdin"'
+    return shlex.quote(request.job.stdin or "/dev/null")
+
+
+def _own_time_limit_s(plan: Plan) -> int | None:
+    """Return the time limit of a job that no queue has. A site's limit counts only if it is meant for such jobs."""
+    request = plan.request
+    limit = request.time_limit if request.site.scheduler == plan.scheduler.name == LOCAL.name else request.job.time
+    if not limit or plan.scheduler.queues() or math.isinf(seconds_in(limit)):
+        return None
+    return int(seconds_in(limit))
 
 
 def _command(request: Request) -> str:

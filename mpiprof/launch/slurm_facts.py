@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from pathlib import Path
 
 from mpiprof.config.site import Site
 from mpiprof.launch.environment import Environment
@@ -24,6 +25,17 @@ def in_allocation() -> bool:
 def settings(environment: Environment) -> dict[str, str]:
     """Return the cluster's configuration, such as KillWait and MpiDefault."""
     return dict(re.findall(r"^(\w+) *= *(\S+)", environment.output("scontrol", "show", "config"), re.MULTILINE))
+
+
+def cgroup_settings(environment: Environment) -> dict[str, str]:
+    """Return the setting that `scontrol show config` leaves out. It is in cgroup.conf, beside slurm.conf."""
+    slurm_conf = environment.variables.get("SLURM_CONF") or settings(environment).get("SLURM_CONF", "")
+    try:
+        text = Path(slurm_conf or "/etc/slurm/slurm.conf").with_name("cgroup.conf").read_text(errors="replace")
+    except (OSError, ValueError):
+        return {}
+    found = re.findall(r"^[ \t]*SignalChildrenProcesses *= *\"?(\w+)", text, re.MULTILINE | re.IGNORECASE)
+    return {"SignalChildrenProcesses": found[-1]} if found else {}
 
 
 def layout(site: Site, ranks: int, nodes: int | None) -> dict[str, int | None]:

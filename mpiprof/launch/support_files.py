@@ -36,6 +36,7 @@ def write_libraries(plan: Plan, environment: Environment) -> None:
         return
     for source in plan.tool.own_sources:
         _compile(compiler, support / source, environment, "-ldl")
+    _compile(compiler, support / "keeper.c", environment, "-ldl")
     if _needs_endings(plan):
         _compile(compiler, support / "endings.c", environment)
     if plan.debugging.stops_ranks:

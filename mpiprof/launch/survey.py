@@ -8,7 +8,7 @@ from pathlib import Path
 from mpiprof.config.job import Job
 from mpiprof.config.site import Site
 from mpiprof.errors import MpiprofError
-from mpiprof.launch.environment import Environment, last_words, site_environment
+from mpiprof.launch.environment import Environment, environment_of_ranks, last_words, site_environment
 from mpiprof.launch.program import Program, as_one_program, inspect_program
 
 
@@ -43,7 +43,7 @@ class Survey:
 def survey_job(site: Site, job: Job, commands: Sequence[Sequence[str]], run_folder: Path, messages: Messages) -> Survey:
     """Set up the site's environment and inspect the job's programs in it. Refuse a program that cannot start."""
     environment = _environment_of(site, job.env, messages)
-    in_rank = replace(environment, container=site.container, is_out_of_reach=bool(site.container_args))
+    in_rank = environment_of_ranks(site, environment)
     if site.container and not site.container_args:
         _check_container(site, in_rank, run_folder, messages)
 

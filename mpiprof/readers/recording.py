@@ -55,6 +55,10 @@ class RecordingReader(TraceReader):
         # RAW also keeps it out of the cache, as it must: its rank writes it in place, which no time stamp shows.
         return ReportFile(self, path, path.stem, ReadCost.RAW)
 
+    def recognise_content(self, path: Path, named: bool) -> ReportFile | None:
+        """Take the calls that were recorded beside nsys for a recording, but only if the user names their file."""
+        return ReportFile(self, path, path.stem, ReadCost.RAW) if named and path.suffix == ".calls" else None
+
     def read(self, file: ReportFile, context: ReadContext) -> list[RankTrace]:
         return read_recording(file.path)
 

@@ -6,6 +6,7 @@ import re
 import secrets
 import socket
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,6 +14,7 @@ from pathlib import Path
 
 from mpiprof.errors import MpiprofError
 from mpiprof.run import manifest
+from mpiprof.run.board import Board
 
 _HIGHEST_CPU = 1 << 16  # a damaged list of CPUs must not fill the memory
 _NEW_FOR_S = 60
@@ -74,6 +76,10 @@ class RankStatus:
     collection_stopped: str | None = None  # a CollectionStop: why the collection ended before the program did
     saved: bool = False  # the report is written
     supervisor: int | None = None  # its process id
+    out_of_memory: bool = False  # the kernel has killed the program for that reason
+    lacks_report: bool = False  # nsys has left no report in the run folder
+    rescued: str | None = None  # the report's path on the rank's node, if the run folder did not take it
+    lost_tmpdir: bool = False  # TMPDIR was emptied while the program ran
 
 
 @dataclass(frozen=True)
@@ -90,6 +96,9 @@ class JobFacts:
     exit_status: int | None
     array_task: str | None = None  # such as 1234_7
     step: str | None = None  # of the allocation, under `mpiprof run`
+    restarts: int = 0  # how often Slurm had requeued the job before this run
+    ended_s: float = 0  # Unix time
+    files_seen: int = 0  # by the script at its end: those in the run folder, and the ranks' status files
 
     @property
     def is_prefixed(self) -> bool:
@@ -126,7 +135,8 @@ class StopReason(enum.StrEnum):
     DUMP = "dump"
     COLLECTED = "collected"
     LAUNCHER = "launcher"
-    RELEASE = "release"
+    VANISHED = "vanished"
+    RELEASE = "release"  # of release 0.1.0, and no reason
 
 
 class CollectionStop(enum.StrEnum):
@@ -194,6 +204,15 @@ class RunFolder:
     def drill_record(self) -> Path:
         return self.path / "drill.json"
 
+    @property
+    def board(self) -> Board:
+        return Board(self.path / "logs" / "board")
+
+    @property
+    def _unused_mark(self) -> Path:
+        """The job script removes this as it starts. Without it, the script takes a new folder beside this one."""
+        return self.path / "logs" / "unused"
+
     def rank_status_file(self, rank: int) -> Path:
         return self.path / "logs" / f"rank.{rank}.status"
 
@@ -238,11 +257,20 @@ class RunFolder:
     def is_new(self) -> bool:
         return time.time() - self.created_s() < _NEW_FOR_S
 
-    def make_logs(self) -> None:
-        """Make the files that ranks read from their start. Under `submit`, the job script does that."""
-        (self.path / "logs").mkdir()
+    def make_logs(self, for_a_script: bool, keeps_stdout: bool = False) -> None:
+        """Make all files that somebody will watch. NFS would remember for up to a minute that one was missing.
+
+        `for_a_script`: the folder's job.sh is to start the ranks, which it does in this folder only once.
+        """
+        (self.path / "logs" / "progress").mkdir(parents=True)
+        self.board.open()
         for name in ("stop", "collection", "job.status"):
             (self.path / "logs" / name).touch()
+        self.log.touch()
+        if keeps_stdout:
+            self.stdout.touch()
+        if for_a_script:
+            self._unused_mark.mkdir()
 
     def note_submission(self, **facts: str) -> None:
         """Note how the scheduler knows the job."""
@@ -265,6 +293,9 @@ class RunFolder:
             pid=_integer(values.get("pid")),
             started_s=_integer(values.get("started")),
             exit_status=_integer(values.get("exit")),
+            restarts=_integer(values.get("restarts")) or 0,
+            ended_s=_integer(values.get("ended")) or 0,
+            files_seen=_integer(values.get("files")) or 0,
             array_task=values.get("array_task") or None,
             step=values.get("step") or None,
         )
@@ -281,26 +312,49 @@ class RunFolder:
             with contextlib.suppress(OSError):
                 mark.unlink()
 
+    def exit_status(self) -> int | None:
+        """Return the job script's exit status. On a full disk, only the board has it."""
+        noted = self.job_facts().exit_status
+        posted = [words.removeprefix("ended ") for words in self.board.messages("script") if words.startswith("ended ")]
+        return _integer(posted[0]) if noted is None and posted else noted
+
     def ask_to_stop(self, reason: str = StopReason.CANCEL) -> None:
-        """Add a line to logs/stop, on which the job saves its reports and ends."""
-        (self.path / "logs").mkdir(exist_ok=True)
-        with (self.path / "logs" / "stop").open("a") as file:
-            file.write(f"{reason}\n")
+        """Ask the job to save its reports and end."""
+        if self.board.path.is_dir():
+            self.board.post("stop", reason)
+            with contextlib.suppress(OSError):
+                self._unused_mark.rmdir()  # a later run of the script must not meet this request
+        else:
+            (self.path / "logs").mkdir(exist_ok=True)
+            with (self.path / "logs" / "stop").open("a") as file:
+                file.write(f"{reason}\n")
 
     def stops(self) -> list[Stop]:
         """Return the requests to end the job, in the order in which they were made."""
-        stops = map(_stop, _read_lines(self.path / "logs" / "stop"))
+        # The script copies the board's requests to logs/stop, unless it is killed first.
+        lines = [*_read_lines(self.path / "logs" / "stop"), *self.board.messages("stop")]
+        stops = dict.fromkeys(map(_stop, lines))
         return [stop for stop in stops if stop.reason and stop.reason != StopReason.RELEASE]
 
     def ask_collection_to(self, action: str) -> None:
-        """Add a line to logs/collection, on which all ranks start or stop collecting."""
-        with (self.path / "logs" / "collection").open("a") as file:
-            file.write(f"{action} {CollectionStop.USER}\n")
+        """Ask all ranks to start or stop collecting."""
+        self.board.post(f"collection-{action}", CollectionStop.USER)
 
     def collection_stops(self) -> list[Stop]:
         """Return the requests to end the collection, in the order in which they were made."""
-        lines = _read_lines(self.path / "logs" / "collection")
-        return [_stop(line.removeprefix("stop ")) for line in lines if line.startswith("stop ")]
+        logged = _read_lines(self.path / "logs" / "collection")
+        lines = [line.removeprefix("stop ") for line in logged if line.startswith("stop ")]
+        return list(dict.fromkeys(map(_stop, [*lines, *self.board.messages("collection-stop")])))
+
+    def has_busy_ranks(self) -> bool:
+        """Whether a rank has started and is not done. This takes one listing, however many ranks there are."""
+        stages = Counter(path.name.partition(".")[0] for path in self.path.glob("logs/progress/*"))
+        return stages["started"] > stages["done"]
+
+    def awaits_collection(self) -> bool:
+        """Whether the run was begun with --paused, and has not collected anything."""
+        is_paused = manifest.read_manifest(self.path).paused
+        return is_paused and not any(status.collection_started for status in self.rank_statuses().values())
 
     def rank_statuses(self) -> dict[int, RankStatus]:
         """Return the status of each rank that has started, in the order of the ranks."""
@@ -339,6 +393,10 @@ def _rank_status(rank: int, values: dict[str, str]) -> RankStatus:
         collection_stopped=values.get("collection_stopped"),
         saved="saved" in values,
         supervisor=_integer(values.get("supervisor")),
+        out_of_memory="out_of_memory" in values,
+        lacks_report="no_report" in values,
+        rescued=values.get("rescued"),
+        lost_tmpdir="tmpdir_lost" in values,
     )
 
 

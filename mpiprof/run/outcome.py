@@ -4,19 +4,19 @@ import enum
 import re
 import signal
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mpiprof.errors import ExitStatus
 from mpiprof.run.folder import CollectionStop, JobFacts, RankStatus, RunFolder, Stop, StopReason
 from mpiprof.run.manifest import Manifest
+from mpiprof.run.missing_reports import where_reports_are, why_reports_are_missing, why_unwritable
 from mpiprof.wording import ranks_phrase
 
 # Exit statuses of mpiprof.
 FAILED = 1
 WRONG_USAGE = 2
 SIGNAL_BASE = 128  # a shell reports death by a signal as this number plus the signal's number
-INTERRUPTED = SIGNAL_BASE + signal.SIGINT
 STOPPED = SIGNAL_BASE + signal.SIGTERM
 
 # A status that would stand for any other signal is more likely the program's own exit status.
@@ -54,6 +54,7 @@ class Outcome:
     state: Ending
     status: int
     message: str | None = None
+    is_guess: bool = False  # it rests on nothing but missing notes, for which a disk may be to blame
 
 
 # By Slurm's word for the end of a job. Another scheduler translates its own words into these.
@@ -62,6 +63,7 @@ _SCHEDULER_ENDINGS = {
     "TIMEOUT": Outcome(Ending.OUT_OF_TIME, STOPPED, "The job reached its time limit."),
     "DEADLINE": Outcome(Ending.OUT_OF_TIME, STOPPED, "The job reached its deadline."),
     "PREEMPTED": Outcome(Ending.CANCELLED, STOPPED, "The job was preempted."),
+    "REQUEUED": Outcome(Ending.CANCELLED, STOPPED, "The job was requeued. Its next try gets a run folder beside this."),
     "OUT_OF_MEMORY": Outcome(Ending.FAILED, STOPPED, "The job ran out of memory."),
     "NODE_FAIL": Outcome(Ending.FAILED, STOPPED, "A node of the job failed."),
 }
@@ -80,8 +82,31 @@ _EARLY_ENDS: dict[str, str] = {
 
 def outcome_of(folder: RunFolder, manifest: Manifest, scheduler_ending: str = "") -> Outcome:
     """Say how an ended job went. `scheduler_ending` is the scheduler's word for that, if it has one."""
-    facts = folder.job_facts()
     statuses = folder.rank_statuses()
+    outcome = _ending(folder, manifest, statuses, scheduler_ending)
+    trouble = why_reports_are_missing(folder, manifest, statuses)
+    if trouble is None:
+        return outcome
+    if outcome.state in (Ending.COMPLETED, Ending.PROFILER_FAILED) or (outcome.is_guess and why_unwritable(folder)):
+        return Outcome(Ending.PROFILER_FAILED, ExitStatus.PROFILER_FAILED, trouble)
+    return replace(outcome, message=f"{outcome.message}\n{trouble}")
+
+
+def outcome_without_folder(folder: RunFolder, manifest: Manifest) -> Outcome:
+    """Describe an ended job whose run folder is gone."""
+    message = "The run folder was removed or moved while the job ran."
+    if not manifest.prefix:
+        message += " The job has been stopped."
+    if manifest.tool == "nsys":
+        message += f" {where_reports_are(folder, {})}"
+    return Outcome(Ending.PROFILER_FAILED, ExitStatus.PROFILER_FAILED, message)
+
+
+def _ending(
+    folder: RunFolder, manifest: Manifest, statuses: Mapping[int, RankStatus], scheduler_ending: str
+) -> Outcome:
+    """Say what ended the job."""
+    facts = replace(folder.job_facts(), exit_status=folder.exit_status())
     # The launcher's killing of ranks is a consequence, and never the cause.
     first_stop = next((stop for stop in folder.stops() if stop.reason != StopReason.LAUNCHER), None)
     if manifest.prefix:
@@ -124,7 +149,7 @@ def _killed_ranks(folder: RunFolder, statuses: Mapping[int, RankStatus]) -> Outc
     if statuses and not killed:
         return None
     who = ranks_phrase(killed) if killed else "the ranks"
-    return Outcome(Ending.FAILED, FAILED, f"The launcher killed {who}. Its own output may say why.")
+    return Outcome(Ending.FAILED, FAILED, f"The launcher killed {who}. Its own output may say why.", is_guess=True)
 
 
 def _script_failure(folder: RunFolder, facts: JobFacts, ranks_started: bool) -> Outcome:
@@ -133,7 +158,7 @@ def _script_failure(folder: RunFolder, facts: JobFacts, ranks_started: bool) -> 
         problem = "The job did not get past its set-up, or was cancelled before."
         return Outcome(Ending.FAILED, FAILED, f"{problem} See {folder.log}")
     if facts.exit_status is None:
-        return Outcome(Ending.FAILED, FAILED, f"The job script was killed. See {folder.log}")
+        return Outcome(Ending.FAILED, FAILED, f"The job script was killed. See {folder.log}", is_guess=True)
     what = "ended the job" if ranks_started else "failed"
     message = f"The launcher {what} with status {facts.exit_status}. See {folder.log}"
     return Outcome(Ending.FAILED, facts.exit_status, message)
@@ -168,6 +193,10 @@ def _stopped_by(stop: Stop, folder: RunFolder, statuses: Mapping[int, RankStatus
                 message += " To name the program's MPI, add --mpi openmpi or --mpi mpich."
             return Outcome(Ending.PROFILER_FAILED, ExitStatus.PROFILER_FAILED, message)
         # In the remaining cases, a rank's supervisor could not do its work.
+        case StopReason.VANISHED:
+            message = "The job was stopped because its run folder had been removed or moved."
+        case StopReason.SCRATCH if rank in statuses and statuses[rank].supervisor:
+            message = f"TMPDIR was removed under {where}."
         case StopReason.SCRATCH:
             message = f"No temporary folder has 64 MiB free for {where}. Set TMPDIR under `env` in site.toml."
         case StopReason.DUPLICATE:
@@ -207,6 +236,8 @@ def _known_cause(exit_status: int, status: RankStatus | None) -> str | None:
     """Say what happened to a rank, or return None if only its exit status is known."""
     if status and status.gpu_exception:
         return "had a GPU exception"
+    if status and status.out_of_memory:
+        return "was killed because memory ran out"
     if status and status.unfinalized:
         return "ended without calling MPI_Finalize"
     if exit_status - SIGNAL_BASE in _FATAL_SIGNALS:

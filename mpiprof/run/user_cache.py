@@ -12,3 +12,9 @@ def user_folder() -> Path:
     if not os.path.isabs(base):
         base = os.path.expanduser("~/.cache")
     return Path(base) / "mpiprof"
+
+
+def make_private_folder(folder: Path) -> None:
+    """Make a folder of the cache, and the cache around it, for this user alone."""
+    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.mkdir(mode=0o700, exist_ok=True)

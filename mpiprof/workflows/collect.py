@@ -11,16 +11,15 @@ from mpiprof.run.manifest import Manifest, read_manifest
 _TOOLS_WITH_A_WINDOW = ("nsys", "builtin")
 _PAUSE_S = 0.3
 _PAUSE_FOR_EACH_RANK_S = 0.002  # each look reads a file for every rank
-_ASK_SCHEDULER_EVERY_S = 30
+_ASK_SCHEDULER_EVERY_S = 60
 
 
 def start_collection(folder: RunFolder) -> None:
     """Have the ranks of a paused run begin to collect, and wait until they do."""
     manifest = _running(folder)
-    statuses = folder.rank_statuses().values()
     if folder.collection_stops():
         raise MpiprofError(f"{folder.path.name} has stopped collecting. A run has only one window.")
-    if not manifest.paused or any(status.collection_started for status in statuses):
+    if not folder.awaits_collection():
         raise MpiprofError(
             f"{folder.path.name} is not paused.", fix="To choose the start by hand, begin the run with --paused."
         )
@@ -30,7 +29,7 @@ def start_collection(folder: RunFolder) -> None:
 def stop_collection(folder: RunFolder) -> None:
     """Have the ranks write their reports, and wait until they have. The program runs on."""
     manifest = _running(folder)
-    if manifest.paused and not any(status.collection_started for status in folder.rank_statuses().values()):
+    if folder.awaits_collection():
         raise MpiprofError(f"{folder.path.name} has not begun to collect.", fix="First run: mpiprof collect start")
     _ask_and_wait(folder, manifest, "stop")
 
@@ -46,7 +45,7 @@ def _running(folder: RunFolder) -> Manifest:
         raise MpiprofError(f"{name} has ended.")
     if not folder.rank_statuses():
         raise MpiprofError(f"No rank of {name} has started; the job is {state}.", fix="Try again later.")
-    if not (folder.path / "support/collection.sh").exists():
+    if not folder.board.path.is_dir():
         raise MpiprofError(f"{name} was started by an older mpiprof, which cannot do that.")
     return manifest
 

@@ -5,7 +5,7 @@ import json
 import shutil
 import tempfile
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from mpiprof.config.site import Site, load_site
@@ -14,7 +14,7 @@ from mpiprof.errors import MpiprofError
 from mpiprof.inrank import describe_node
 from mpiprof.launch import jobs
 from mpiprof.launch.checks import BYTES_PER_GB, Check, NodeFacts, node_checks
-from mpiprof.launch.environment import Environment, last_words, site_environment
+from mpiprof.launch.environment import Environment, environment_of_ranks, find_compiler, last_words, site_environment
 from mpiprof.launch.plan import Plan
 from mpiprof.launch.schedulers.base import Scheduler
 from mpiprof.launch.schedulers.choice import SCHEDULERS, scheduler_names
@@ -45,7 +45,7 @@ def examine(options: DoctorOptions, notify: Say) -> Iterator[Check]:
     """Check the site, the output folder, the launcher and a node. Each check is yielded as soon as it is made."""
     try:
         site = load_site(options.site, options.site_file, scheduler_names())
-        in_rank = replace(site_environment(site, {}), container=site.container)
+        in_rank = environment_of_ranks(site, site_environment(site, {}))
     except MpiprofError as error:
         yield Check("site", "failed", str(error), "Correct site.toml; docs/sites.md lists its keys.")
         return
@@ -123,7 +123,10 @@ def _check_launching(trial: submit.Options, may_queue: bool, notify: Say) -> Gen
             yield acceptance
             if acceptance.result == "failed":
                 return []
-    yield from _scheduler_behind(plan, environment).check_settings(environment)
+    scheduler = _scheduler_behind(plan, environment)
+    yield from scheduler.check_settings(environment)
+    if not scheduler.is_one_machine:
+        yield from _check_preloading(plan.request.site, environment)
 
     would_queue = plan.scheduler.queues() or plan.request.site.launch
     if would_queue and not may_queue:
@@ -136,6 +139,19 @@ def _check_launching(trial: submit.Options, may_queue: bool, notify: Say) -> Gen
         log = str(error)
     yield _check_one_world(nodes, log, plan)
     return nodes
+
+
+def _check_preloading(site: Site, environment: Environment) -> Iterator[Check]:
+    """Warn if the ranks will lack the libraries that keep Slurm from killing a step before its reports are written."""
+    if site.has_container:
+        cause = "mpiprof preloads no library into a container"
+        fix = "Use `mpiprof run` inside the container, with a C compiler in the image."
+    elif find_compiler(environment) is None:
+        cause = "There is no C compiler for mpiprof's small libraries"
+        fix = "Add gcc to `modules` in site.toml."
+    else:
+        return
+    yield Check("failing ranks", "warning", f"{cause}. Under --mpi=pmix, a rank's failure can lose all reports.", fix)
 
 
 def _scheduler_behind(plan: Plan, environment: Environment) -> Scheduler:
@@ -187,6 +203,11 @@ def _check_one_world(nodes: list[NodeFacts], log: str | None, plan: Plan) -> Che
 
 def _check_a_node(nodes: list[NodeFacts], trial: submit.Options, in_rank: Environment) -> Iterator[Check]:
     """Check the trial job's first node. If no rank has run, run the probe on this machine instead."""
+    if not nodes and in_rank.is_out_of_reach:
+        yield Check(
+            "container", "skipped", "Only srun can start it, so only a job can look inside.", "Add --compute-node."
+        )
+        return
     if not nodes:
         printed = in_rank.output(*trial.arguments, "--alone")
         nodes = _parse_node_facts(printed)

@@ -26,7 +26,6 @@ def prepare_run(rank: StartingRank, claims: Sequence[Path], announce: Callable[[
     folder = RunFolder(plan.request.run_folder)
     write_run_folder(plan, environment, render_step_script(plan, os.getpid(), claims))
     try:
-        folder.make_logs()
         _write_rank_script(rank, plan)
         _log_notes(folder, notes)
         if drill_record := rank.options.drill_record:
@@ -74,6 +73,7 @@ def _for_prefix(site: Site) -> Site:
         name=site.name,
         file=site.file,
         stop_margin_s=site.stop_margin_s,
+        share_reports=site.share_reports,
         mpi=site.mpi,
         nsys=site.nsys,
         ncu=site.ncu,

@@ -67,6 +67,6 @@ def summary_of(folder: RunFolder) -> RunSummary:
         return replace(summary, reason=f"{ranks_phrase(held)} held for `mpiprof attach`")
     if any(status.collection_stopped for status in statuses.values()):
         return replace(summary, reason="no longer collecting")
-    if manifest.paused and statuses and not any(status.collection_started for status in statuses.values()):
+    if statuses and folder.awaits_collection():
         return replace(summary, reason="paused until `mpiprof collect start`")
     return summary

@@ -21,6 +21,7 @@ from mpiprof.launch.environment import Environment
 from mpiprof.launch.plan import Plan
 from mpiprof.launch.planning import make_plan
 from mpiprof.launch.request import AUTO, Request
+from mpiprof.launch.schedulers.base import MaybeQueued
 from mpiprof.launch.schedulers.choice import scheduler_names
 from mpiprof.launch.script import render_script
 from mpiprof.launch.slurm_facts import ranks_of_allocation
@@ -110,6 +111,8 @@ def start(plan: Plan, environment: Environment) -> RunFolder:
     write_run_folder(plan, environment, render_script(plan))
     try:
         plan.scheduler.start(folder, plan.request.site, environment)
+    except MaybeQueued:
+        raise
     except MpiprofError:
         shutil.rmtree(folder.path)  # nothing has run, and the folder would pass for the newest run
         raise
@@ -221,7 +224,9 @@ def write_run_folder(plan: Plan, environment: Environment, script: str) -> None:
     """Make the plan's run folder, with this text as its job.sh."""
     folder = RunFolder(plan.request.run_folder)
     try:
-        folder.path.mkdir(parents=True)
+        # The reports will hold the user's environment, and nsys makes them readable for all.
+        folder.path.mkdir(mode=0o777 if plan.request.site.share_reports else 0o700, parents=True)
+        folder.make_logs(for_a_script=plan.request.step is None, keeps_stdout=plan.request.keeps_stdout)
         folder.script.write_bytes(os.fsencode(script))
         folder.script.chmod(folder.script.stat().st_mode | stat.S_IXUSR)
         folder.manifest.write_text(_manifest_of(plan).to_json(), encoding="utf-8")
@@ -229,6 +234,7 @@ def write_run_folder(plan: Plan, environment: Environment, script: str) -> None:
             folder.stdin.write_bytes(plan.request.piped_input)
         write_support(plan, environment)
     except OSError as error:
+        shutil.rmtree(folder.path, ignore_errors=True)  # half a folder would pass for the newest run
         raise MpiprofError(
             f"Cannot write to {folder.path.parent}: {error.strerror}. Choose another folder with --output."
         ) from None

@@ -1,4 +1,4 @@
-"""A real two-node Slurm on loopback, which needs no root."""
+"""A real two-node Slurm on loopback, which needs no root. It signals and kills as proctrack/cgroup does."""
 
 import contextlib
 import getpass
@@ -9,6 +9,8 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+
+from tests.helpers.paths import PROGRAMS
 
 CONFIGURATION = """
 ClusterName=test
@@ -21,6 +23,7 @@ CredType=cred/munge
 AuthInfo=socket={folder}/munge.sock
 StateSaveLocation={folder}/state
 SlurmdSpoolDir={folder}/spool-%n
+TmpFS={folder}/tmp-%n
 SlurmctldPidFile={folder}/slurmctld.pid
 SlurmdPidFile={folder}/slurmd-%n.pid
 ProctrackType=proctrack/linuxproc
@@ -40,7 +43,7 @@ NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[1]} CPUs=32 Gres=
 NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[2]} CPUs=32 Gres=gpu:2
 PartitionName=test Nodes=n[1-2] Default=YES State=UP
 """
-SLURM_PROGRAMS = ("munged", "slurmctld", "slurmd", "sbatch")
+SLURM_PROGRAMS = ("munged", "slurmctld", "slurmd", "sbatch", "gcc")
 
 
 def wait_until(condition, what, seconds=60):
@@ -50,6 +53,31 @@ def wait_until(condition, what, seconds=60):
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {seconds} s for {what}")
         time.sleep(0.1)
+
+
+def log_in(mpiprof, slurm_conf):
+    """Put the command line on a login node of the cluster, and return it."""
+    mpiprof.env["SLURM_CONF"] = str(slurm_conf)
+    # MPI's messages between the two nodes stay on loopback.
+    mpiprof.env |= {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo", "UCX_TLS": "self,sm,tcp", "UCX_NET_DEVICES": "lo"}
+    mpiprof.site("")
+    return mpiprof
+
+
+def build_library(source, folder):
+    """Compile a C file of tests/programs into a library to preload, and return its path."""
+    library = Path(folder, source).with_suffix(".so")
+    subprocess.run(["gcc", "-shared", "-fPIC", PROGRAMS / source, "-o", library, "-ldl"], check=True)
+    return library
+
+
+def like_nfs(slurm):
+    """Put the output folder on programs/like_nfs.c. Return the file that gets a line for each look-up."""
+    state = slurm.folder / "nfs"
+    state.mkdir()
+    slurm.env["LD_PRELOAD"] = str(build_library("like_nfs.c", state))
+    slurm.env |= {"LIKE_NFS_ROOT": str(slurm.folder / "reports"), "LIKE_NFS_STATE": str(state)}
+    return state / "look-ups"
 
 
 def _free_ports(count):
@@ -89,8 +117,11 @@ def slurm_cluster(path):
         env = {"PATH": path, "SLURM_CONF": str(config)}
         log = stack.enter_context((folder / "daemons.log").open("w"))
 
-        def start(*command):
-            daemon = stack.enter_context(subprocess.Popen(command, env=env, stdout=log, stderr=log, cwd=folder))
+        like_cgroup = build_library("like_cgroup.c", folder)
+
+        def start(*command, **variables):
+            daemon = subprocess.Popen(command, env=env | variables, stdout=log, stderr=log, cwd=folder)
+            stack.enter_context(daemon)
             stack.callback(daemon.terminate)
 
         def ask(*command):
@@ -102,7 +133,8 @@ def slurm_cluster(path):
             wait_until((folder / "munge.sock").exists, "munged")
             start("slurmctld", "-D")
             for node in ("n1", "n2"):
-                start("slurmd", "-D", "-N", node)
+                (folder / f"tmp-{node}").mkdir()  # for the node's PMIx server
+                start("slurmd", "-D", "-N", node, LD_PRELOAD=str(like_cgroup))
             wait_until(lambda: ask("sinfo", "-hN", "-o%T").split() == ["idle", "idle"], "the nodes")
         except TimeoutError as error:
             raise RuntimeError(f"{error}:\n{(folder / 'daemons.log').read_text()[-3000:]}") from None

@@ -14,7 +14,7 @@ from unittest import mock
 from click.testing import CliRunner
 
 from mpiprof.cli import main
-from tests.helpers.needs import PATH
+from tests.helpers.needs import PATH, need_programs
 from tests.helpers.paths import ROOT
 
 TIMEOUT_S = 200
@@ -143,6 +143,12 @@ class Mpiprof:
         command.write_text(f"#!{sys.executable}\nfrom mpiprof.cli import main\nmain()\n")
         command.chmod(0o755)
         self.env["PATH"] = f"{command.parent}{os.pathsep}{self.env['PATH']}"
+
+    def put_in_front(self, name, text):
+        """Put a script in front of a program on PATH. In the script, $real is that program."""
+        (self.folder / "front").mkdir(exist_ok=True)
+        self.script(f"front/{name}", f"real={need_programs(name)}\n{text}")
+        self.env["PATH"] = f"{self.folder}/front{os.pathsep}{self.env['PATH']}"
 
     def script(self, name, text):
         """Write a bash script into the folder, and return its path."""

@@ -1,5 +1,7 @@
 """`doctor` finds what is wrong with a site, and says how to mend it."""
 
+import shutil
+
 import pytest
 
 
@@ -43,6 +45,21 @@ def test_a_fault_is_found(slurm, site, name, words):
     check = doctor(slurm, "--compute-node", status=2)[name]
     assert check["result"] == "failed"
     assert words in check["detail"]
+
+
+def test_a_container_that_srun_starts_is_not_looked_for_on_the_host(slurm):
+    slurm.hide("nsys")
+    slurm.site('container_args = ["--container-image=image.sqsh"]')
+    checks = doctor(slurm)
+    assert (checks["container"]["result"], checks["failing ranks"]["result"]) == ("skipped", "warning")
+    assert not {"nsys", "MPI"} & set(checks)
+
+
+def test_a_setting_that_only_cgroup_conf_shows(slurm, slurm_conf):
+    slurm.hide("nsys")
+    slurm.env["SLURM_CONF"] = shutil.copy(slurm_conf, slurm.folder)
+    (slurm.folder / "cgroup.conf").write_text("# SignalChildrenProcesses=no\nSignalChildrenProcesses=yes\n")
+    assert "SignalChildrenProcesses is on" in doctor(slurm)["kill settings"]["detail"]
 
 
 def test_an_output_folder_that_cannot_be_written(mpiprof):

@@ -45,7 +45,7 @@ umask
 readlink /proc/$$/fd/[012] | sed 's/[0-9]//g'
 ls /proc/self/fd
 grep -E '^(Cpus_allowed_list|SigBlk|SigIgn)' /proc/$$/status
-env | grep -vE '^(MPIPROF_|PYTHONPATH=|LD_PRELOAD=|ASAN_OPTIONS=|SHLVL=|_=)' | sort
+env | grep -vE '^(MPIPROF_|TORCH_(FR|NCCL)_|PYTHONPATH=|LD_PRELOAD=|ASAN_OPTIONS=|SHLVL=|_=)' | sort
 exit 5
 """
 
@@ -117,6 +117,25 @@ def test_launchers_that_are_imitated_by_their_variables(mpiprof, variables):
         ranks = [f"{variables}={rank} mpiprof run --tool none -- {meet} {launch} &" for rank in range(2)]
         mpiprof.line(f"{' '.join(ranks)} wait")
     assert [(run["ranks"], run["state"]) for run in mpiprof.json("status")["runs"]] == 2 * [(2, "completed")]
+
+
+def test_an_unknown_launcher_is_told_the_step_and_the_size(mpiprof):
+    mpiprof.site('rank_variable = "MY_RANK"')
+    rank = "MY_RANK={} mpiprof run --tool none --step-id $$ --ranks 2 -- printenv MPIPROF_RANK &"
+    assert sorted(mpiprof.line(f"{rank.format(0)} {rank.format(1)} wait").stdout.split()) == ["0", "1"]
+    assert (only_run(mpiprof)["ranks"], only_run(mpiprof)["state"]) == (2, "completed")
+
+
+def test_a_step_that_is_killed_has_ended_although_its_job_runs_on(slurm):
+    """Nothing in the run folder shows the end, so only squeue can."""
+    slurm.script("batch.sh", "srun mpiprof run --tool none -- sleep 100; sleep 100")
+    job = slurm.line("sbatch --parsable -n 1 batch.sh").stdout.strip()
+    wait_until(lambda: list(slurm.folder.glob("reports/*/logs/board/program.began")), "the program")
+    assert only_run(slurm)["state"] == "running"
+    slurm.shell("scancel", "--signal=KILL", f"{job}.0")
+    wait_until(lambda: only_run(slurm)["state"] == "failed", "the step's end")
+    assert "The launcher killed rank 0" in only_run(slurm)["message"]
+    slurm.shell("scancel", job)
 
 
 @pytest.mark.soak

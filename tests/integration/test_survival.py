@@ -112,6 +112,18 @@ def test_a_python_exception(job):
     assert "ValueError: a bad cell" in assert_fails(job, "python-raise", 1, "ended with exit status 1").stderr
 
 
+@on("hydra")
+def test_sys_exit_on_one_rank(job):
+    done = job.mpiprof.finish(job.start("python-exit", "--tool", "builtin"), 3)
+    assert "Rank 1 ended with exit status 3" in done.stderr
+    job.assert_nothing_is_lost_or_left(done.json())
+
+
+@on(in_soak=["hydra"])
+def test_a_sys_exit_that_the_program_catches_is_no_failure(job):
+    job.assert_nothing_is_lost_or_left(job.mpiprof.finish(job.start("python-caught-exit", "--tool", "builtin")).json())
+
+
 @on("hydra", in_soak=["slurm"])
 def test_a_lingering_child(job):
     done = job.mpiprof.finish(job.start("child"))
@@ -125,7 +137,9 @@ def test_ctrl_c(job):
     submit = job.start("hang")
     job.wait_until_it_hangs()
     submit.send_signal(signal.SIGINT)
-    job.assert_nothing_is_lost_or_left(job.mpiprof.finish(submit, 130).json())
+    done = job.mpiprof.finish(submit, 130)
+    assert "BAD TERMINATION" not in done.stderr
+    job.assert_nothing_is_lost_or_left(done.json())
 
 
 @on("slurm", in_soak=["hydra"])

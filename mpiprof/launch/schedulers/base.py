@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from mpiprof.config.site import Site
+from mpiprof.errors import MpiprofError
 from mpiprof.launch.checks import Check
 from mpiprof.launch.environment import Environment
 from mpiprof.launch.launchers.base import Launcher
@@ -15,6 +16,10 @@ from mpiprof.run.folder import JobFacts, RunFolder
 
 # Makes a launcher for a request and a number of nodes.
 MakeLauncher = Callable[[Request, Survey, int | None], Launcher]
+
+
+class MaybeQueued(MpiprofError):
+    """The scheduler did not answer, and may have taken the job all the same."""
 
 
 class Phase(enum.StrEnum):
@@ -75,7 +80,7 @@ class Scheduler(abc.ABC):
     def start(self, folder: RunFolder, site: Site, environment: Environment) -> None:
         """Start the folder's script with its output in `folder.log`, and call `folder.note_submission`.
 
-        Raise MpiprofError if the job is refused. The folder is then removed.
+        Raise MpiprofError if the job is refused. The folder is then removed, unless the error is MaybeQueued.
         """
 
     @abc.abstractmethod
@@ -89,6 +94,12 @@ class Scheduler(abc.ABC):
     @abc.abstractmethod
     def cancel(self, folder: RunFolder, facts: JobFacts) -> None:
         """Take back a job whose script has not got past its set-up. Later on, the script stops itself."""
+
+    def interrupt(self, folder: RunFolder, facts: JobFacts) -> None:
+        """Have a running job stop itself, where its run folder cannot take the request: send its script SIGTERM."""
+        raise MpiprofError(
+            f"Cannot write to {folder.path}.", fix=f"Send SIGTERM to process {facts.pid} on {facts.host}."
+        )
 
     def job_label(self, facts: JobFacts) -> str | None:
         """Name a job that mpiprof has put into a queue, as in 'Slurm job 12'."""

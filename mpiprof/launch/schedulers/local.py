@@ -49,6 +49,12 @@ class Local(Scheduler):
         with contextlib.suppress(OSError):
             os.killpg(facts.pid, signal.SIGTERM)
 
+    def interrupt(self, folder: RunFolder, facts: JobFacts) -> None:
+        if not facts.pid or not facts.is_on_this_host:
+            super().interrupt(folder, facts)
+        else:
+            terminate_script(facts.pid)
+
 
 LOCAL = Local()
 
@@ -67,6 +73,13 @@ def start_in_background(folder: RunFolder, interpreter: list[str]) -> int:
             check=True,
         )
     return int(started.stdout.split()[-1])  # a file in BASH_ENV may print something first
+
+
+def terminate_script(pid: int) -> None:
+    """Send SIGTERM to one of mpiprof's scripts on this machine, if that still runs."""
+    if script_is_running(pid):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGTERM)
 
 
 def script_is_running(pid: int) -> bool:

@@ -1,15 +1,11 @@
-"""Slurm's sbatch, squeue and scancel. sacct is not used, because many sites have no accounting."""
+"""Slurm as a scheduler: what a job asks for, and how far the job is."""
 
 import os
-import re
 import shlex
 import subprocess
 from collections.abc import Iterable
-from pathlib import Path
-from typing import NamedTuple
 
 from mpiprof.config.site import Site, seconds_in
-from mpiprof.errors import MpiprofError
 from mpiprof.launch import slurm_facts
 from mpiprof.launch.checks import Check, slurm_checks
 from mpiprof.launch.environment import Environment
@@ -17,13 +13,14 @@ from mpiprof.launch.launchers.srun import srun_launcher
 from mpiprof.launch.request import Request
 from mpiprof.launch.schedulers.base import JobState, Phase, Scheduler
 from mpiprof.launch.schedulers.local import LOCAL
+from mpiprof.launch.schedulers.slurm_commands import FORGOTTEN, ask_about, sbatch, sbatch_path, scancel
 from mpiprof.launch.survey import Survey
 from mpiprof.run.folder import JobFacts, RunFolder
+from mpiprof.run.manifest import read_manifest
 
-_FORGOTTEN = "FORGOTTEN"  # mpiprof's own word: Slurm drops a job some minutes after its end
 _WAITING_STATES = {"PENDING", "CONFIGURING"}
 _ENDED_STATES = {
-    _FORGOTTEN,
+    FORGOTTEN,
     "BOOT_FAIL",
     "CANCELLED",
     "COMPLETED",
@@ -34,19 +31,15 @@ _ENDED_STATES = {
     "PREEMPTED",
     "TIMEOUT",
 }
-_TIMEOUT_S = 120  # for squeue and scancel
-
-
-class _QueueEntry(NamedTuple):
-    """What squeue says of a job."""
-
-    state: str
-    reason: str
-
-    @property
-    def ending(self) -> str:
-        """How the job ended. A job that has reached its time limit may still have the state COMPLETING."""
-        return "TIMEOUT" if self.reason == "TimeLimit" else self.state
+# These variables of sbatch's override the site's keys, as they override any script's #SBATCH lines.
+_KEYS_BY_VARIABLE = {
+    "SBATCH_ACCOUNT": "account",
+    "SBATCH_PARTITION": "partition",
+    "SBATCH_QOS": "qos",
+    "SBATCH_RESERVATION": "reservation",
+    "SBATCH_GPUS_PER_NODE": "gpus_per_node",
+    "SBATCH_TIMELIMIT": "time",
+}
 
 
 class Slurm(Scheduler):
@@ -68,6 +61,8 @@ class Slurm(Scheduler):
         timeout_s = request.debugging.timeout_s
         if timeout_s and limit and timeout_s >= seconds_in(limit):
             survey.messages.notify(f"Slurm's time limit ({limit}) comes before --timeout, so no stacks will be taken.")
+        if self.queues():
+            _tell_of_overridden_keys(request, survey)
 
     def directives(self, request: Request, nodes: int | None) -> list[str]:
         site = request.site
@@ -92,14 +87,14 @@ class Slurm(Scheduler):
         if not self.queues():
             LOCAL.start(folder, site, environment)
             return
-        # The log is named here and not in the script, so that a rerun by hand does not overwrite it.
-        output = f"--output={_without_patterns(folder.log)}"
-        command = [_sbatch(environment), "--parsable", output, str(folder.script)]
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
-        submitted = re.search(r"^(?P<job>\d+)(?:;(?P<cluster>\S+))?$", done.stdout, re.MULTILINE)
-        if done.returncode or not submitted:
-            raise MpiprofError(f"Slurm refused the job. Check the site's settings.\n{done.stderr.strip()}")
-        folder.note_submission(slurm_job=submitted["job"], cluster=submitted["cluster"] or "")
+        arguments = []
+        # On the command line, these override SBATCH_TIMELIMIT and SBATCH_EXPORT.
+        if time := read_manifest(folder.path).time:
+            arguments.append(f"--time={time}")
+        if not any(argument.startswith("--export") for argument in site.sbatch_args):
+            arguments.append("--export=ALL")  # the program and the tools were found in this environment
+        job, cluster = sbatch(folder, arguments, environment)
+        folder.note_submission(slurm_job=job, cluster=cluster)
 
     def recognises(self, facts: JobFacts) -> bool:
         # A script in the user's own allocation is a plain process. Only another host needs Slurm to learn of it.
@@ -110,9 +105,11 @@ class Slurm(Scheduler):
         script_has_ended = facts.exit_status is not None
         if script_has_ended and not folder.stops():
             return JobState(Phase.ENDED)  # nothing stopped the job, so Slurm has nothing to add
-        entry = _query(facts.slurm_job or facts.allocation, facts.cluster)
+        entry = ask_about(facts.slurm_job or facts.allocation, facts.cluster)
         if entry is None:
             return JobState(Phase.ENDED) if script_has_ended else JobState(Phase.UNKNOWN, "Slurm does not answer")
+        if facts.started_s is not None and entry.is_requeued_after(facts.restarts):
+            return JobState(Phase.ENDED, "REQUEUED")  # the next try gets a run folder of its own
         if script_has_ended or entry.state in _ENDED_STATES:
             return JobState(Phase.ENDED, entry.ending)
         if entry.state in _WAITING_STATES:
@@ -123,16 +120,19 @@ class Slurm(Scheduler):
         if facts.slurm_job is None:
             LOCAL.cancel(folder, facts)  # the allocation is the user's own, and must stay
             return
-        done = _run("scancel", facts.cluster, facts.slurm_job)
-        if done is None or done.returncode:
-            why = done.stderr.strip() if done else "Run this on a login node."
-            raise MpiprofError(f"scancel {facts.slurm_job} failed. {why}")
+        scancel(facts, facts.slurm_job)
+
+    def interrupt(self, folder: RunFolder, facts: JobFacts) -> None:
+        if facts.slurm_job is None:
+            LOCAL.interrupt(folder, facts)
+        else:
+            scancel(facts, facts.slurm_job, "--batch", "--signal=TERM")
 
     def job_label(self, facts: JobFacts) -> str | None:
         return f"Slurm job {facts.slurm_job}" if facts.slurm_job else None
 
     def check_script(self, script: str, environment: Environment) -> Check:
-        command = [_sbatch(environment), "--test-only"]
+        command = [sbatch_path(environment), "--test-only"]
         done = subprocess.run(command, input=script, capture_output=True, text=True, errors="replace")
         refusal = " ".join(done.stderr.split())
         if done.returncode and refusal:
@@ -141,68 +141,20 @@ class Slurm(Scheduler):
         return Check(self.title, "ok", "it would accept the site's jobs")
 
     def check_settings(self, environment: Environment) -> Iterable[Check]:
-        return slurm_checks(slurm_facts.settings(environment))
+        return slurm_checks(slurm_facts.settings(environment) | slurm_facts.cgroup_settings(environment))
 
 
 SLURM = Slurm()
 
 
-def step_is_running(facts: JobFacts) -> bool | None:
-    """Ask squeue whether the step of `mpiprof run` is still there. None: Slurm does not answer."""
-    done = _run("squeue", facts.cluster, "--noheader", "--steps", f"--jobs={facts.allocation}", "--format=%i")
-    if done is None or done.returncode:
-        return None
-    return facts.slurm_id in done.stdout.split()
+def _tell_of_overridden_keys(request: Request, survey: Survey) -> None:
+    for variable, key in _KEYS_BY_VARIABLE.items():
+        in_site = getattr(request.site, key)
+        overriding = os.environ.get(variable)
+        is_overridden_anyway = key == "time" and request.job.time
+        if in_site and overriding and overriding != str(in_site) and not is_overridden_anyway:
+            survey.messages.notify(f"{variable}={overriding} overrides the site's {key} ({in_site}).")
 
 
 def _gpus_per_node(site: Site) -> str | int | None:
     return f"{site.gpu_type}:{site.gpus_per_node}" if site.gpu_type and site.gpus_per_node else site.gpus_per_node
-
-
-def _sbatch(environment: Environment) -> str:
-    return environment.which("sbatch") or "sbatch"
-
-
-def _without_patterns(path: Path) -> str:
-    """Spell a path so that sbatch does not read a % in it as a pattern."""
-    text = str(path)
-    # A backslash turns all patterns off, and is itself dropped unless it is doubled.
-    if "\\" in text:
-        return text.replace("\\", "\\\\")
-    return text.replace("%", "%%")
-
-
-def _query(job: str | None, cluster: str | None) -> _QueueEntry | None:
-    """Ask squeue about a job. Return None if Slurm does not answer."""
-    done = _run("squeue", cluster, "--noheader", "--states=all", f"--jobs={job}", "--format=job %A %T %r")
-    if done is None:
-        return None
-    # The id of an array's last task also selects all its siblings.
-    line = re.search(rf"^job {re.escape(job or '')} (?P<state>\w+) (?P<reason>.*)", done.stdout, re.MULTILINE)
-    if line:
-        return _QueueEntry(line["state"], "" if line["reason"] == "None" else line["reason"])
-    if done.returncode == 0 or "Invalid job id" in done.stderr:
-        return _QueueEntry(_FORGOTTEN, "")
-    return None
-
-
-def _run(program: str, cluster: str | None, *arguments: str) -> subprocess.CompletedProcess[str] | None:
-    """Run squeue or scancel. Return None if the program is absent or hangs."""
-    command = [program]
-    if cluster:
-        command.append(f"--clusters={cluster}")
-    command += arguments
-    # A user's defaults, such as a partition, would hide the job.
-    env = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))}
-    try:
-        return subprocess.run(
-            command,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_TIMEOUT_S,
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return None

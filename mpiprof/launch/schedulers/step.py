@@ -3,10 +3,12 @@
 import socket
 
 from mpiprof.config.site import Site
+from mpiprof.errors import MpiprofError
 from mpiprof.launch.environment import Environment
 from mpiprof.launch.schedulers.base import JobState, Phase, Scheduler
-from mpiprof.launch.schedulers.local import LOCAL, script_is_running, start_in_background
-from mpiprof.launch.schedulers.slurm import SLURM, step_is_running
+from mpiprof.launch.schedulers.local import LOCAL, script_is_running, start_in_background, terminate_script
+from mpiprof.launch.schedulers.slurm import SLURM
+from mpiprof.launch.schedulers.slurm_commands import scancel, step_is_running
 from mpiprof.run.folder import JobFacts, RunFolder
 from mpiprof.run.placement import slurm_step
 
@@ -52,7 +54,19 @@ class Step(Scheduler):
         return LOCAL.state(folder, facts) if len(here) == len(unfinished) else _elsewhere(unfinished[0].host)
 
     def cancel(self, folder: RunFolder, facts: JobFacts) -> None:
-        return  # the ranks are there from the start, and read logs/stop
+        return  # the ranks are there from the start, and follow the board
+
+    def interrupt(self, folder: RunFolder, facts: JobFacts) -> None:
+        """Send the ranks SIGTERM, on which they write their reports and pass the signal on."""
+        if facts.allocation and facts.step:
+            scancel(facts, f"{facts.allocation}.{facts.step}", "--signal=TERM")
+            return
+        unfinished = [status for status in folder.rank_statuses().values() if not status.done]
+        here = [status.supervisor for status in unfinished if status.supervisor and status.host == socket.gethostname()]
+        if not here:
+            raise MpiprofError(f"Cannot write to {folder.path}.", fix="Send SIGTERM to the ranks' launcher.")
+        for supervisor in here:
+            terminate_script(supervisor)
 
     def job_label(self, facts: JobFacts) -> str | None:
         return f"Slurm job {facts.slurm_id}" if facts.allocation else None

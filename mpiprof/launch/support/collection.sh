@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154,SC2034  # the files of the supervisor share their variables
 # Starts and ends the collection while the program runs on. All ranks do so together, so that their calls match.
 #
-# A line `start REASON` or `stop REASON` in logs/collection asks for that. $collection is waiting, running or over.
+# The board's `collection-start` and `collection-stop` ask for that. $collection is waiting, running or over.
 # The built-in recorder drops its rows for as long as the scratch folder's file `paused` holds a 1.
 
 ROOM_LOOK_S=3        # how often the free space in the profiler's TMPDIR is measured
@@ -22,16 +22,15 @@ prepare_collection() {
 # pause_recorder 1|0. The recorder has the file in its memory, so the file must never be emptied.
 pause_recorder() {
     printf %s "$1" 1<>"$scratch/paused"
-}
+} 2>/dev/null
 
 # ask_all_ranks start|stop REASON [RANK [STATUS]]. docs/run-folder.md lists the reasons.
 ask_all_ranks() {
-    echo "$*" >>"$run/logs/collection"
+    post "collection-$1" "${@:2}"
 }
 
-# Called whenever the supervisor looks at the run folder.
+# Called at each tick of the supervisor.
 watch_collection() {
-    follow_requests
     local elapsed_s=$((SECONDS - collection_began))
     case $collection in
     waiting) [ -n "$delay_s" ] && ((elapsed_s >= delay_s)) && ask_all_ranks start delay ;;
@@ -39,21 +38,22 @@ watch_collection() {
         [ -n "$duration_s" ] && ((elapsed_s > duration_s)) && ask_all_ranks stop duration
         can_stop_profiler && runs_out_of_room && ask_all_ranks stop room "$rank"
         # nsys exits at the end of its own --duration or capture range. Later calls would be of no use.
-        [ -s "$scratch/profiler" ] && pause_recorder 1
+        profiler_ended && pause_recorder 1
         ;;
     over) [ -n "$saved" ] || watch_stopper ;;
     esac
+    start_or_end_collection
 }
 
-follow_requests() {
-    local action reason
+start_or_end_collection() {
     [ "$collection" != over ] || return 0
-    while read -r action reason _; do
-        case $action.$collection in
-        start.waiting) begin_collection ;;
-        stop.waiting | stop.running) end_collection "$reason" ;;
-        esac
-    done <"$run/logs/collection"
+    [ "$collection" = waiting ] && has_heard collection-start && begin_collection
+    local entry reason
+    for entry in $heard; do
+        [[ $entry == collection-stop.* && $collection != over ]] || continue
+        reason=${entry#*.}
+        end_collection "${reason%%.*}"
+    done
 }
 
 can_stop_profiler() {
@@ -78,8 +78,7 @@ end_collection() {
         pause_recorder 1
     else
         # The other reasons only guard a report that is yet to be written. The recorder's file is always whole.
-        [ -n "$saved" ] || note saved=1
-        saved=1
+        note_saved
         return
     fi
     collection=over saved=''
@@ -88,13 +87,12 @@ end_collection() {
 
 # Notes when the report is written, for those who wait for it.
 watch_stopper() {
-    if [ -n "$stopper" ] && [ ! -s "$scratch/stopper" ]; then
+    if stopper_runs && ((SECONDS < stopper_deadline)); then
         show_life
         return
     fi
     pause_recorder 1
-    saved=1
-    note saved=1
+    note_saved
 }
 
 # Succeeds if the profiler's TMPDIR is about to be full. nsys keeps all its raw data there until it stops.

@@ -1,5 +1,9 @@
 # shellcheck shell=bash disable=SC2154  # job.sh sets the variables
 # Functions for both job.sh and the ranks.
+# shellcheck source=board.sh
+source "$run/support/board.sh"
+
+silent_pipe=''
 
 # start COMMAND...: replace this shell by the command.
 # The user may have exported variables whose names these scripts use too. The command gets the user's values back.
@@ -10,17 +14,11 @@ start() {
 
 # ask_to_stop REASON [RANK [STATUS]]: end the job, with its reports kept. docs/run-folder.md lists the reasons.
 ask_to_stop() {
-    echo "$*" >>"$run/logs/stop"
+    post stop "$@"
 }
 
-# Succeeds if logs/stop has a line. The file is opened each time, because NFS caches the answer to a mere test.
 stop_requested() {
-    read -r _ <"$run/logs/stop"
-}
-
-# Succeeds once job.sh has seen all reports written, so that the programs may be ended.
-released() {
-    grep -qx release "$run/logs/stop"
+    has_heard stop
 }
 
 # gone PID: succeed if the process has ended. A zombie has ended too: in a container nobody may ever collect it.
@@ -30,18 +28,29 @@ gone() {
     read -r stat <"/proc/$1/stat" && [[ ${stat##*) } == Z* ]]
 } 2>/dev/null
 
-# exit_status LAUNCHER_STATUS: return the job's exit status, by the first reason in logs/stop that gives one.
+# doze SECONDS: sleep without starting a process, which would take a rank's core for a millisecond.
+doze() {
+    if ((BASH_VERSINFO[0] < 5)); then
+        sleep "$1"
+        return 0
+    fi
+    [ -n "$silent_pipe" ] || exec {silent_pipe}<> <(:)
+    read -r -t "$1" -u "$silent_pipe" _
+    return 0
+}
+
+# exit_status LAUNCHER_STATUS: return the job's exit status, by the first reason to stop that gives one.
 # The launcher's own status is often that of a rank which the launcher killed, and not that of the first to fail.
 exit_status() {
-    local reason status
-    while read -r reason _ status; do
-        case $reason in
-        program) return "$status" ;;
-        collected) return 0 ;;
-        profiler | scratch | duplicate | unranked) return 4 ;;
-        cancel | signal | time-limit | timeout | dump) return 143 ;;
+    local entry
+    for entry in $heard; do
+        case $entry in
+        stop.program.*) return "${entry##*.}" ;;
+        stop.collected) return 0 ;;
+        stop.profiler* | stop.scratch* | stop.duplicate* | stop.unranked | stop.vanished) return 4 ;;
+        stop.cancel | stop.signal | stop.time-limit* | stop.timeout | stop.dump) return 143 ;;
         esac
-    done <"$run/logs/stop"
+    done
     stop_requested && return $(($1 ? $1 : 1))
     return "$1"
 }

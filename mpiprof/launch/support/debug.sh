@@ -30,9 +30,9 @@ watch_holds() {
     fi
     # Tell job.sh of a hold or a debugger, because the clock of --timeout does not run meanwhile.
     if [ -n "$hold$debugger" ] && [ -z "$occupied" ]; then
-        occupied=1 && : >"$log.held"
+        occupied=1 && make_mark "board/held.$rank"
     elif [ -z "$hold$debugger" ] && [ -n "$occupied" ]; then
-        occupied='' && rm -f "$log.held"
+        occupied='' && rm -f "$run/logs/board/held.$rank"
     fi
 } 2>/dev/null
 
@@ -62,7 +62,7 @@ uncover_failure() {
     local signal in_mpi
     if [ -n "$gpu_failed" ]; then
         status=1 # the driver kills the process when cuda-gdb detaches
-    elif [ -e "$run/$name.$rank.nvcudmp" ] && ! grep -qx dump "$run/logs/stop"; then
+    elif [ -e "$run/$name.$rank.nvcudmp" ] && ! has_heard stop.dump; then
         note gpu_exception=1
         ((status)) || status=1
     elif [ "$status" = 0 ] && read -r _ signal in_mpi _ <"$scratch/crashed" && [ "$in_mpi" = 1 ]; then
@@ -89,7 +89,7 @@ allow_dumps() {
 finish_dumps() {
     [ "$on_exception" = core ] || return 0
     local size last_size=''
-    if grep -qx dump "$run/logs/stop" && [ -p "$scratch/dump" ]; then
+    if has_heard stop.dump && [ -p "$scratch/dump" ]; then
         echo 1 1<>"$scratch/dump"
         wait_until 10 gpu_dump_started
     fi
@@ -99,8 +99,6 @@ finish_dumps() {
         last_size=$size
     done
     collect_core
-    # shellcheck disable=SC2034
-    BARRIER_S=$REPORT_S # the other ranks' dumps may be large
 }
 
 gpu_dump_started() {

@@ -1,6 +1,7 @@
-// Preloaded into a rank, to tell its supervisor of two endings that would otherwise lose the reports or hang the job.
+// Preloaded into a rank, to tell its supervisor of endings that would otherwise lose the reports or hang the job.
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 #ifdef __linux__
 #include <sys/prctl.h>
@@ -21,21 +22,32 @@ static int tell_supervisor(const char* file_name, int status) {
     return file != NULL && fprintf(file, "%d\n", status) > 0 && fclose(file) == 0;
 }
 
-// Replaces MPI_Abort with a version that tells the supervisor, and then waits to be ended.
-// The real MPI_Abort has every rank killed at once, and under Slurm the profilers too.
-// Open MPI's communicator is a pointer and MPICH's an int. Either takes one register.
-int PMPI_Abort(void* comm, int code) {
-    (void)comm;
-    fprintf(stderr, "MPI_Abort was called with error code %d\n", code);
+// Tells the supervisor of a failure, and then waits to be ended.
+__attribute__((noreturn)) static void await_end(int code) {
     fflush(NULL);
     if (mpiprof_hold_failure) mpiprof_hold_failure("MPI_Abort");
     int status = code & 255;
     if (status == 0) status = 1;  // an abort is a failure, whatever its code
-    if (!tell_supervisor("failed", status)) _exit(code);
+    if (!tell_supervisor("failed", status)) _exit(status);
     for (;;) pause();
 }
 
+// Replaces MPI_Abort, which has every rank killed at once, and under Slurm the profilers too.
+// Open MPI's communicator is a pointer and MPICH's an int. Either takes one register.
+int PMPI_Abort(void* comm, int code) {
+    (void)comm;
+    fprintf(stderr, "MPI_Abort was called with error code %d\n", code);
+    await_end(code);
+}
+
 int MPI_Abort(void* comm, int code) { return PMPI_Abort(comm, code); }
+
+// After a fatal error, Open MPI has the launcher kill all ranks through this function. The library has printed why.
+int PMIx_Abort(int code, const char* message, void* processes, size_t count) {
+    (void)processes, (void)count;
+    if (message != NULL && strcmp(message, "N/A") != 0) fprintf(stderr, "%s\n", message);
+    await_end(code);
+}
 
 __attribute__((constructor)) static void note_process(void) {
     rank_pid = getpid();

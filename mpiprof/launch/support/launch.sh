@@ -2,10 +2,14 @@
 # Runs the launcher for job.sh, and returns once every rank has written its report.
 # shellcheck source=common.sh
 source "$run/support/common.sh"
+# shellcheck source=time_limits.sh
+source "$run/support/time_limits.sh"
 
 SYMBOLS_S=120 # the longest that the allocation is kept to look up the sampled code
 HURRIED_SYMBOLS_S=5
-SILENT_S=15 # a rank that is busy with its report adds to its status more often than this
+SILENT_S=60           # ranks that show no life for so long are not waited for
+ORPHANS_SILENT_S=15   # the same once the launcher is gone, which has most likely killed them
+UNSEEN_REPORTS_S=300  # what ranks get for their reports where the run folder cannot show their progress
 
 # Notes in logs/job.status that the script has got past its set-up.
 start_job() {
@@ -15,36 +19,67 @@ start_job() {
         grep -qwF -e "${pair%%=*}" "$run"/support/*.sh && at_risk+=("$pair")
     done
     users_variables=("${at_risk[@]}")
-    began='' last_look='' next_look='' silent_pipe=''
+    launcher='' logged=' '
     # The defaults of what job.sh may set after this. The user may have exported variables of the same names.
-    output_mode=merged notes_processes='' starts_paused='' delay_s='' duration_s='' is_mpmd=''
-    prefixed='' rank_script=$run/rank.sh
-    : >>"$run/logs/stop" && : >>"$run/logs/collection" &&
+    output_mode=merged notes_processes='' starts_paused='' delay_s='' duration_s='' is_mpmd='' time_limit_s=''
+    prefixed='' shares_reports='' rank_script=$run/rank.sh
+    mkdir -p "$run"/logs/{board,progress} && make_mark board/board.open &&
+        : >>"$run/logs/stop" && : >>"$run/logs/collection" &&
         printf '%s\n' "started=$(date +%s)" "host=$HOSTNAME" "pid=$$" "allocation=$SLURM_JOB_ID" \
-            "array_task=${SLURM_ARRAY_TASK_ID:+${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID}" >"$run/logs/job.status"
+            "array_task=${SLURM_ARRAY_TASK_ID:+${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID}" \
+            "restarts=$SLURM_RESTART_COUNT" >"$run/logs/job.status"
 }
 
 # Look up the sampled code while the binaries are at hand, unless a waiting `submit` is about to do that.
 keep_symbols() {
     local seconds=$SYMBOLS_S
-    [ -e "$run/.awaited" ] && return
+    [ -e "$run/.awaited" ] || is_cut_off && return
     # Slurm is about to kill the job, or the user wants it gone.
-    grep -qxE 'time-limit|signal|cancel' "$run/logs/stop" && seconds=$HURRIED_SYMBOLS_S
+    has_heard stop.time-limit || has_heard stop.signal || has_heard stop.cancel && seconds=$HURRIED_SYMBOLS_S
     timeout "$seconds" "${symbols_command[@]}" "$run" </dev/null
 }
 
-# end_job STATUS: note the job's exit status, and exit with it.
+# end_job STATUS: note the job's exit status, and exit with it. On a full disk, only the board can take the status.
 end_job() {
-    echo "exit=$1" >>"$run/logs/job.status"
+    local files=("$run"/* "$run"/logs/rank.*.status) # a login node waits until it sees as many
+    [ -e "${files[${#files[@]} - 1]}" ] || files=()
+    rm -rf "$run/logs/progress" "$run"/logs/board/busy.*
+    log_requests
+    printf '%s\n' "files=${#files[@]}" "ended=$(date +%s)" "exit=$1" >>"$run/logs/job.status"
+    post script ended "$1"
     exit "$1"
+} 2>/dev/null
+
+# Copies the board's requests to logs/stop and logs/collection, which keep their order wherever the folder is copied.
+log_requests() {
+    local entry
+    for entry in ${heard#"$logged"}; do
+        entry=${entry//./ }
+        case $entry in
+        'stop by-hand') ;;
+        stop\ *) echo "${entry#stop }" >>"$run/logs/stop" ;;
+        collection-*) echo "${entry#collection-}" >>"$run/logs/collection" ;;
+        esac
+    done
+    logged=$heard
+} 2>/dev/null
+
+# Catches up with the board. A line that somebody has written into logs/stop also stops the job.
+follow_job() {
+    local last_look=$looked_cs
+    follow_board "$SECONDS"
+    log_requests
+    [ "$looked_cs" != "$last_look" ] && ! stop_requested || return 0
+    read -r _ 2>/dev/null <"$run/logs/stop" && ask_to_stop by-hand
 }
 
 # launch_ranks LAUNCHER...: start the ranks, each under the supervisor in supervise.sh.
 launch_ranks() {
+    [ -n "$shares_reports" ] || chmod go= "$run" # the reports hold the user's environment
     # The ranks get the settings through a file, so that no launcher can reread the program's arguments.
     {
         declare -p run name ranks rank_variables users_variables on_exception hold_s
-        declare -p output_mode notes_processes starts_paused delay_s duration_s prefixed rank_script
+        declare -p output_mode notes_processes starts_paused delay_s duration_s prefixed shares_reports rank_script
         declare -f program profiled profiler watch_ncu profiler_version start_collection stop_profiler after_profiler # if defined
         # shellcheck disable=SC2016
         echo 'source "$run/support/supervise.sh" && "$@"'
@@ -62,7 +97,7 @@ launch_ranks() {
 
 # launch COMMAND...: run the launcher until it ends or somebody asks to stop. Returns the job's exit status.
 launch() {
-    local launcher status
+    local status
     trap 'ask_to_stop signal' HUP INT TERM
     # For the srun inside mpirun or a launch line: a site's WaitTime would kill the nodes that finish later.
     export SLURM_WAIT=0
@@ -76,100 +111,92 @@ launch() {
     set +m
     trap 'kill -USR1 "$launcher"' USR1
     trap 'kill -USR2 "$launcher"' USR2
-    while kill -0 "$launcher" 2>/dev/null && ! stop_requested; do
+    until launcher_ended || stop_requested; do
         doze 0.2
+        follow_job
         time_limit_is_near && ask_to_stop time-limit
+        watch_own_time_limit
         watch_timeout "$launcher"
     done
-    if stop_requested; then
-        echo "mpiprof: ending the job, once the ranks have written their reports."
-        wait_for_ranks saved
-        ask_to_stop release
-        wait_for_ranks "done"
-        end_launcher "$launcher"
-    fi
+    stop_requested && stop_ranks
     wait "$launcher"
     status=$?
-    if [ -n "$(ranks_without "done")" ]; then # the launcher has killed what it started, but not the supervisors
+    read_board
+    if ! all_ranks_are "done" && ! is_cut_off; then # the launcher has killed what it started, but not the supervisors
         ask_to_stop launcher
-        ask_to_stop release
-        wait_for_ranks "done"
+        see_ranks_out
     fi
     exit_status "$status"
 }
 
-# doze SECONDS: sleep without starting a process, which would take a rank's core for a millisecond.
-doze() {
-    ((BASH_VERSINFO[0] >= 5)) || { sleep "$1" && return; }
-    [ -n "$silent_pipe" ] || exec {silent_pipe}<> <(:)
-    read -r -t "$1" -u "$silent_pipe" _
-    return 0
+launcher_ended() {
+    ! kill -0 "$launcher" 2>/dev/null
 }
 
-# ranks_without FIELD: print the ranks' status files that lack this field.
-ranks_without() {
-    (cd "$run/logs" && find . -name 'rank.*.status' -exec grep -L "^$1=" {} +)
-}
-
-# wait_for_ranks FIELD: wait until every rank has noted this field, or the missing ranks have been silent for SILENT_S.
-wait_for_ranks() {
-    local late_files progress last_progress='' last_heard=$SECONDS
-    while late_files=$(ranks_without "$1"); [ -n "$late_files" ] && ((SECONDS - last_heard < SILENT_S)); do
-        progress=$(cd "$run/logs" && echo "$late_files" | xargs cat | cksum)
-        [ "$progress" = "$last_progress" ] || last_heard=$SECONDS
-        last_progress=$progress
-        sleep 0.2
-    done
-}
-
-# end_launcher PID: give the launcher 10 s to end by itself, then 30 s after SIGTERM, and then kill it.
-end_launcher() {
-    local tries signal patience=50
-    # If no rank has a status file, the launcher is still queueing, or is wrapped by a tool. Waiting would not help.
-    [ -n "$(ranks_without anything)" ] || patience=0
-    for signal in TERM KILL; do
-        for ((tries = 0; tries < patience; tries++)); do
-            kill -0 "$1" 2>/dev/null || return
-            sleep 0.2
-        done
-        kill -s "$signal" -- "-$1" 2>/dev/null
-        patience=150
-    done
-}
-
-# Succeeds from stop_margin_s before Slurm's time limit on.
-# Slurm leaves little time after its own signal, and its --signal may come a minute early.
-time_limit_is_near() {
-    [ -n "$SLURM_JOB_ID" ] && [ "${stop_margin_s-0}" != 0 ] && ((SECONDS >= ${next_look:-0})) || return
-    local time_left seconds_left
-    time_left=$(time_left_in_slurm)
-    next_look=$((SECONDS + 300))
-    [[ $time_left =~ ^(([0-9]+)-)?(([0-9]+):)?([0-9]+):([0-9]+)$ ]] || return
-    set -- "${BASH_REMATCH[@]}"
-    seconds_left=$(((10#0$3 * 24 + 10#0$5) * 3600 + 10#$6 * 60 + 10#$7))
-    [ "$stop_margin_s" = auto ] && stop_margin_s=$((seconds_left / 20 < 60 ? seconds_left / 20 + 1 : 60))
-    next_look=$((SECONDS + seconds_left - stop_margin_s)) # and then look again: the limit may have been raised
-    ((seconds_left <= stop_margin_s))
-}
-
-# Prints the time that this job has left. The id of an array's last task also selects all its siblings.
-time_left_in_slurm() (
-    unset "${!SQUEUE_@}" # a user's defaults, such as a partition, would hide the job
-    squeue --noheader --states=running --jobs="$SLURM_JOB_ID" --format='%A %L' 2>/dev/null |
-        sed -n "s/^$SLURM_JOB_ID //p"
-)
-
-# watch_timeout LAUNCHER_PID: once --timeout has run out, take the ranks' stacks and ask to stop the job.
-# The clock starts with the program, since a launch line may queue. The clock starts again after a rank was held.
-watch_timeout() {
-    [ -n "$timeout_s" ] && ((SECONDS > ${last_look:--1})) || return 0
-    last_look=$SECONDS
-    if [ -z "$began" ] || [ -n "$(find "$run/logs" -name 'rank.*.held')" ]; then
-        grep -rqs --include='rank.*.status' '^pid=' "$run/logs" && began=$SECONDS
-        return 0
+# Has the ranks write their reports, and then sees to it that the launcher ends.
+stop_ranks() {
+    echo "mpiprof: ending the job, once the ranks have written their reports." 2>/dev/null
+    post script stopping # a rank may have asked, so only this shows whether the board can still be written to
+    if is_cut_off; then
+        kill -USR1 "$launcher" 2>/dev/null # every launcher passes this one on: see on_usr1 in supervise.sh
+        end_launcher "$UNSEEN_REPORTS_S"
+    elif no_rank_has_started; then
+        end_launcher 0 # it is still queueing, or is wrapped by a tool. Waiting would not help
+    else
+        see_ranks_out
+        end_launcher 10
     fi
-    ((SECONDS - began > timeout_s)) || return 0
-    echo "mpiprof: the job has run for $timeout_s s (--timeout). Taking every rank's stack."
-    "${stacks_command[@]}" "$run" </dev/null >/dev/null
-    ! kill -0 "$1" 2>/dev/null || ask_to_stop timeout
+}
+
+# Takes the ranks through the two barriers that supervise.sh describes.
+see_ranks_out() {
+    wait_for_ranks saved
+    post all saved
+    wait_for_ranks "done"
+    post all "done"
+}
+
+no_rank_has_started() {
+    set -- "$run"/logs/progress/started.*
+    [ ! -e "$1" ]
+}
+
+# all_ranks_are saved|done: succeed if every rank that has started has got so far. This takes one listing.
+all_ranks_are() {
+    local mark missing=0
+    for mark in "$run"/logs/progress/*; do
+        case ${mark##*/} in
+        started.*) missing=$((missing + 1)) ;;
+        "$1".*) missing=$((missing - 1)) ;;
+        esac
+    done
+    ((missing <= 0))
+}
+
+# wait_for_ranks saved|done: wait until all ranks have got so far, or the missing ranks show no life.
+wait_for_ranks() {
+    local since=$SECONDS last_look='' patience_s
+    while :; do
+        follow_board $((SECONDS - since))
+        log_requests
+        [ "$looked_cs" != "$last_look" ] && all_ranks_are "$1" && return
+        last_look=$looked_cs
+        patience_s=$SILENT_S
+        launcher_ended && patience_s=$ORPHANS_SILENT_S
+        ((SECONDS - since < patience_s || SECONDS - last_news < patience_s)) || return
+        doze 0.05
+    done
+}
+
+# end_launcher SECONDS: give the launcher so long to end by itself, then 30 s after SIGTERM, and then kill it.
+end_launcher() {
+    local signal deadline=$((SECONDS + $1))
+    for signal in TERM KILL; do
+        while ((SECONDS < deadline)); do
+            launcher_ended && return
+            doze 0.05
+        done
+        kill -s "$signal" -- "-$launcher" 2>/dev/null
+        deadline=$((SECONDS + 30))
+    done
 }

@@ -1,16 +1,46 @@
-# shellcheck shell=bash disable=SC2154  # rank.sh and supervise.sh set the variables
+# shellcheck shell=bash disable=SC2154,SC2034  # rank.sh and supervise.sh set the variables
 # Runs a rank's profiler, and sees to it that the report is written. The tool's template defines `profiler` and its kin.
 
 REPORT_S=1800 # the longest that a profiler may take to write
+LOST_DATA_S=10 # the same once TMPDIR has been emptied
 
 # in_background NAME COMMAND...: start a step of the profiler. Its exit status goes to $scratch/NAME.
+# tee goes on if it cannot write to one of its files, so a step needs neither the run folder nor the scratch folder.
 in_background() {
     (
-        TMPDIR=$profiler_tmp MPIPROF_PROFILER=$scratch "${@:2}" >>"$log.profiler.log" 2>&1
+        TMPDIR=$profiler_tmp MPIPROF_PROFILER=$scratch "${@:2}" > >(
+            trap '' HUP INT TERM USR1 USR2
+            exec tee -a "$log.profiler.log" "$scratch/profiler.log" >/dev/null 2>&1
+        ) 2>&1
         echo $? >"$scratch/$1"
         ring
-    ) &
+    ) 2>/dev/null &
     disown # or bash reports on it in the log
+}
+
+# step_ended NAME PID: succeed if this step of the profiler has ended, even if it could not write its status.
+step_ended() {
+    [ -s "$scratch/$1" ] || gone "$2"
+}
+
+profiler_ended() {
+    [ -n "$profiler_group" ] && step_ended profiler "$profiler_group"
+}
+
+stopper_runs() {
+    [ -n "$stopper" ] && ! step_ended stopper "$stopper"
+}
+
+# await_step NAME PID: wait for a step that writes a report, and kill it if that takes too long.
+await_step() {
+    wait_until "$REPORT_S" step_ended_or_is_lost "$@"
+    step_ended "$@" || wait_until "$LOST_DATA_S" step_ended "$@" || kill -KILL -- "-$2"
+}
+
+# nsys waits for ever once the folder with its data has been removed.
+step_ended_or_is_lost() {
+    mend_scratch
+    step_ended "$@" || { [ -n "$scratch_is_lost" ] && can_stop_profiler; }
 }
 
 # Sets $profiler_tmp, the profiler's TMPDIR, to a folder for this user and this version of the profiler.
@@ -18,8 +48,7 @@ in_background() {
 # TMPDIR, since nsys 2023.1 keeps a lock there.
 choose_profiler_tmp() {
     profiler_tmp=${scratch%/*}/mpiprof-$UID-$(profiler_version | cksum | cut -d' ' -f1)
-    mkdir -m 700 "$profiler_tmp" 2>/dev/null
-    [[ -d $profiler_tmp && -O $profiler_tmp && ! -L $profiler_tmp ]] || profiler_tmp=$scratch
+    make_own_folder "$profiler_tmp" || profiler_tmp=$scratch
 }
 
 # Starts the program in the background, under the profiler if this rank has one.
@@ -37,8 +66,9 @@ start_program() {
 # Now and then nsys loses its agent as it starts. The other ranks wait in MPI_Init, so another try loses nothing.
 restart_profiler() {
     [ "$restarted" != -again-again ] && ! stop_requested || return
+    nap # for the last of its messages
     grep -qE '^(End of file|Broken pipe|Connection (reset|refused|to Agent lost)|Agent launcher failed)' \
-        "$log.profiler.log" || return
+        "$scratch/profiler.log" || return
     restarted+=-again # ends the session's name, since the old one may stay taken
     # Each side marks and then looks for the other's mark, so the program cannot start twice.
     : >"$scratch/abandoned"
@@ -56,27 +86,33 @@ save_report() {
         start_stopper
     fi
     if [ -n "$stopper" ]; then
-        wait_until "$REPORT_S" test -s "$scratch/stopper" || kill -KILL -- "-$stopper"
+        await_step stopper "$stopper"
     elif program_ended; then
-        wait_until "$REPORT_S" test -s "$scratch/profiler"
+        await_step profiler "$profiler_group"
     fi
 }
 
 # Has the profiler write its report, in the background. Sets $stopper to the process group that does that.
 start_stopper() {
-    [ -z "$starter" ] || wait_until 60 test -s "$scratch/starter" # a collection that is starting cannot be stopped
+    [ -z "$starter" ] || wait_until 60 step_ended starter "$starter" # a collection that is starting cannot be stopped
     in_background stopper stop_profiler
-    stopper=$!
+    stopper=$! stopper_deadline=$((SECONDS + REPORT_S))
 }
 
 # Waits for the profiler to exit, has its report exported, and ends what is left of the profiler.
 finish_profiler() {
     local status
-    wait_until 60 test -s "$scratch/profiler" || kill -KILL -- "-$profiler_group"
-    read -r status <"$scratch/profiler"
+    if [ -n "$pid" ] && ! can_stop_profiler; then
+        await_step profiler "$profiler_group" # it writes its report only now that the program has ended
+    else
+        wait_until 60 step_ended_or_is_lost profiler "$profiler_group"
+        profiler_ended || kill -KILL -- "-$profiler_group"
+    fi
+    read -r status 2>/dev/null <"$scratch/profiler" || status=''
     note "profiler=${status:-137}"
     in_background after after_profiler
-    wait_until "$REPORT_S" test -s "$scratch/after" || kill -KILL -- "-$!"
+    await_step after $!
+    protect_reports
     # nsys's agent is a daemon, which stays if nsys has failed.
     wait_until 3 profiler_gone || wait_until 3 kill_profiler
 }
@@ -90,13 +126,4 @@ kill_profiler() {
 
 profiler_gone() {
     [ -z "$(processes_with MPIPROF_PROFILER)" ]
-}
-
-# rescue_report REPORT: move the data that nsys has left in TMPDIR to the run folder.
-# nsys leaves its data there when it cannot import or move the data.
-rescue_report() {
-    local file
-    grep -ao "/nsys-report-[[:alnum:]]*\.\(qdstrm\|nsys-rep\)" "$log.profiler.log" | sort -u | while read -r file; do
-        [ -s "$TMPDIR$file" ] && [ ! -s "$1.nsys-rep" ] && mv "$TMPDIR$file" "$1.${file##*.}"
-    done
 }

@@ -22,6 +22,7 @@ run_program() {
         export MPIPROF_SCRATCH=$scratch
         # shellcheck disable=SC1091
         [ -z "$prefixed" ] || { source "$scratch/command" && take_launchers_streams; }
+        [ ! -e "$scratch/kept" ] || preload_first keeper.so
         connect_output
         program
     ) &
@@ -29,7 +30,8 @@ run_program() {
     echo "${BASHPID:-$$}" >"$scratch/waiter"
     echo "$child" >"$scratch/pid"
     until wait "$child"; status=$?; gone "$child"; do :; done
-    echo "$status" >"$scratch/status"
+    [ -d "$scratch" ] || make_own_folder "$scratch"
+    echo "$status" 1<>"$scratch/status"
     ring
     return "$status"
 }
@@ -81,17 +83,20 @@ defer_nsys_wrappers() {
 #   merged   both streams go to the launcher's standard output
 #   split    each stream goes to its own
 #   direct   nothing is copied: the program has the launcher's own descriptors
-start_copiers() (
-    set -m
-    case $output_mode in
-    merged) start_copier output ;;
-    split) start_copier output >&2 && start_copier stdout ;;
-    esac
-)
+start_copiers() {
+    (
+        set -m
+        case $output_mode in
+        merged) start_copier output ;;
+        split) start_copier output >&2 && start_copier stdout ;;
+        esac
+    )
+    [ ! -e "$scratch/copier" ] || copiers=$(<"$scratch/copier")
+}
 
 start_copier() {
     (trap '' HUP INT PIPE TERM && copy_output <"$scratch/$1") &
-    echo "$! $1" >>"$scratch/copier"
+    echo "$!.$1" >>"$scratch/copier"
 }
 
 # Gives this shell, which is about to become the program, its output streams.
@@ -104,19 +109,18 @@ connect_output() {
 
 # Waits for the last of the program's output.
 finish_copiers() {
-    local copier pipe
-    [ -e "$scratch/copier" ] || return 0
-    while read -r copier pipe; do
-        : <>"$scratch/$pipe" # in case that the program never opened it
-        wait_until 15 gone "$copier" || kill -KILL "$copier"
-    done <"$scratch/copier"
+    local copier
+    for copier in $copiers; do
+        [ ! -p "$scratch/${copier#*.}" ] || : <>"$scratch/${copier#*.}" # in case that the program never opened it
+        wait_until 15 gone "${copier%.*}" || kill -KILL "${copier%.*}"
+    done
 }
 
 # say LINE...: print among the program's output.
 say() {
     if [ "$output_mode" = direct ]; then
         printf '%s\n' "mpiprof: $1" "${@:2}" >&"$launchers_stderr"
-    else
+    elif [ -p "$scratch/output" ]; then
         printf '%s\n' "mpiprof: $1" "${@:2}" 1<>"$scratch/output" # opened both ways, so that opening it cannot block
     fi
 }
@@ -127,8 +131,9 @@ pass_on() {
 } 2>/dev/null
 
 program_ended() {
-    [ -s "$scratch/status" ]
-}
+    local line
+    read -r line <"$scratch/status" && [ -n "$line" ]
+} 2>/dev/null
 
 # Prints what still runs of the program: its process group, and whatever has left the group but kept the environment.
 leftovers() {
@@ -143,7 +148,7 @@ none_left() {
 # Ends the program and whatever it has left running.
 end_processes() {
     local signal
-    read -r pid <"$scratch/pid" || return
+    [ -n "$pid" ] || read -r pid <"$scratch/pid" || return
     if program_ended; then
         wait_until "$LINGER_S" none_left && return
         note leftovers=1

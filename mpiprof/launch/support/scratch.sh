@@ -4,14 +4,17 @@
 # The parts of a rank talk through a scratch folder on the node. These files are in it:
 #
 #   pid, waiter          the process ids of the program and of run_program
-#   status               the program's exit status
+#   status               the program's exit status. Until then it has an empty line, to hold room on a disk that fills
 #   failed, unfinalized  from the program: it has failed and waits to be ended; it did not call MPI_Finalize
+#   exiting              from a Python program: it is on its way out with this status
+#   kept, connected      see keeper.c, which runs if `kept` is there
+#   profiler.log         a copy of the profiler's messages, which does not depend on the run folder
 #   profiler             the profiler's exit status; likewise `starter`, `stopper` and `after` for its other steps
 #   output, stdout       pipes for the program's output; `copier` has the process ids of their readers
 #   bell                 a pipe that wakes the supervisor
 #   paused               see collection.sh
 #   begun, abandoned     see restart_profiler
-#   command, signal.*    see prefix.sh
+#   command              see prefix.sh
 
 LEAST_FREE_KB=65536
 TICK_S=0.1
@@ -21,20 +24,24 @@ SLOW_TICK_S=0.5 # while the program runs. The supervisor shares its core, and ea
 # note FIELD=VALUE: add a line to this rank's status file.
 note() {
     echo "$1" >>"$log.status"
-}
+} 2>/dev/null
 
 # nap [SECONDS]: sleep for a tick without starting a process. `ring` ends the sleep early.
 nap() {
-    read -r -t "${1:-$TICK_S}" _ <>"$scratch/bell"
+    if [ -p "$scratch/bell" ] && [ -w "$scratch/bell" ]; then
+        read -r -t "${1:-$TICK_S}" _ <>"$scratch/bell"
+    else
+        doze "${1:-$TICK_S}"
+    fi
     return 0
-}
+} 2>/dev/null
 
 ring() {
-    echo 1<>"$scratch/bell"
-}
+    [ ! -p "$scratch/bell" ] || echo 1<>"$scratch/bell"
+} 2>/dev/null
 
 # wait_until SECONDS CONDITION...: wait until the condition succeeds, and fail if the time runs out first.
-# Meanwhile, show job.sh that this rank is still there.
+# Meanwhile, show the other ranks that this one is still at work.
 wait_until() {
     local deadline=$((SECONDS + $1 + 1))
     shift
@@ -43,12 +50,6 @@ wait_until() {
         show_life
         nap
     done
-}
-
-show_life() {
-    ((SECONDS >= ${next_sign:-0})) || return 0
-    note "busy=$SECONDS"
-    next_sign=$((SECONDS + 3))
 }
 
 # Prints the first lines of the rank's status file.
@@ -71,7 +72,7 @@ make_scratch() {
         free_kb=$(free_kb_in "$parent")
         ((${free_kb:-0} >= LEAST_FREE_KB)) || continue
         scratch=$(mktemp -d -- "$parent/mpiprof.XXXXXX" 2>/dev/null) || continue
-        if mkfifo "$scratch"/{bell,output,stdout}; then
+        if mkfifo "$scratch"/{bell,output,stdout} && echo >"$scratch/status"; then
             [ "$parent" = "${TMPDIR:-/tmp}" ] || note "scratch=$parent"
             scratch=$(cd "$scratch" && pwd)
             return
@@ -80,6 +81,23 @@ make_scratch() {
     done
     return 1
 }
+
+# make_own_folder PATH: make a folder whose name others can guess. Fails unless it is then this user's own.
+make_own_folder() {
+    # shellcheck disable=SC2174
+    mkdir -p -m 700 -- "$1" 2>/dev/null
+    [[ -d $1 && -O $1 && ! -L $1 ]]
+}
+
+# Makes the scratch folder again if somebody has emptied TMPDIR.
+mend_scratch() {
+    [ ! -p "$scratch/bell" ] && [ "$scratch_is_lost" != for-good ] || return 0
+    [ -n "$scratch_is_lost" ] || note tmpdir_lost=1
+    scratch_is_lost=for-good
+    make_own_folder "$scratch" && mkfifo "$scratch/bell" && echo "$pid" >"$scratch/pid" || return 0
+    scratch_is_lost=mended
+    join_node
+} 2>/dev/null
 
 # processes_with VARIABLE: print the processes in whose environment this variable names this rank's scratch folder.
 processes_with() {

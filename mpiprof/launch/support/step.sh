@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154  # job.sh sets the variables
+# shellcheck shell=bash disable=SC2154,SC2034  # job.sh sets the variables
 # Watches the ranks of `mpiprof run`, as launch.sh watches those of `submit`. It runs once, beside the first rank.
 # shellcheck source=launch.sh
 source "$run/support/launch.sh"
@@ -7,65 +7,52 @@ LATE_START_S=15 # a rank that has not started by then is taken to have no prefix
 
 # Returns once all ranks are done. Fails if the first rank is long gone and others still run.
 watch_step() {
-    local pause_s=0.05 has_warned=''
-    until step_is_done; do
-        if gone "$first_pid"; then
-            answer_ranks
-            wait_for_ranks "done"
-            [ -z "$(ranks_without "done")" ]
-            return
-        fi
+    local last_look='' first_done_at=''
+    prefixed=1 launcher=$first_pid
+    until launcher_ended; do
+        if ((SECONDS < 2)) || [ -n "$first_done_at" ]; then doze 0.05; else doze 0.2; fi
+        follow_job
         answer_ranks
         watch_timeout $$
         # The program may have its own plans for the time limit, so only the collection ends.
-        if [ -z "$has_warned" ] && time_limit_is_near; then
-            echo "stop time-limit" >>"$run/logs/collection"
-            has_warned=1
-        fi
-        doze "$pause_s"
-        ((SECONDS < 2)) || pause_s=0.2
-        ((ranks <= 64)) || pause_s=1
+        has_heard collection-stop.time-limit || ! time_limit_is_near || post collection-stop time-limit
+        # Listing all ranks' progress is costly, so that waits until some rank is done.
+        has_heard program.ended || continue
+        first_done_at=${first_done_at:-$SECONDS}
+        follow_board $((SECONDS - first_done_at))
+        [ "$looked_cs" != "$last_look" ] && step_is_done && return
+        last_look=$looked_cs
     done
+    read_board
+    answer_ranks
+    wait_for_ranks "done"
 }
 
-# Reading every rank's status is costly, so that waits until the first rank is done.
 step_is_done() {
-    has_line "$run/logs/rank.$first_rank.status" 'done=1' && [ -z "$(ranks_without "done")" ] || return
-    set -- "$run"/logs/rank.*.status
+    all_ranks_are "done" || return
+    set -- "$run"/logs/progress/started.*
     (($# >= ranks || SECONDS >= LATE_START_S))
 }
 
 # Tells the ranks that wait for the others' reports when those are written.
 answer_ranks() {
     if stop_requested; then
-        released && return
+        has_heard all.done || see_ranks_out
+    elif has_heard collection-stop.program || has_heard collection-stop.signal; then
+        has_heard all.collected && return
         wait_for_ranks saved
-        ask_to_stop release
-    elif has_line "$run/logs/collection" 'stop program *' || has_line "$run/logs/collection" 'stop signal'; then
-        has_line "$run/logs/collection" saved && return
-        wait_for_ranks saved
-        echo saved >>"$run/logs/collection"
+        post all collected
     fi
 }
 
-# has_line FILE PATTERN: as grep, without starting a process on the first rank's core.
-has_line() {
-    local line
-    while read -r line; do
-        # shellcheck disable=SC2053
-        [[ $line == $2 ]] && return
-    done <"$1"
-    return 1
-} 2>/dev/null
-
 # Prints the exit status of the first rank that failed, or else that of the job.
 step_status() {
-    local action reason status
-    while read -r action reason _ status; do
-        [ "$action $reason" != "stop program" ] || { echo "$status" && return; }
-    done <"$run/logs/collection"
-    exit_status 0
-    echo $?
+    if [[ $heard =~ \ collection-stop\.program\.[0-9]+\.([0-9]+) ]]; then
+        echo "${BASH_REMATCH[1]}"
+    else
+        exit_status 0
+        echo $?
+    fi
 }
 
 # Removes the file by which the ranks have found this folder.

@@ -3,10 +3,13 @@
 #
 #   launcher - on_each_rank . . . supervise - profiler - run_program - program
 #
-# Launchers kill the ranks' process groups without notice, so `supervise` is detached from `on_each_rank`. Slurm can
-# kill a whole step once any rank is gone, so after a failure no rank ends before all have saved their reports.
-# The parts talk through a scratch folder, and open no file descriptor by number, since any may be MPI's.
+# Launchers kill the ranks' process groups without notice, so `supervise` is detached from `on_each_rank`. Slurm kills a
+# whole step, detached or not, once any rank is gone. So the ranks of a job that stops pass two barriers:
 #
+#   all.saved   No program is ended before every profiler that can do so has written its report.
+#   all.done    No rank exits before the other profilers have written theirs too, and the reports are exported.
+#
+# The parts talk through a scratch folder, and open no file descriptor by number, since any may be MPI's.
 # Under `mpiprof run`, $prefixed is set. prefix.sh says what differs then.
 # shellcheck source=collection.sh
 source "$run/support/collection.sh"
@@ -14,6 +17,10 @@ source "$run/support/collection.sh"
 source "$run/support/common.sh"
 # shellcheck source=debug.sh
 source "$run/support/debug.sh"
+# shellcheck source=failures.sh
+source "$run/support/failures.sh"
+# shellcheck source=peers.sh
+source "$run/support/peers.sh"
 # shellcheck source=prefix.sh
 source "$run/support/prefix.sh"
 # shellcheck source=processes.sh
@@ -22,15 +29,17 @@ source "$run/support/processes.sh"
 source "$run/support/profiler.sh"
 # shellcheck source=program.sh
 source "$run/support/program.sh"
+# shellcheck source=reports.sh
+source "$run/support/reports.sh"
 # shellcheck source=scratch.sh
 source "$run/support/scratch.sh"
 
-BARRIER_S=120 # the longest wait for the other ranks' reports
 QUICK_TICKS=30
+SLOW_START_S=30 # a job that stops waits so long for a profiler that is still starting
 
 # What the launcher starts. Finds the rank's number, detaches the supervisor, and returns the status that it prints.
 on_each_rank() {
-    local variable status
+    local variable line supervisor='' unpassed='' copiers='' pid='' saved='' scratch_is_lost=''
     rank=''
     for variable in "${rank_variables[@]}"; do
         rank=${rank:-${!variable}}
@@ -45,109 +54,155 @@ on_each_rank() {
         [ -e "$log.status" ] && ask_to_stop duplicate "$rank"
         return 4
     fi
+    make_mark "progress/started.$rank"
     if ! make_scratch; then
         ask_to_stop scratch "$rank"
-        note saved=1 && note done=1
+        note_done
         return 4
     fi
-    trap 'ask_to_stop launcher' HUP INT TERM
-    [ -z "$prefixed" ] || begin_prefixed_rank
-    # Sites send these to ask for a checkpoint.
-    trap 'pass_on USR1' USR1
-    trap 'pass_on USR2' USR2
+    join_node
+    catch_signals
     start_copiers
-    until read -r status; do
-        (($? > 128)) && continue # a signal has interrupted the read
-        end_processes # the supervisor was killed
-        clean_up
-        return 4
+    # The supervisor prints its process id, and at its end the exit status.
+    while read -r line || (($? > 128)); do # a signal may interrupt the read
+        [ -n "$line" ] || continue
+        [ -z "$supervisor" ] || return "$line"
+        supervisor=$line
+        for variable in $unpassed; do
+            tell_supervisor "$variable"
+        done
     done < <(
         set -m
         supervise 2>>"$log.profiler.log" &
     )
-    return "$status"
+    end_processes # the supervisor was killed
+    clean_up
+    leave_node
+    return 4
+}
+
+# The launcher's signals to end go to the supervisor, which needs neither the run folder nor TMPDIR to act on them.
+catch_signals() {
+    local signal
+    # shellcheck disable=SC2064
+    for signal in HUP INT TERM; do
+        trap "tell_supervisor $signal" "$signal"
+    done
+    # Sites send these to ask for a checkpoint.
+    trap on_usr1 USR1
+    trap 'pass_on USR2' USR2
+    [ -z "$prefixed" ] || begin_prefixed_rank
+}
+
+# tell_supervisor SIGNAL
+tell_supervisor() {
+    if [ -z "$supervisor" ]; then
+        unpassed+=" $1"
+    else
+        kill -s "$1" "$supervisor" && ring
+    fi
+} 2>/dev/null
+
+# Where the board cannot be written to, job.sh stops the ranks with USR1. Otherwise the signal is the program's.
+on_usr1() {
+    if [ -n "$prefixed" ] || true 2>/dev/null >>"$run/logs/progress/signalled.$rank.$RANDOM"; then
+        pass_on USR1
+    else
+        tell_supervisor TERM
+    fi
 }
 
 # Takes a rank through its whole life, and prints its exit status. The functions below share these local variables.
 supervise() {
-    local status='' pid='' profiler_group='' stopper='' hold='' occupied='' gpu_failed='' restarted=''
-    local starter='' collection='' collection_began='' saved='' passed_signal='' asked_for_signal='' awaits_reports=''
-    local next_sign='' next_room_look='' first_free_kb='' last_free_kb='' last_used_kb=''
-    trap 'ask_to_stop launcher' HUP INT TERM
-    [ -z "$prefixed" ] || trap : HUP INT TERM
+    local status='' profiler_group='' stopper='' stopper_deadline='' hold='' occupied='' gpu_failed='' restarted=''
+    local starter='' collection='' collection_began='' caught='' passed_signal='' awaits='' keeper=''
+    local next_room_look='' first_free_kb='' last_free_kb='' last_used_kb='' profiler_tmp='' own_work_s=0
+    local exiting_since='' oom_file='' oom_kills='' was_stopped='' has_failed='' held_connection=''
+    local signal
+    # shellcheck disable=SC2064
+    for signal in HUP INT TERM; do
+        trap "caught+=' $signal'" "$signal"
+    done
     trap : PIPE USR1 USR2
     set -m
+    echo "${BASHPID:-$(sh -c 'echo $PPID')}"
     note "supervisor=${BASHPID:-$$}"
     prepare_collection
+    count_oom_kills
+    start_keeper
     start_program
     watch_program
+    local work_began=$SECONDS
     [ -z "$hold" ] || note held=
     finish_dumps
     [ -n "$status" ] || report_failure
     [ -n "$status" ] || note_stopped
     dump_flight_recorder
     save_report
-    note saved=1
-    [ -z "$awaits_reports" ] || wait_until "$BARRIER_S" may_end
+    note_saved
+    own_work_s=$((SECONDS - work_began))
+    [ -z "$awaits" ] || await_peers "$awaits"
     end_processes
     [ -z "$profiler_group" ] || finish_profiler
     clean_up
+    take_leave
     echo "$status" 2>/dev/null # on_each_rank may be gone
 }
 
 # Notes that the program still runs, and is to be ended because the job stops.
 note_stopped() {
     note stopped=1
-    status=143 awaits_reports=release
+    status=143 was_stopped=1 awaits=all.saved
     [ -z "$prefixed" ] || explain_stop
+}
+
+note_saved() {
+    [ -z "$saved" ] || return 0
+    saved=1
+    note saved=1
+    make_mark "progress/saved.$rank"
+}
+
+note_done() {
+    note_saved
+    note done=1
+    make_mark "progress/done.$rank"
+    [ -z "$prefixed" ] || post program ended
 }
 
 # Waits for the last of the program's output, removes the scratch folder, and notes that the rank is done.
 clean_up() {
     finish_copiers
-    rm -rf "$scratch" "$log.held"
-    note done=1
-}
-
-# Succeeds once ending this rank cannot cost another rank its report. $$ is the process of on_each_rank.
-may_end() {
-    gone "$$" || released || { [ -n "$prefixed" ] && step_lets_go; }
+    rm -rf "$scratch"
+    note_done
 }
 
 # Returns once the program has ended or failed, or somebody has asked to stop the job.
 watch_program() {
-    local waiter ticks=0 ticks_per_look=$((ranks > 64 ? 4 : 1)) # spares the shared file system
-    until [ -s "$scratch/pid" ]; do
-        [ -s "$scratch/profiler" ] && restart_profiler
-        if [ -s "$scratch/profiler" ] || { ((++ticks % 300 == 0)) && stop_requested; }; then
-            [ -s "$scratch/pid" ] || ask_to_stop profiler "$rank"
-            break
-        fi
-        nap
-    done
-    read -r pid 2>/dev/null <"$scratch/pid" || return
-    read -r waiter <"$scratch/waiter"
+    local waiter ticks=0
+    await_program || return
     note "pid=$pid"
-    ticks=0
+    post program began
     start_process_notes
-    until program_ended || [ -s "$scratch/failed" ]; do
+    until program_ended || program_failed; do
         if gone "$pid" && gone "$waiter"; then
-            program_ended || echo 137 >"$scratch/status" # killed along with run_program
-        elif gone "$$"; then
+            program_ended || note_unseen_end
             break
-        elif ((++ticks % ticks_per_look == 0)); then
-            stop_requested && break
-            watch_collection
         fi
+        follow_requests
+        stop_requested && break
+        mend_scratch
+        watch_collection
         [ -z "$prefixed" ] || watch_signals
         watch_holds
         watch_processes
         # A program loads most of its code at its start, and a short one would be over before the next slow tick.
-        if ((ticks < QUICK_TICKS)); then nap; else nap "$SLOW_TICK_S"; fi
+        if ((++ticks < QUICK_TICKS)); then nap; else nap "$SLOW_TICK_S"; fi
     done
     end_process_notes
+    [ -z "$occupied" ] || rm -f "$run/logs/board/held.$rank"
     # This is reported first, because a rank that fails once the launcher is gone may fail for that reason.
-    gone "$$" && ask_to_stop launcher
+    watch_launcher
     report_failure
     # Give the program a moment to end by itself, so that ranks which all fail can all print why.
     for ((ticks = 0; ticks < 10; ticks++)); do
@@ -155,26 +210,35 @@ watch_program() {
     done
 }
 
-# Sets $status and notes it, if the program has ended or failed. After a failure, asks to stop the job.
-# `failed` comes from a program that has called MPI_Abort or raised an exception, and now waits to be ended.
-report_failure() {
-    read -r status <"$scratch/failed" || read -r status <"$scratch/status" || return
-    uncover_failure
-    if [ "$status" = 134 ] && [ -e "$log.log" ]; then # MPICH's MPI_Abort, by SIGABRT: the program's own code is in the message
-        nap && nap
-        [[ $(tail -n 20 "$log.log") =~ application\ called\ MPI_Abort\([^,]*,\ (-?[0-9]+)\) ]] &&
-            status=$((BASH_REMATCH[1] & 255 ? BASH_REMATCH[1] & 255 : 1))
-    fi
-    if [ -n "$prefixed" ] && [ ! -s "$scratch/failed" ]; then
-        leave_failure_to_launcher
-        return
-    fi
-    if [ "$status" = 0 ] && [ -e "$scratch/unfinalized" ]; then
-        status=1
-        note unfinalized=1
-    fi
-    note "program=$status"
-    [ "$status" != 0 ] || return 0
-    awaits_reports=release
-    ask_to_stop program "$rank" "$status"
+# Waits until the profiler has started the program, and sets $pid and $waiter. Fails if the program never starts.
+await_program() {
+    local stop_heard_at=''
+    until [ -s "$scratch/pid" ]; do
+        follow_requests
+        if [ ! -p "$scratch/bell" ]; then
+            ask_to_stop scratch "$rank"
+            return 1
+        fi
+        profiler_ended && restart_profiler
+        stop_requested && stop_heard_at=${stop_heard_at:-$SECONDS}
+        if profiler_ended || ((SECONDS > ${stop_heard_at:-$SECONDS} + SLOW_START_S)); then
+            [ -s "$scratch/pid" ] || ask_to_stop profiler "$rank"
+            break
+        fi
+        nap
+    done
+    read -r pid <"$scratch/pid" && read -r waiter <"$scratch/waiter"
 } 2>/dev/null
+
+follow_requests() {
+    # A window of a few seconds must open on all nodes at once.
+    if [ "$collection" = waiting ]; then follow_board 8; else follow_board "$SECONDS"; fi
+    watch_launcher
+}
+
+# Asks to stop the job if the launcher has killed on_each_rank, whose process is $$, or has told it to end.
+watch_launcher() {
+    if gone "$$" || [[ -n $caught && -z $prefixed ]]; then
+        ask_to_stop launcher
+    fi
+}

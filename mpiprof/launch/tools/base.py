@@ -75,7 +75,9 @@ class ToolPlan:
     endings: Endings = Endings.FOR_DEBUGGING
     samples_addresses: bool = False  # the supervisor then notes the memory maps, and the job's end resolves them
     libraries: tuple[PreloadedLibrary, ...] = ()
-    own_sources: tuple[str, ...] = ()  # C files in support/ that become libraries for the tool itself, if they can
+    own_sources: tuple[
+        str, ...
+    ] = ()  # C files in support/ that become libraries, if they can. The template preloads them
     window: Window = Window()
     # Exported to the program on every rank. A value may have the placeholders {run} and {rank}.
     variables: Mapping[str, str] = field(default_factory=dict)

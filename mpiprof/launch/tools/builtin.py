@@ -13,7 +13,7 @@ from mpiprof.launch.pmpi import build
 from mpiprof.launch.program import Mpi4pyFault, ProgramKind
 from mpiprof.launch.request import Request
 from mpiprof.launch.survey import Survey
-from mpiprof.launch.tools.base import PreloadedLibrary, Tool, ToolPlan, Window, template_beside
+from mpiprof.launch.tools.base import Endings, PreloadedLibrary, Tool, ToolPlan, Window, template_beside
 from mpiprof.launch.tools.steps import check_step_options, step_variables
 
 log = logging.getLogger(__name__)
@@ -105,6 +105,7 @@ class Recorder(Tool):
             self.wraps,
             template_beside(__file__),
             RecorderSettings(takes_samples=options.sample),
+            endings=Endings.IF_SAFE,
             libraries=libraries,
             window=Window(options.paused, options.delay, options.duration),
             variables=step_variables(options, survey),

@@ -154,7 +154,7 @@ class Nsys(Tool):
             libraries=(*_fortran_libraries(survey.program), *_recorder_libraries(settings, survey)),
             window=_window(options),
             variables=variables,
-            own_sources=("nsys_stop.c",) if settings.stack_copy_bytes else (),
+            own_sources=("nsys_spin_lock.c", *(["nsys_stop.c"] if settings.stack_copy_bytes else [])),
             manifest={"nsys": settings.path, "nsys_args": [*settings.profile_args, *settings.node_args]},
         )
 

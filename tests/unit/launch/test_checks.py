@@ -5,9 +5,7 @@ import pytest
 from mpiprof.launch.checks import node_checks, slurm_checks
 
 
-@pytest.mark.parametrize(
-    "setting", [{"KillWait": "5"}, {"SignalChildrenProcesses": "yes"}, {"ProctrackType": "proctrack/cgroup"}]
-)
+@pytest.mark.parametrize("setting", [{"KillWait": "5"}, {"SignalChildrenProcesses": "yes"}])
 def test_settings_that_kill_the_profiler_first(setting):
     assert [check.result for check in slurm_checks(setting)] == ["warning"]
 
