@@ -81,6 +81,17 @@ class GpuCosts:
         """Return the cost of these uses together, or None if it is notable on no rank."""
         return self.notable(self.by_rank(*uses))
 
+    def notable_activity(self, use: Use) -> Cost | None:
+        """Return the cost of the calls or copies of a use alone, so that it cannot exceed the time that they take."""
+        return self.notable(self.time.by_rank(self.time.used_for(use) & ~self.time.is_inferred, self.trace.size))
+
+    def idling_around(self, cost: Cost, use: Use) -> str:
+        """Return a sentence on what `notable_activity` leaves out, after a space, or nothing if that is little."""
+        idle_ns = self.time.duration[self.segments(cost, use) & self.time.is_inferred].sum()
+        if idle_ns <= thresholds.NOTABLE_COST_SHARE * cost.total_ns:
+            return ""
+        return f" The GPU idles for another {time_text(idle_ns)} just before and after."
+
     def segments(self, cost: Cost, use: Use) -> Array:
         """Return for each segment whether it has this use and is on one of the cost's ranks."""
         return (self.time.use == use) & cost.ranks[self.time.rank]

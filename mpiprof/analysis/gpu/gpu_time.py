@@ -47,6 +47,7 @@ class GpuTime:
     duration: Array
     rank: Array
     use: Array  # a Use
+    is_inferred: Array  # the trace records nothing in the segment, so its use comes from the rest of its gap
     gap: Array  # the number of the segment's gap, or -1 while a kernel of the rank runs
     phase: Intervals
     ops: GpuOps  # the operations that begin in the phase
@@ -88,19 +89,20 @@ def split_gpu_time(trace: Trace, waits: Waits, timeline: Timeline, window: Windo
     in_layer = {use: containing(*layer, start) >= 0 for use, layer in layers.items()}
     is_idle = ~(in_layer[Use.KERNEL] | in_layer[Use.TINY_KERNEL])
     begins_gap = run_starts(is_idle, containing(*phase, start)) & is_idle
+    use = np.select(list(in_layer.values()), list(in_layer), Use.HOST).astype(np.int8)
     time = GpuTime(
         start=start,
         duration=np.diff(bounds)[in_phase],
         rank=start // axis.span,
-        use=np.select(list(in_layer.values()), list(in_layer), Use.HOST).astype(np.int8),
+        use=use,
+        is_inferred=use == Use.HOST,
         gap=np.where(is_idle, np.cumsum(begins_gap) - 1, -1),
         phase=phase,
         ops=ops[containing(*phase, axis.at(ops.rank, ops.start)) >= 0],
     )
 
     # So far, all time in which nothing was recorded counts as the host's.
-    unexplained = time.use == Use.HOST
-    time.use[unexplained] = _reasons_for_gaps(time, trace.events, ops, axis)[time.gap[unexplained]]
+    time.use[time.is_inferred] = _reasons_for_gaps(time, trace.events, ops, axis)[time.gap[time.is_inferred]]
     return time
 
 

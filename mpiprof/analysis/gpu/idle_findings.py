@@ -87,7 +87,7 @@ def _explain_host_work(costs: GpuCosts, cost: Cost, during: Intervals, range_nam
 
 def blocking_transfers(costs: GpuCosts) -> Iterator[ExplainedCost]:
     """Find large copies between the host and the GPU that no kernel overlaps."""
-    cost = costs.notable_use(Use.TRANSFER)
+    cost = costs.notable_activity(Use.TRANSFER)
     if cost is None:
         return
     copies, exposed_ns = _exposed_copies(costs, cost)
@@ -102,6 +102,7 @@ def blocking_transfers(costs: GpuCosts) -> Iterator[ExplainedCost]:
     if range_name:
         evidence += f" in '{range_name}'"
     evidence += f", at {gigabytes_per_s:.3g} GB/s. The host's memory is {'pageable' if is_pageable else 'pinned'}."
+    evidence += costs.idling_around(cost, Use.TRANSFER)
     action = "Pin the memory (cudaMallocHost), and overlap the copies" if is_pageable else "Overlap the copies"
     fix = f"{action}: cudaMemcpyAsync on a stream of its own, while kernels work on other data. Or copy less often."
     yield ExplainedCost(GpuFindingKind.BLOCKING_TRANSFERS, cost, evidence, fix, range_name)
@@ -200,12 +201,13 @@ def launch_overhead(costs: GpuCosts) -> Iterator[ExplainedCost]:
 
 def exposed_communication(costs: GpuCosts, sliced: bool, training: TrainingLoop | None) -> Iterator[ExplainedCost]:
     """Find communication that no kernel overlaps. `sliced` says that some ranks share a core or a GPU."""
-    cost = costs.notable_use(Use.COMMUNICATION)
+    cost = costs.notable_activity(Use.COMMUNICATION)
     if cost is None:
         return
     call = costs.main_name(costs.trace.events.calls, costs.time.intervals(costs.segments(cost, Use.COMMUNICATION)))
     evidence = "No kernel runs while data moves between ranks"
     evidence += f", most of all in {call}." if call else "."
+    evidence += costs.idling_around(cost, Use.COMMUNICATION)
     if sliced:
         evidence += " Ranks share a GPU or a core, and taking turns may explain much of it."
     fix = advice.for_communication(training.parallelism) if training else _advice_on_overlap(costs.trace, call)
@@ -238,16 +240,17 @@ def _is_exchange_between_neighbours(trace: Trace) -> bool:
 
 def allocations(costs: GpuCosts) -> Iterator[ExplainedCost]:
     """Find calls that allocate or free memory between kernels."""
-    cost = costs.notable_use(Use.ALLOCATION)
+    cost = costs.notable_activity(Use.ALLOCATION)
     if cost is None:
         return
     segments = costs.segments(cost, Use.ALLOCATION)
     gap_count = costs.time.count_gaps(segments)
     call = _without_version(costs.main_name(costs.trace.events.cuda_allocations, costs.time.intervals(segments)) or "")
+    evidence = f"The GPU idles {gap_count:,} times while the host allocates or frees, mostly in {call}."
     yield ExplainedCost(
         GpuFindingKind.ALLOCATIONS,
         cost,
-        evidence=f"The GPU idles {gap_count:,} times while the host allocates or frees, mostly in {call}.",
+        evidence=evidence + costs.idling_around(cost, Use.ALLOCATION),
         fix="Allocate once and reuse, or use a pool such as cudaMallocAsync's.",
         where=call,
     )
