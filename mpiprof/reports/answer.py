@@ -1,17 +1,16 @@
 """The answer of a merged run in sentences, which the text and the page both open with."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from mpiprof.reports.causes import RunSize, leading_cause_texts
-from mpiprof.reports.figures import percent, size_text
+from mpiprof.reports.figures import size_text
 from mpiprof.reports.hang import hang_paragraph
 from mpiprof.reports.io_and_threads import io_verdict, thread_paragraphs
+from mpiprof.reports.kernel_answer import kernel_verdict
 from mpiprof.reports.training import training_paragraphs
 from mpiprof.results.gpu import GpuBound
 from mpiprof.results.hang import Hang
 from mpiprof.results.json_form import from_json
-from mpiprof.results.kernels import KernelBound, KernelProfile
 from mpiprof.results.merged_run import MergedRun
 from mpiprof.results.run import Ranks
 from mpiprof.results.sanitizer import SanitizerFinding, SanitizerSummary
@@ -29,11 +28,6 @@ _GPU_BOUND_WORDS = {
     GpuBound.LAUNCH: "launches, round trips and tiny kernels take",
     GpuBound.COMMUNICATION: "the GPU waits for data from other ranks for",
     GpuBound.HOST: "the GPU waits for the host or its copies for",
-}
-_CEILING_WORDS: dict[str | None, str] = {
-    "DRAM": "the DRAM bandwidth",
-    "instruction issue": "the rate at which instructions can be issued",
-    "SM": "the SMs' peak",
 }
 
 
@@ -65,7 +59,7 @@ def paragraphs_on_speed(merged: MergedRun) -> list[str]:
     if merged.timeline:
         paragraphs += _timeline_paragraphs(merged.timeline, merged.ranks)
     if merged.tools.kernels:
-        paragraphs.append(_kernel_verdict(merged.tools.kernels))
+        paragraphs.append(kernel_verdict(merged.tools.kernels))
     return paragraphs
 
 
@@ -200,30 +194,3 @@ def fault_text(finding: SanitizerFinding) -> str:
     how_often = "once" if finding.count == 1 else f"{finding.count:,} times"
     where = f" on {ranks_phrase(finding.ranks)}" if finding.ranks else ""
     return f"{text}, {how_often}{where}."
-
-
-def slowest_of_each(kernels: Sequence[KernelProfile]) -> list[KernelProfile]:
-    """Return each kernel once, on the rank where it takes longest."""
-    slowest: dict[str, KernelProfile] = {}
-    for kernel in kernels:
-        so_far = slowest.get(kernel.name, kernel)
-        if (kernel.figures.duration_s or 0) >= (so_far.figures.duration_s or 0):
-            slowest[kernel.name] = kernel
-    return list(slowest.values())
-
-
-def _kernel_verdict(kernels: Sequence[KernelProfile]) -> str:
-    first = slowest_of_each(kernels)[0]
-    if not first.advice:
-        return place_text(first)
-    return f"{place_text(first)} {first.advice[0].text}"
-
-
-def place_text(kernel: KernelProfile) -> str:
-    """Return a sentence on where a kernel lies under the roofline."""
-    limit = kernel.figures.limit
-    if limit.bound is None or limit.share_of_ceiling is None:
-        return f"{shortened(kernel.name)} has no place on the roofline."
-    ceiling = _CEILING_WORDS.get(limit.ceiling, f"the {limit.ceiling} units' peak")
-    bound = "far below both ceilings" if limit.bound is KernelBound.LATENCY else f"{limit.bound}-bound"
-    return f"{shortened(kernel.name)} is {bound}, at {percent(limit.share_of_ceiling)} of {ceiling}."

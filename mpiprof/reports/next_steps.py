@@ -4,11 +4,12 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mpiprof.reports.answer import slowest_of_each, telling_hang, telling_stacks
+from mpiprof.reports.answer import telling_hang, telling_stacks
 from mpiprof.reports.io_and_threads import io_advice, is_late_from_io, thread_advice
+from mpiprof.reports.kernel_answer import is_at_its_ceiling, leading_kernel
 from mpiprof.results.code import code_text
 from mpiprof.results.gpu import GpuFindingKind
-from mpiprof.results.kernels import AdviceKind, KernelProfile
+from mpiprof.results.kernels import KernelProfile
 from mpiprof.results.merged_run import MergedRun
 from mpiprof.results.run import Origin, RunInfo
 from mpiprof.results.timeline import Cause, DelayPattern, Remedy, TimelineSummary
@@ -33,14 +34,14 @@ def next_steps(merged: MergedRun) -> list[Step]:
     if sanitizer and sanitizer.findings:
         steps.append(Step("Mend the first finding, and check again: an error can cause others, or hide them."))
     elif sanitizer and sanitizer.verdict is SanitizerVerdict.INCOMPLETE:
-        steps.append(Step("Read the logs of the ranks that did not finish, and run the check again."))
+        steps.append(_in_logs("Read the logs of the ranks that did not finish, and run the check again.", merged.run))
 
     stacks = telling_stacks(merged)
     hang = telling_hang(merged)
     if hang and hang.suspects:
-        steps.append(Step(f"Start with the log and the code of {ranks_phrase(hang.suspect_ranks)}."))
+        steps.append(_in_logs(f"Start with the log and the code of {ranks_phrase(hang.suspect_ranks)}.", merged.run))
     elif hang:
-        steps.append(Step("Read the ranks' logs, and find the error that came first."))
+        steps.append(_in_logs("Read the ranks' logs, and find the error that came first.", merged.run))
     elif stacks:
         who = ranks_phrase(stacks.odd_ranks) if stacks.odd_ranks else "the smallest group"
         steps.append(Step(f"In the stacks below, start with {who}: the others may be waiting there."))
@@ -53,6 +54,13 @@ def next_steps(merged: MergedRun) -> list[Step]:
         text = "Each check sees one kind of error, so try the others."
         steps.append(Step(text, "mpiprof submit --tool sanitizer --check ..."))
     return steps
+
+
+def _in_logs(text: str, run: RunInfo, command: str | None = None) -> Step:
+    """Return a step that needs the run's logs. The reader of a pack must get them from whoever made it."""
+    if run.origin is Origin.PACK:
+        text += " A pack holds no logs or core dumps, so ask whoever ran the job to look in the run's folder."
+    return Step(text, command)
 
 
 def _on_the_job(command: str, run: RunInfo) -> str | None:
@@ -74,21 +82,20 @@ def _diff_command(run: RunInfo) -> str:
 
 
 def _for_kernels(kernels: Sequence[KernelProfile], run: RunInfo) -> Step:
-    """Return a step for the first kernel that tuning can still speed up."""
-    for kernel in slowest_of_each(kernels):
-        name = shortened(kernel.name)
-        if not kernel.advice:
-            return Step(f"No one limit stands out in {name}. ncu's Source page shows its time by line.")
-        if kernel.advice[0].kind is not AdviceKind.STOP:
-            text = f"Follow the first advice for {name}, measure it again, and compare."
-            return Step(text, _diff_command(run))
-    return Step("Tuning has little to gain here. See in a timeline what the GPU does between these kernels.")
+    """Return a step for the kernel that the answer opens with."""
+    kernel = leading_kernel(kernels)
+    name = shortened(kernel.name)
+    if not kernel.advice:
+        return Step(f"No one limit stands out in {name}. ncu's Source page shows its time by line.")
+    if is_at_its_ceiling(kernel):
+        return Step("Tuning has little to gain here. See in a timeline what the GPU does between these kernels.")
+    return Step(f"Follow the first advice for {name}, measure it again, and compare.", _diff_command(run))
 
 
 def _for_timeline(merged: MergedRun, timeline: TimelineSummary) -> list[Step]:
     run = merged.run
     if timeline.cut_short or merged.ranks.failed:
-        return [Step("Find out why the run stopped early: its logs come first.", _on_the_job("status", run))]
+        return [_in_logs("Find out why the run stopped early: its logs come first.", run, _on_the_job("status", run))]
     inside_ranks = _for_io_and_threads(timeline)
     if timeline.causes:
         return [_for_cause(timeline.causes[0], timeline, run), *inside_ranks, _compare_afterwards(merged)]
@@ -107,7 +114,9 @@ def _for_timeline(merged: MergedRun, timeline: TimelineSummary) -> list[Step]:
         return [Step(finding.fix), _compare_afterwards(merged)]
     has_hotspots = bool(timeline.profile.hotspots) and not timeline.kernel_times
     if has_hotspots and (merged.ranks.expected == 1 or timeline.verdict is Verdict.BALANCED):
-        text = "No rank holds up the others, so only faster code helps. Start with the first hotspot."
+        text = "Start with the first hotspot."
+        if merged.ranks.expected > 1:
+            text = f"No rank holds up the others, so only faster code helps. {text}"
         return [Step(text), _compare_afterwards(merged)]
     if merged.ranks.expected == 1:
         return [Step("To see who makes whom wait, run it on two or more ranks.")]

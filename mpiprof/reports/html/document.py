@@ -13,11 +13,12 @@ import jinja2
 import numpy as np
 
 from mpiprof.errors import MpiprofError
-from mpiprof.reports.answer import answer_paragraphs, slowest_of_each
+from mpiprof.reports.answer import answer_paragraphs
 from mpiprof.reports.causes import minor_cause_texts
 from mpiprof.reports.figures import percent, size_text, time_parts
 from mpiprof.reports.functions import function_label, source_of
 from mpiprof.reports.io_and_threads import io_line
+from mpiprof.reports.kernel_answer import slowest_of_each
 from mpiprof.reports.next_steps import next_steps
 from mpiprof.results.json_form import JsonObject, to_json
 from mpiprof.results.kernels import KernelProfile

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from rich.console import Console
 
-from mpiprof.reports.answer import place_text, slowest_of_each
+from mpiprof.reports.kernel_answer import leading_kernel, place_text, slowest_of_each
 from mpiprof.reports.text.layout import name_in_table, print_table, print_text
 from mpiprof.results.kernels import KernelFigures, KernelProfile, Occupancy, RooflinePoint
 from mpiprof.wording import duration, shortened
@@ -26,8 +26,11 @@ def print_kernels(kernels: Sequence[KernelProfile], console: Console, details: b
     print_table(console, heads, map(_cells, rows), left=(heads.index("kernel"), heads.index("bound")))
 
     described = slowest if details else slowest[:_MOST_DESCRIBED_KERNELS]
-    for index, kernel in enumerate(described):
-        _describe(kernel, console, is_in_headline=index == 0)
+    leading = leading_kernel(kernels)
+    if leading not in described:
+        described = [*described[:-1], leading]
+    for kernel in described:
+        _describe(kernel, console, is_in_headline=kernel is leading)
     if len(described) < len(slowest) or len(rows) < len(kernels):
         console.print()
         print_text(console, f"--details shows all {len(slowest)} kernels, on all ranks.", "dim")

@@ -6,8 +6,8 @@ from dataclasses import replace
 from rich.console import Console
 
 from mpiprof.reports.answer import paragraphs_on_faults, paragraphs_on_speed, telling_hang, telling_stacks
-from mpiprof.reports.causes import minor_cause_texts
 from mpiprof.reports.figures import percent, size_text
+from mpiprof.reports.further_causes import further_causes
 from mpiprof.reports.hang import waiting_lines
 from mpiprof.reports.io_and_threads import io_line, thread_line
 from mpiprof.reports.text.gpu_text import print_gpu_details, print_gpu_findings
@@ -59,10 +59,10 @@ def print_report(merged: MergedRun, console: Console, details: bool = False) -> 
 
 
 def _print_timeline(merged: MergedRun, timeline: TimelineSummary, console: Console, details: bool) -> None:
-    minor_causes = minor_cause_texts(timeline, details)
-    for text in minor_causes:
-        print_text(console, f"Minor: {text}")
-    if left_out := len(minor_cause_texts(timeline)) - len(minor_causes):
+    told = further_causes(timeline, details)
+    for further in told:
+        print_text(console, f"{further.label}: {further.text}")
+    if left_out := len(further_causes(timeline)) - len(told):
         print_text(console, f"--details lists {left_out} more, of less weight.", "dim")
     print_gpu_findings(merged, timeline, console, details)
     console.print()
