@@ -12,7 +12,8 @@ from mpiprof.cli.tuning import tune_for_merging
 @click.argument("paths", nargs=-1, type=click.Path(path_type=Path), metavar="[DIR | FILE...]")
 @click.option("--run", metavar="NAME", help="Which of several runs. Default: the newest.")
 @click.option("--output", "-o", type=click.Path(path_type=Path), metavar="FILE", help="Default: NAME.mpiprof.zip.")
-def pack(paths: tuple[Path, ...], run: str | None, output: Path | None) -> None:
+@click.option("--source", is_flag=True, help="Add the program's source around each sampled line, for the HTML report.")
+def pack(paths: tuple[Path, ...], run: str | None, output: Path | None, source: bool) -> None:
     """Make a small archive of a run, to send to a helpdesk.
 
     It merges to the same result, and holds no environment variables, command line or logs. DIR is reports/ by default.
@@ -20,7 +21,7 @@ def pack(paths: tuple[Path, ...], run: str | None, output: Path | None) -> None:
     tune_for_merging()
     from mpiprof.workflows.pack import pack_and_tell
 
-    written = pack_and_tell(list(paths) or [Path("reports")], output, run, warn)
+    written = pack_and_tell(list(paths) or [Path("reports")], output, run, source, warn)
     click.echo(written)
     size_kb = max(written.stat().st_size / 1e3, 1)
     progress(

@@ -151,7 +151,7 @@ class Entry:
 
     def write(self, rank_traces: Sequence[RankTrace]) -> None:
         """Write the entry whole or not at all. If two merges write it at once, the later one's stays."""
-        parts = [events_file.encode(rank_trace, all_names=True) for rank_trace in rank_traces]
+        parts = [events_file.encode(rank_trace, for_cache=True) for rank_trace in rank_traces]
         header = {
             "key": self.key,
             "converter": self.converter,

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from mpiprof.results.merged_run import ToolSections
 from mpiprof.results.run import Origin, Ranks
+from mpiprof.results.source import Excerpt
 from mpiprof.results.verdicts import Reason
 from mpiprof.trace.events import RankTrace
 
@@ -24,6 +25,7 @@ class LoadedRun:
     warnings: list[str]
     other_runs: list[str] = field(default_factory=list)  # the names of the runs beside this one, newest first
     origin: Origin = Origin.RUN_FOLDER
+    excerpts: list[Excerpt] = field(default_factory=list)  # only of a pack that was made with --source
 
     def note_on_choice(self) -> list[str]:
         """Return a warning that this run was chosen as the newest, if there were others to choose."""

@@ -9,7 +9,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from mpiprof.damage import Damaged, what_is_wrong
@@ -20,8 +20,10 @@ from mpiprof.ingest.shelf import Shelf
 from mpiprof.progress import counted
 from mpiprof.readers import UnreadableReport, events_file
 from mpiprof.results.json_form import JsonObject, from_json, to_json
+from mpiprof.results.json_marks import ABSENT_IF_EMPTY
 from mpiprof.results.merged_run import ToolSections
 from mpiprof.results.run import Ranks
+from mpiprof.results.source import Excerpt
 from mpiprof.results.verdicts import Reason, ReasonCode
 from mpiprof.trace.events import RankTrace
 from mpiprof.version import __version__
@@ -68,6 +70,7 @@ class _Index:
     parts: ToolSections
     warnings: list[str]
     events: list[int]  # the ranks that have an entry
+    source: list[Excerpt] = field(default_factory=list, metadata=ABSENT_IF_EMPTY)
 
 
 def write_pack(run: LoadedRun, path: Path) -> None:
@@ -86,6 +89,7 @@ def write_pack(run: LoadedRun, path: Path) -> None:
         ),
         warnings=run.warnings,
         events=ranks_with_events,
+        source=run.excerpts,
     )
     with path.open("wb") as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(PACK_INDEX, json.dumps(to_json(index)))
@@ -118,6 +122,7 @@ def read_pack(path: Path) -> LoadedRun:
         doubt=Reason(ReasonCode.SEPARATE_WORLDS, index.doubt) if index.doubt else None,
         tools=index.parts,
         warnings=index.warnings,
+        excerpts=index.source,
     )
 
 

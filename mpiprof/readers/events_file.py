@@ -45,9 +45,9 @@ _SAMPLING_FIELDS = ("pid", "sampling", "has_scheduling", "preempted_ns", "module
 _SIGNS_OF_DAMAGE = (ArithmeticError, AttributeError, LookupError, OSError, RecursionError, TypeError, ValueError)
 
 
-def encode(rank_trace: RankTrace, all_names: bool = False) -> bytes:
-    """Return the stored form of a trace. Names that no event uses are left out, unless `all_names` is set."""
-    events = rank_trace.events if all_names else _without_unused_names(rank_trace.events)
+def encode(rank_trace: RankTrace, for_cache: bool = False) -> bytes:
+    """Return the stored form of a trace. Only the cache gets unused names, and the folders of source files."""
+    events = rank_trace.events if for_cache else _without_unused_names(rank_trace.events)
     events = events.with_paths_in(PathCopier(events.call_paths, CallPaths()))  # without other ranks' paths
     layouts = {}
     pieces = []
@@ -63,7 +63,7 @@ def encode(rank_trace: RankTrace, all_names: bool = False) -> bytes:
         "coverage": asdict(rank_trace.coverage),
         "comms": [_membership_to_store(comm) for comm in rank_trace.comms],
         "names": list(events.names),
-        "call_paths": paths_to_json(events.call_paths),
+        "call_paths": paths_to_json(events.call_paths, with_folders=for_cache),
         **{name: getattr(rank_trace, name) for name in _SAMPLING_FIELDS},
         "bound_cpus": rank_trace.bound_cpus,
         "program": rank_trace.program,

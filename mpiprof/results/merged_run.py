@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field
 
 from mpiprof.results.hang import Hang
-from mpiprof.results.json_marks import ABSENT_IF_NONE, INLINE
+from mpiprof.results.json_marks import ABSENT_IF_NONE, INLINE, NOT_IN_JSON
 from mpiprof.results.kernels import KernelProfile
 from mpiprof.results.run import Ranks, RunInfo
 from mpiprof.results.sanitizer import SanitizerSummary
+from mpiprof.results.source import Excerpt
 from mpiprof.results.stacks import Stacks
 from mpiprof.results.timeline import TimelineSummary
 
@@ -36,6 +37,7 @@ class MergedRun:
     timeline: TimelineSummary | None = field(default=None, metadata=INLINE)
     tools: ToolSections = field(default_factory=ToolSections, metadata=INLINE)
     warnings: list[str]  # all of them, so in the JSON they replace the timeline's
+    excerpts: list[Excerpt] = field(default_factory=list, metadata=NOT_IN_JSON)  # the source that a pack holds
 
     def notes(self) -> list[str]:
         """Return the warnings without the verdict's reason, which a report's headline already gives."""

@@ -27,6 +27,7 @@ class RunInfo:
     from_s: float | None = field(default=None, metadata=ABSENT_IF_NONE)
     to_s: float | None = field(default=None, metadata=ABSENT_IF_NONE)
     origin: Origin = field(default=Origin.RUN_FOLDER, metadata=NOT_IN_JSON)
+    started_s: float = field(default=0.0, metadata=NOT_IN_JSON)  # since the epoch
 
     @property
     def is_whole(self) -> bool:

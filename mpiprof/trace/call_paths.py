@@ -1,7 +1,8 @@
 """The call paths of samples, stored as a tree in which each path is its caller's path and one more frame."""
 
+import os
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -40,6 +41,14 @@ class Frame:
     owner: Owner = Owner.PROGRAM
     # Only between a reader and the resolver, which replaces the frame. No Trace and no pack has an address.
     unresolved: CodeAddress | None = None
+    # Where the file was, if it is the program's own. It names the user, so no pack has it.
+    folder: str | None = field(default=None, compare=False)
+
+
+def source_frame(function: str | None, module: str | None, source: str, line: int | None, owner: Owner) -> Frame:
+    """Return the frame of a line in the source file with this path."""
+    folder, file = os.path.split(source)
+    return Frame(function, module, file, line, owner, folder=folder if folder and owner is Owner.PROGRAM else None)
 
 
 class CallPaths:

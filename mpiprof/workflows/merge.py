@@ -61,8 +61,13 @@ def result_of(run: LoadedRun, part: ChosenPart = WHOLE_RUN, name_other_runs: boo
     warnings += run.warnings
     if timeline:
         warnings += timeline.warnings
-    about = RunInfo(run.name, run.folder, part.region, run.other_runs, part.from_s, part.to_s, run.origin)
-    return Result(MergedRun(run=about, ranks=run.ranks, timeline=timeline, tools=run.tools, warnings=warnings))
+    about = RunInfo(
+        run.name, run.folder, part.region, run.other_runs, part.from_s, part.to_s, run.origin, run.started_s
+    )
+    merged = MergedRun(
+        run=about, ranks=run.ranks, timeline=timeline, tools=run.tools, warnings=warnings, excerpts=run.excerpts
+    )
+    return Result(merged)
 
 
 def as_paths(path: PathLike | Sequence[PathLike]) -> list[Path]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from mpiprof.columnar.table import Array
 from mpiprof.readers.samples.names import c_library_name, function_name
-from mpiprof.trace.call_paths import NO_PATH, CallPaths, Frame, Owner
+from mpiprof.trace.call_paths import NO_PATH, CallPaths, Frame, Owner, source_frame
 
 KERNEL = "kernel"
 
@@ -62,7 +62,7 @@ def native_frame(symbol: str | None, binary: str | None, source: str | None = No
         function = c_library_name(function)
     if not source:
         return Frame(function, module, owner=owner)
-    return Frame(function, module, os.path.basename(source), line or None, owner)
+    return source_frame(function, module, source, line or None, owner)
 
 
 @functools.lru_cache(maxsize=4096)

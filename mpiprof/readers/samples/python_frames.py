@@ -5,7 +5,7 @@ import os
 import re
 from typing import NamedTuple
 
-from mpiprof.trace.call_paths import NO_PATH, CallPaths, Frame, Owner
+from mpiprof.trace.call_paths import NO_PATH, CallPaths, Frame, Owner, source_frame
 
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.+)")
 _STANDARD_LIBRARY = re.compile(r".*/lib(?:64)?/python\d[^/]*/(.+)")
@@ -53,7 +53,7 @@ def _frame(place: PythonLine) -> Frame | None:
         return Frame(place.function, None, owner=Owner.SYSTEM)
     module, owner = _module_and_owner(place.source)
     line = place.line if place.line > 0 else None
-    return Frame(place.function, module, os.path.basename(place.source), line, owner)
+    return source_frame(place.function, module, place.source, line, owner)
 
 
 def _module_and_owner(source: str) -> tuple[str, Owner]:
