@@ -10,6 +10,7 @@ import sys
 
 import click
 
+from mpiprof.cli.head_start import head_start
 from mpiprof.cli.output import print_merged, progress, short, shortened, warn, write_bytes
 from mpiprof.cli.tuning import tune_for_merging
 from mpiprof.errors import ExitStatus, MpiprofError
@@ -29,7 +30,8 @@ _MOST_FILES_NAMED = 4
 def wait_and_report(folder: RunFolder, output_format: str, cancel_on_interrupt: bool, keep_stdout: bool = False) -> int:
     """Follow a job to its end and print its result. Return the exit status for mpiprof."""
     manifest = read_manifest(folder.path)
-    state, was_interrupted = _wait(folder, cancel_on_interrupt, keep_stdout)
+    with head_start(folder) if manifest.is_merged else contextlib.nullcontext():
+        state, was_interrupted = _wait(folder, cancel_on_interrupt, keep_stdout)
     if not folder.manifest.exists():
         outcome = outcome_without_folder(folder, manifest)
         warn(outcome.message or "", "Error")

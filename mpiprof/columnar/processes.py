@@ -1,6 +1,7 @@
 """Work on many small items in processes. Threads cannot share such work, since most of it is Python's own."""
 
 import contextlib
+import gc
 import logging
 import multiprocessing
 import os
@@ -50,7 +51,8 @@ def in_processes(function: Callable[[Item], Value], items: Sequence[Item]) -> It
 
 def _in_pool(function: Callable[[Item], Value], items: Sequence[Item], process_count: int) -> Iterator[Value]:
     # Forking is not safe in a process that has threads.
-    pool = ProcessPoolExecutor(process_count, multiprocessing.get_context("spawn"), initializer=_end_with_parent)
+    spawning = multiprocessing.get_context("spawn")
+    pool = ProcessPoolExecutor(process_count, spawning, _set_up_process, initargs=(gc.get_threshold()[0],))
     pending: deque[Future[list[Value]]] = deque()
     try:
         for first in range(0, len(items), _BATCH_ITEMS):
@@ -79,12 +81,13 @@ def _map_batch(function: Callable[[Item], Value], batch: Sequence[Item]) -> list
     return [function(item) for item in batch]
 
 
+def _set_up_process(gc_threshold: int) -> None:
+    gc.set_threshold(gc_threshold)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
 def _end_with_parent() -> None:
-    """Have this process end if its parent is killed. It would otherwise wait for more work for ever."""
-
-    def watch() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
+    """End this process once its parent has been killed. It would otherwise wait for more work for ever."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

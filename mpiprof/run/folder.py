@@ -356,6 +356,10 @@ class RunFolder:
         is_paused = manifest.read_manifest(self.path).paused
         return is_paused and not any(status.collection_started for status in self.rank_statuses().values())
 
+    def rank_status(self, rank: int) -> RankStatus:
+        """Return one rank's status, which has no facts if the rank has not started."""
+        return _rank_status(rank, _read_status(self.rank_status_file(rank)))
+
     def rank_statuses(self) -> dict[int, RankStatus]:
         """Return the status of each rank that has started, in the order of the ranks."""
         statuses = {}
