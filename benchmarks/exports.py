@@ -6,6 +6,7 @@ FOLDER keeps the exports, and a screenshot of each page.
 """
 
 import argparse
+import os
 import shutil
 import tempfile
 import time
@@ -15,7 +16,7 @@ from playwright.sync_api import sync_playwright
 
 import mpiprof
 from mpiprof.analysis.analysed import analysed_trace_of
-from tests.simulated_runs import result_of
+from tests.simulated_runs import result_of, with_communicators
 from tests.simulation import patterns
 from tests.simulation.cases import Case
 
@@ -24,6 +25,7 @@ CASES = (
     Case(pattern=patterns.open_grid, size=1024, iterations=40, slow=(517,), noise=1e6),
 )
 FORMATS = ("html", "perfetto", "otf2")
+COMMUNICATOR_COUNTS = (1000, 10_000, 100_000)
 
 
 def seconds_to_draw(page_file: Path) -> float:
@@ -45,6 +47,24 @@ def size_mb(path: Path) -> float:
     return sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file()) / 1e6
 
 
+def cpu_seconds_to_merge(path: Path) -> float:
+    """Return the processor time of a merge, with that of the programs that it starts."""
+    began = sum(os.times()[:4])
+    mpiprof.merge(path, cache=False)
+    return sum(os.times()[:4]) - began
+
+
+def measure_communicators(folder: Path) -> None:
+    """Print how the time of the OTF2 export grows with the number of communicators."""
+    seconds = []
+    for count in COMMUNICATOR_COUNTS:
+        result = result_of([with_communicators(process, count) for process in CASES[0].processes()])
+        began = time.process_time()
+        mpiprof.export(result, otf2=folder / "communicators.otf2")
+        seconds.append(time.process_time() - began)
+        print(f"otf2 with {count:,} communicators: {seconds[-1]:.2f} s of CPU, {seconds[-1] / seconds[0]:.1f}x")
+
+
 def measure_exports(case: Case, folder: Path) -> None:
     """Simulate the case, write each export into the folder, and print a line for each."""
     result = result_of(case.processes())
@@ -57,6 +77,8 @@ def measure_exports(case: Case, folder: Path) -> None:
         mpiprof.export(result, **{export_format: path})
         cpu_s = time.process_time() - began
         line = f"  {export_format:9}{size_mb(path):5.1f} MB, written in {cpu_s:.1f} s of CPU"
+        if export_format == "otf2":
+            line += f", merged again in {cpu_seconds_to_merge(path):.1f} s of CPU"
         if export_format == "html":
             line += f", drawn in {seconds_to_draw(path):.1f} s"
         print(line, flush=True)
@@ -69,6 +91,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for case in CASES:
             measure_exports(case, options.folder or Path(scratch))
+        measure_communicators(Path(scratch))
 
 
 if __name__ == "__main__":

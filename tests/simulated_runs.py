@@ -7,6 +7,7 @@ from mpiprof.analysis.pipeline import analyse
 from mpiprof.results.merged_run import MergedRun
 from mpiprof.results.result import Result
 from mpiprof.results.run import Ranks, RunInfo
+from mpiprof.trace.events import Membership
 from mpiprof.trace.joining import merge_rank_traces
 from tests.simulation import patterns
 from tests.simulation.machine import Machine
@@ -44,3 +45,9 @@ def named(name):
     machine = Machine(4)
     machine.run(program)
     return result_of([dataclasses.replace(process, host=name) for process in machine.processes()])
+
+
+def with_communicators(process, count):
+    """Return a process that is also a member of so many unused communicators of all ranks."""
+    unused = (Membership(key, process.rank, process.world_size) for key in range(count))
+    return dataclasses.replace(process, comms=(*process.comms, *unused))

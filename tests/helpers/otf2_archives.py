@@ -67,6 +67,16 @@ class Archive:
         group = self.define.group(name, group_type=GroupType.COMM_GROUP, paradigm=paradigm, members=list(members))
         return self.define.comm(name, group=group)
 
+    def intercommunicator(self, *groups):
+        """Define one. The package's own class for it cannot be written, so this one writes itself."""
+        numbers = [self.comm(f"group {members}", members).group._ref for members in groups]
+        bridge = self.comm("bridge", groups[0])
+        no_parent = 2**32 - 1
+        bridge.write = lambda writer, _: writer.write_inter_comm(
+            bridge._ref, 0, *numbers, no_parent, otf2.CommFlag.NONE
+        )
+        return bridge
+
     def thread(self, rank, name, **kind):
         return Thread(self, self.define.location(name, group=self.ranks[rank].location.group, **kind))
 

@@ -67,6 +67,7 @@ EVENTS = {
     "IoOperationBegin": "handle:32 mode:8 flags:32 size:64",
 }
 ATTRIBUTES = "Attributes"  # the rows of this kind are a record's place, an attribute's number, and its value
+LOST = "Lost"  # in place of rows: how many records the rank has fewer than the definitions say
 
 # A record's *place* orders a rank's records: the index of its location, and below that its position there.
 POSITION_BITS = 40
@@ -130,6 +131,7 @@ class _Archive:
         otf2.Reader_OpenEvtFiles(self._reader)
         self._rows = {kind: array("Q") for kind in (*EVENTS, ATTRIBUTES)}
         self._first_place = 0
+        self._has_local_definitions = any(name.endswith(".def") for name in os.listdir(self._folder))
         self._table = otf2.EvtReaderCallbacks_New()
         leading = [c_uint64, c_uint64, c_uint64, c_void_p, c_void_p]
         for kind, fields in EVENTS.items():
@@ -154,38 +156,41 @@ class _Archive:
             self._library.OTF2_AttributeList_GetAttributeByIndex(attributes, index, *outputs)
             self._rows[ATTRIBUTES].extend((place, number.value, value.value))
 
-    def events(self, locations: list[tuple[int, int]]) -> dict[str, bytes]:
+    def events(self, locations: list[tuple[int, int]]) -> dict[str, Any]:
         """Return one rank's records of each kind. A location is its number and how many records it should have."""
+        lost_count = 0
         for index, (location, expected) in enumerate(locations):
             self._first_place = index << POSITION_BITS
-            self._read_location(location, expected)
+            lost_count += max(expected - self._read_location(location, expected), 0)
         records = {kind: rows.tobytes() for kind, rows in self._rows.items()}
         for rows in self._rows.values():
             del rows[:]
-        return records
+        return {**records, LOST: lost_count}
 
-    def _read_location(self, location: int, expected: int) -> None:
+    def _read_location(self, location: int, expected: int) -> int:
+        """Read a location's records, and return how many there were. Damage ends the program."""
         otf2 = self._otf2
         files = os.path.join(self._folder, str(location))
-        if not os.path.exists(f"{files}.evt"):
+        size = os.path.getsize(f"{files}.evt") if os.path.exists(f"{files}.evt") else 0
+        if size == 0:
             if expected:
-                sys.exit(f"{location}.evt is missing")
-            return
+                sys.exit(f"{location}.evt is missing or empty")
+            return 0
         # These definitions map the location's own numbers to the archive's, and correct its clock.
         if os.path.exists(f"{files}.def"):
             definitions = otf2.Reader_GetDefReader(self._reader, location)
             otf2.Reader_ReadAllLocalDefinitions(self._reader, definitions)
             otf2.Reader_CloseDefReader(self._reader, definitions)
-        elif any(name.endswith(".def") for name in os.listdir(self._folder)):
+        elif self._has_local_definitions:
             sys.exit(f"{location}.def is missing")
         reader = otf2.Reader_GetEvtReader(self._reader, location)
         otf2.Reader_RegisterEvtCallbacks(self._reader, reader, self._table, None)
         # In a file that was cut short, the library can go round in circles. No record is shorter than a byte.
-        most = os.path.getsize(f"{files}.evt")
-        count = otf2.Reader_ReadLocalEvents(self._reader, reader, most)
+        count = otf2.Reader_ReadLocalEvents(self._reader, reader, size)
         otf2.Reader_CloseEvtReader(self._reader, reader)
-        if not expected <= count < most:
-            sys.exit(f"{location}.evt does not hold the {expected:,} records that it should")
+        if count == size:
+            sys.exit(f"{location}.evt has no end")
+        return count
 
 
 def _definition_keeper(rows: list[tuple[Any, ...]], kind: str) -> Callable[..., int]:

@@ -28,7 +28,7 @@ def decode_definitions(anchor: Path) -> dict[str, Any]:
 
 def decode_events(
     anchor: Path, ranks: Sequence[LocationList], with_attributes: bool
-) -> Iterator[dict[str, bytes] | UnreadableReport]:
+) -> Iterator[dict[str, Any] | UnreadableReport]:
     """Yield each rank's records, or why they cannot be read. A damaged rank ends the program, so a new one goes on."""
     done = 0
     while done < len(ranks):

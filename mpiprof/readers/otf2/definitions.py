@@ -102,7 +102,7 @@ class Definitions:
         creator = self._decoded["creator"]
         if creator.startswith(otf2_extras.CREATOR):
             return Writer.MPIPROF
-        if creator.startswith("Score-P"):
+        if creator.lower().startswith(("score-p", "scorep")):
             return Writer.SCORE_P
         return Writer.EZTRACE if EZTRACE_FINALIZE in self._strings.values() else Writer.OTHER
 

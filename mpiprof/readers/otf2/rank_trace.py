@@ -1,6 +1,8 @@
 """Make one rank's trace from its records."""
 
 import os
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,7 +24,7 @@ from mpiprof.readers.otf2.visits import find_visits
 from mpiprof.readers.samples.sample_names import with_names
 from mpiprof.trace import operations, otf2_extras
 from mpiprof.trace.coverage import Coverage
-from mpiprof.trace.events import Calls, Events, GpuKind, Names, RankTrace, Samples, Spans
+from mpiprof.trace.events import Calls, Events, GpuKind, Membership, Names, RankTrace, Samples, Spans, Transfers
 from mpiprof.trace.sampling import Sampling
 from mpiprof.wording import shortened
 
@@ -33,6 +35,7 @@ _ADVICE_IF_NO_CALLS = (
     "p2p and coll in SCOREP_MPI_ENABLE_GROUPS."
 )
 _NO_COMPLETIONS = "the archive does not say which messages the non-blocking receives got, so messages stay unmatched."
+_LOST = "the archive holds fewer records than it lists, so it may have been cut short or edited."
 _FLUSHED = "the tracer paused the rank to write out its buffer, which delays the others. Raise SCOREP_TOTAL_MEMORY."
 _PAUSED = f"the measurement was switched off for a while. That time counts as the unmatched call {MEASUREMENT_OFF}."
 _TRIMMED = "the measurement was off at the start or the end of the run, and the figures leave those parts out."
@@ -41,6 +44,23 @@ _TRIMMED = "the measurement was off at the start or the end of the run, and the 
 def read_rank(records: Records, regions: Regions, shown_as: str) -> RankTrace:
     """Return the trace of one rank. `shown_as` is the archive's name in messages."""
     return _Rank(records, regions).trace(shown_as)
+
+
+class _Communication(NamedTuple):
+    calls: Calls
+    transfers: Transfers
+    comms: tuple[Membership, ...]
+    notes: tuple[str, ...]
+    has_loose_polls: bool
+
+
+def _with_a_length(events: Events) -> Events:
+    """Give a program that has only functions one range. A run's length is that of its calls, ranges and kernels."""
+    samples = events.samples
+    if events.extent() is not None or len(samples) == 0:
+        return events
+    name = events.names.add("the whole program")
+    return replace(events, ranges=Spans.of(start=samples.start[:1], end=samples.end.max(), name=name))
 
 
 class _Rank:
@@ -67,20 +87,12 @@ class _Rank:
         cuda, visit_of_op = self._cuda(gpu_rows, self._spans(host_rows))
         nccl_ops = np.flatnonzero(cuda.ops.kind == GpuKind.NCCL)
         call_rows = np.concatenate([host_rows, visit_of_op[nccl_ops]])
-        calls = self._calls(call_rows, cuda, nccl_ops)
-        is_pause = self._visits.region[call_rows] == self._regions.measurement_off
-        still_open = ~self._visits.is_left[call_rows] & ~is_pause
-
-        recorded = TransferFinder(records, calls, names, lambda places: self._call_at(call_rows, places)).find()
-        transfers, comms = place_in_communicators(recorded, records.process, records.definitions, names)
-        transfers = transfers.but(done=np.where(pick(still_open, transfers.done, False), -1, transfers.done))
-        polled = Polled(calls, transfers, False) if self._is_export else join_polls(calls, transfers, names)
-
+        mpi = self._communication(call_rows, self._calls(call_rows, cuda, nccl_ops))
         samples, sampling = self._samples()
         events = Events(
             names=names,
-            calls=polled.calls,
-            transfers=polled.transfers,
+            calls=mpi.calls,
+            transfers=mpi.transfers,
             ranges=self._spans(self._rows_of(Kind.RANGE)),
             gpu_ops=cuda.ops,
             cuda_waits=cuda.waits,
@@ -89,26 +101,40 @@ class _Rank:
             samples=samples,
             call_paths=self._code.paths,
         )
-        notes = [*open_call_notes(names, calls, still_open), *self._notes()]
-        if recorded.lacks_completions:
-            notes.append(_NO_COMPLETIONS)
-        has_init = names.map(operations.is_init)[calls.name].any()
-        has_finalize = names.map(operations.is_finalize)[calls.name].any()
+        has_init = names.map(operations.is_init)[mpi.calls.name].any()
+        has_finalize = names.map(operations.is_finalize)[mpi.calls.name].any()
         rank_trace = RankTrace(
             file=shown_as,
             host=records.process.host,
-            events=events,
-            comms=comms,
+            events=_with_a_length(events),
+            comms=mpi.comms,
             rank=records.process.rank,
             world_size=len(records.definitions.processes),
             session=records.definitions.session,
-            notes=tuple(notes),
+            notes=(*mpi.notes, *self._notes()),
             cut_short=bool(has_init and not has_finalize and self._part.end is None),
-            coverage=self._coverage(polled.has_loose_polls),
+            coverage=self._coverage(mpi.has_loose_polls),
             sampling=sampling,
             program=self._program or None,
         )
         return with_exported_facts(rank_trace, records, self._code) if self._is_export else rank_trace
+
+    def _communication(self, call_rows: Array, calls: Calls) -> _Communication:
+        """Find the transfers of the calls, which are the visits in `call_rows`, and join the polling loops."""
+        records = self._records
+        names = self._names
+        recorded = TransferFinder(records, calls, names, lambda places: self._call_at(call_rows, places)).find()
+        transfers, comms = place_in_communicators(recorded, records.process, records.definitions, names)
+
+        is_pause = self._visits.region[call_rows] == self._regions.measurement_off
+        still_open = ~self._visits.is_left[call_rows] & ~is_pause
+        transfers = transfers.but(done=np.where(pick(still_open, transfers.done, False), -1, transfers.done))
+        notes = open_call_notes(names, calls, still_open)
+        if recorded.lacks_completions:
+            notes += (_NO_COMPLETIONS,)
+
+        polled = Polled(calls, transfers, False) if self._is_export else join_polls(calls, transfers, names)
+        return _Communication(polled.calls, polled.transfers, comms, notes, polled.has_loose_polls)
 
     def _rows_of(self, kind: Kind | None, table: str | None = None) -> Array:
         """Return the threads' visits of one kind, or else those that mpiprof's export keeps for a table."""
@@ -119,7 +145,8 @@ class _Rank:
         """Leave out the calls inside other calls, such as those that MPI-IO or a Fortran binding makes."""
         visits = self._visits[rows]
         is_outermost = np.ones(len(rows), bool)
-        is_outermost[1:] = visits.place[1:] >= np.maximum.accumulate(visits.last_place)[:-1]
+        hides_until = np.where(visits.is_left, visits.last_place, visits.place)  # a lost Leave must not hide the rest
+        is_outermost[1:] = visits.place[1:] >= np.maximum.accumulate(hides_until)[:-1]
         return rows[is_outermost]
 
     def _spans(self, rows: Array) -> Spans:
@@ -199,7 +226,7 @@ class _Rank:
         )
 
     def _notes(self) -> list[str]:
-        notes = []
+        notes = [_LOST] if self._records.has_lost_some else []
         region = self._visits.region[self._visits.end > self._visits.start]
         if self._part.start is not None or self._part.end is not None:
             notes.append(_TRIMMED)

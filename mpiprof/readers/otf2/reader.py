@@ -102,7 +102,7 @@ def _usable_ranks(outcomes: list[RankTrace | UnreadableReport]) -> list[RankTrac
     rank_traces = [outcome for outcome in outcomes if isinstance(outcome, RankTrace)]
     failures = {rank: outcome for rank, outcome in enumerate(outcomes) if isinstance(outcome, UnreadableReport)}
     first_failure = next(iter(failures.values()), None)
-    if not any(rank_trace.events.extent() or len(rank_trace.events.samples) for rank_trace in rank_traces):
+    if not any(rank_trace.events.extent() for rank_trace in rank_traces):
         raise first_failure or UnreadableReport("it holds no events of any process")
     if first_failure is None:
         return rank_traces

@@ -7,7 +7,7 @@ import numpy as np
 
 from mpiprof.columnar.arrays import find, pick
 from mpiprof.columnar.table import Array
-from mpiprof.readers.otf2.decode import ATTRIBUTES, EVENTS, POSITION_BITS, field_names
+from mpiprof.readers.otf2.decode import ATTRIBUTES, EVENTS, LOST, POSITION_BITS, field_names
 from mpiprof.readers.otf2.definitions import Definitions, Process
 from mpiprof.trace import otf2_extras
 
@@ -20,9 +20,10 @@ def location_of(places: Array) -> Array:
 class Records:
     """The records of all locations of one rank."""
 
-    def __init__(self, decoded: dict[str, bytes], process: Process, definitions: Definitions) -> None:
+    def __init__(self, decoded: dict[str, Any], process: Process, definitions: Definitions) -> None:
         self.process = process
         self.definitions = definitions
+        self.has_lost_some = decoded[LOST] > 0
         self._decoded = decoded
         self._threads = np.array(
             [location.facts.get("thread", index) for index, location in enumerate(process.locations)], np.int32

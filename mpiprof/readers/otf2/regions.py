@@ -38,7 +38,7 @@ _MPI_NAME = re.compile(r"(MPI_[A-Z][a-z0-9_]+|mpi_[a-z0-9_]+_)(\(\))?")
 # MPI answers these at once and from its own tables. As calls they would only cut the program's work into pieces.
 _QUERY = re.compile(
     r"""MPI_(
-        (Type|Group|Op|Info|Errhandler|Error|Attr|Keyval|Status|Get|Query|Is|Topo|Add)_.*
+        (Type|Group|Op|Info|Errhandler|Error|Attr|Keyval|Status|Query|Is|Topo|Add)_.* | Get_(?!accumulate).*
         | .*_(rank|size|compare|count|c2f|f2c|keyval|attr|name|errhandler)(?<!File_set_size)
         | Comm_(group|remote_group|test_inter) | Cart_(coords|get|map|shift) | Cartdim_get | Dims_create
         | (Dist_graph|Graph)_neighbors | Initialized | Finalized | Wtime | Wtick | Address | Pcontrol | Test_cancelled

@@ -17,6 +17,7 @@ _COLLECTIVES = (
     *("Barrier", "Bcast", "Gather", "Gatherv", "Scatter", "Scatterv", "Allgather", "Allgatherv", "Alltoall"),
     *("Alltoallv", "Alltoallw", "Allreduce", "Reduce", "Reduce_scatter", "Scan", "Exscan", "Reduce_scatter_block"),
 )
+_REQUEST_CALLS = ("MPI_Start", "MPI_Wait", "MPI_Test")
 _NO_ROOT_FROM = UNDEFINED - 2  # the numbers from here on stand for no root, or for a group of an intercommunicator
 _NO_MESSAGE = -1  # as the message of a probe that leaves it for a later receive
 
@@ -98,7 +99,8 @@ class TransferFinder:
         ]
         # A call such as MPI_Startall posts several receives, whose order counts.
         posts = self._post_of("MpiIrecvRequest", irecvs)
-        return [*tables, ends(Role.RECEIVE, irecvs, posts, irecvs.place)[np.argsort(posts, kind="stable")]]
+        tables.append(ends(Role.RECEIVE, irecvs, posts, irecvs.place)[np.argsort(posts, kind="stable")])
+        return [table[table.peer >= 0] for table in tables]  # some tools also record messages to MPI_PROC_NULL
 
     def _post_of(self, kind: str, completions: Any) -> Array:
         """Return the place of the record that posted each completion's request, or else the completion's own."""
@@ -123,12 +125,13 @@ class TransferFinder:
         if self._records.definitions.writer is Writer.MPIPROF:
             return parts
         # The call names the operation, unless it is one such as MPI_Start.
-        is_named = self._names.map(operations.is_collective)[parts.operation] | (rows.operation >= len(_COLLECTIVES))
+        is_for_requests = self._names.map(lambda name: name.startswith(_REQUEST_CALLS))
+        is_named = ~is_for_requests[parts.operation] | (rows.operation >= len(_COLLECTIVES))
         operation = np.array(parts.operation)
         operation[~is_named] = for_each_value(
             rows.operation[~is_named], lambda number: self._names.add(f"MPI_{_COLLECTIVES[number]}")
         )
-        # Score-P also writes a collective into these, but the analysis has its own rules for them.
+        # Score-P also writes a collective into calls such as MPI_Finalize, for which the analysis has its own rules.
         is_special = self._names.map(lambda name: operations.is_local(name) and not operations.is_collective(name))
         return parts.but(operation=operation, posted=np.where(is_special[operation], -1, parts.posted))
 

@@ -64,7 +64,7 @@ class Resolver:
         if len(events.call_paths) == 0:
             return rank_trace
         replacements: dict[Frame, tuple[Frame, ...]] = {}
-        modules: dict[str, ModuleSymbols] = {}
+        modules = dict(rank_trace.modules)
         for question in _questions(rank_trace, process):
             binary = question.build.binary
             symbols, frames = self._answer(question)

@@ -220,6 +220,7 @@ def _arrow_type(column: str, values: list[Any]) -> Any:
         "code_certain": pa.bool_(),
         "whole_program": pa.bool_(),
         "is_copy": pa.bool_(),
+        "on_gpu": pa.bool_(),
         "stalls": pa.list_(pa.struct({"reason": pa.string(), "share": pa.float64()})),
         "advice": pa.list_(pa.struct({"kind": pa.string(), "text": pa.string()})),
         **dict.fromkeys(_TEXT_COLUMNS, pa.string()),

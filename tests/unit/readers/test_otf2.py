@@ -317,3 +317,58 @@ def test_too_many_records_are_refused_before_any_is_read(uneven, monkeypatch):
     monkeypatch.setattr(reader, "decode_events", None)
     with pytest.raises(api.MpiprofError, match="mpiprof reads 100"):
         merged(uneven)
+
+
+def test_a_program_without_mpi_gets_its_profile(tmp_path):
+    with otf2.writer.open(str(tmp_path), timer_resolution=1000) as writer:
+        node = writer.definitions.system_tree_node("laptop")
+        thread = writer.event_writer(
+            "Master thread", group=writer.definitions.location_group("Process", system_tree_parent=node)
+        )
+        main, solve = (writer.definitions.region(name, paradigm=Paradigm.COMPILER) for name in ("main", "solve"))
+        for edge, time, region in (
+            ("enter", 0, main),
+            ("enter", 100, solve),
+            ("leave", 900, solve),
+            ("leave", 1000, main),
+        ):
+            getattr(thread, edge)(time, region)
+    result = merged(tmp_path)
+    assert result["elapsed_s"] == 1
+    assert [(row["function"], row["mean_s"]) for row in result["hotspots"]] == [("solve", 0.8), ("main", 0.2)]
+
+
+def test_a_real_archive_of_eztrace_agrees_with_the_programs_own_timers(recording):
+    """Each rank's clock starts at 0, the regions have no paradigm, and two groups have one number."""
+    result = merged(recording("eztrace"))
+    assert late(result) == ([2], "OpenMP Parallel")
+    assert [row["useful_s"] for row in result["per_rank"]] == pytest.approx([0.243, 0.258, 0.666, 0.255], abs=0.002)
+    assert operations(result)["MPI_Probe"]["wait_s"] == pytest.approx(0.49, abs=0.02)
+    assert operations(result)["MPI_Allreduce"]["mean_bytes"] == 80
+
+
+def test_file_calls_fences_and_intercommunicators_are_matched(tmp_path):
+    with score_p_archive(tmp_path) as archive:
+        define = archive.define
+        paradigm = define.io_paradigm("MPI-IO", "MPI-IO", otf2.IoParadigmClass.PARALLEL, otf2.IoParadigmFlag.NONE)
+        file = define.io_handle(
+            "out",
+            define.io_regular_file("out", archive.ranks[0].location.group.system_tree_parent),
+            paradigm,
+            comm=archive.world,
+        )
+        window = define.rma_win("window", comm=archive.world)
+        bridge = archive.intercommunicator([0, 1], [2, 3])
+        write = ("io_operation_begin", file, otf2.IoOperationMode.WRITE, otf2.IoOperationFlag.COLLECTIVE, 1000, 1)
+        fence = ("rma_collective_end", CollectiveOp.BARRIER, otf2.RmaSyncLevel.PROCESS, window, NO_ROOT, 0, 0)
+        for name, record in (("MPI_File_write_all", write), ("MPI_Win_fence", fence)):
+            archive.ranks[1].work("prepare", 10)
+            last = archive.ranks[1].now
+            for rank in archive.ranks:
+                rank.call(name, record, until=last)
+        archive.ranks[1].work("prepare", 10)
+        archive.ranks[1].call("MPI_Send", ("mpi_send", 1, bridge, 0, 8))
+        archive.ranks[3].call("MPI_Recv", ("mpi_recv", 1, bridge, 0, 8), until=archive.ranks[1].now)
+    result = merged(tmp_path)
+    waits = [operations(result)[name]["wait_s"] for name in ("MPI_File_write_all", "MPI_Win_fence", "MPI_Recv")]
+    assert waits == pytest.approx([0.03, 0.03, 0.01], rel=1e-2)

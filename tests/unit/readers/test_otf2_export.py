@@ -1,13 +1,10 @@
 """mpiprof's own OTF2 export, merged again."""
 
-from dataclasses import replace
-
 import pytest
 
 import mpiprof as api
-from mpiprof.trace.events import Membership
 from tests.helpers.needs import in_soak
-from tests.simulated_runs import result_of
+from tests.simulated_runs import result_of, with_communicators
 from tests.simulation.cases import Case
 
 RECORDINGS = ["cpu-sampled", "cpu-groups", "gpu-mpi-overlap", "gpu-nccl-delay"]
@@ -46,8 +43,5 @@ def test_an_export_is_never_newer_than_its_run(recording, tmp_path):
 
 
 def test_ten_thousand_communicators_are_exported(tmp_path):
-    def with_many(process):
-        return replace(process, comms=(*process.comms, *(Membership(key, process.rank, 4) for key in range(10_000))))
-
-    original = result_of(list(map(with_many, Case().processes())))
+    original = result_of([with_communicators(process, 10_000) for process in Case().processes()])
     assert merged_again(original, tmp_path)["verdict"] == original.verdict
