@@ -29,6 +29,9 @@ COVERAGE = Coverage(
         "ProfilerActivity.CPU. It does not show MPI."
     ),
 )
+_NO_KERNELS = (
+    "It has NCCL's calls, but not the kernels in which they wait. Add ProfilerActivity.CUDA to the activities."
+)
 # tensorboard_trace_handler names a file after the host, the pid and the time.
 _HANDLERS_FILE_NAME = re.compile(r"(?P<host>.+)_(?P<pid>\d+)\.\d+\.pt\.trace\.json")
 
@@ -62,6 +65,7 @@ def read_rank_trace(path: Path) -> RankTrace:
         samples=python_samples(trace, main_thread, paths, names),
         call_paths=paths,
     )
+    lost_data = _NO_KERNELS if len(cuda.ops) == 0 and _calls_nccl(trace) else cuda.lost_data
     base_ns = trace.document.base_time_ns
     tables = [rows for rows in trace.tables.values() if len(rows)]
     first_time = min(int(rows.start[0]) for rows in tables)
@@ -75,10 +79,14 @@ def read_rank_trace(path: Path) -> RankTrace:
         world_size=info.world_size,
         session=(base_ns + first_time, base_ns + last_time),
         notes=gloo.notes,
-        coverage=replace(COVERAGE, why_no_groups=_why_no_groups(groups, events.transfers), lost_data=cuda.lost_data),
+        coverage=replace(COVERAGE, why_no_groups=_why_no_groups(groups, events.transfers), lost_data=lost_data),
         pid=trace.pid,
         sampling=Sampling.SAMPLED if len(events.samples) else Sampling.NOT_ASKED,
     )
+
+
+def _calls_nccl(trace: TraceRows) -> bool:
+    return bool(trace.named(trace.tables[Category.ANNOTATION], lambda name: name.startswith("nccl:")).any())
 
 
 def _why_no_groups(groups: Groups, transfers: Transfers) -> str:

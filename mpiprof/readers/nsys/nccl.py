@@ -4,7 +4,6 @@ A kernel shows when a rank communicated, but not with whom. NCCL's API calls say
 JSON payload, which names the communicator, the peer and the size.
 """
 
-import json
 from collections.abc import Hashable
 from dataclasses import dataclass
 
@@ -16,15 +15,14 @@ from mpiprof.readers.early_kernels import with_early_kernels_placed
 from mpiprof.readers.nsys.columns import Columns, rows_where
 from mpiprof.readers.nsys.cuda import WHOLE_GRAPH
 from mpiprof.readers.nsys.graph_nodes import Origins
+from mpiprof.readers.nsys.nccl_payloads import Payload, communicators_of, parse_payloads
 from mpiprof.trace import operations
-from mpiprof.trace.communicators import UNNAMED_NCCL
 from mpiprof.trace.events import Calls, GpuKind, GpuOps, Membership, Names, Role, Transfers
 from mpiprof.trace.kernel_names import nccl_operation
 
 _MESSAGE_ROLES = {"ncclSend": Role.SEND, "ncclRecv": Role.RECEIVE}
 _GROUP_DEPTH_CHANGES = {"ncclGroupStart": 1, "ncclGroupEnd": -1}
 _UNNAMED_COMM = 0  # the first of the communicators
-_NO_COLOR = -1  # a rank that gives this to ncclCommSplit joins no group
 
 _OLD_NCCL = "NCCL before 2.25 does not say which communicator a call uses; a newer NCCL does."
 _NO_PAYLOADS = (
@@ -53,23 +51,13 @@ class Nccl:
     lost_data: str = ""
 
 
-@dataclass(frozen=True)
-class _Payload:
-    """What the payload of an API call says."""
-
-    comm_id: int | None  # it can exceed 2^63, so it stays a Python integer
-    peer: int  # or the root, or -1
-    size: int  # bytes, or -1
-    stated: tuple[Membership, ...]  # what it says about this rank's place in communicators
-
-
 def nccl_of_process(api_calls: Columns, gpu_ops: GpuOps, origins: Origins, names: Names) -> Nccl:
     """Make one process's NCCL events from its ranges in NCCL's domain and its operations on the GPU."""
     if len(api_calls["start"]) == len(gpu_ops) == 0:
         return Nccl(Calls.of(), Transfers.of(), [], None)
     api_calls = rows_where(api_calls, np.argsort(api_calls["start"], kind="stable"))
-    payloads = _payloads(api_calls)
-    comms = _communicators(list(payloads.values()))
+    payloads = parse_payloads(api_calls)
+    comms = communicators_of(list(payloads.values()))
     sized = [comm for payload in payloads.values() for comm in payload.stated if comm.size]
 
     kernel_rows = np.flatnonzero(gpu_ops.kind == GpuKind.NCCL)
@@ -97,72 +85,7 @@ def nccl_of_process(api_calls: Columns, gpu_ops: GpuOps, origins: Origins, names
     )
 
 
-def _payloads(api_calls: Columns) -> dict[int, _Payload]:
-    """Parse each distinct payload once, and return them by their values in the column `jsonText_code`."""
-    codes = api_calls["jsonText_code"]
-    row_with_code = group_max(codes, np.arange(len(codes)), group_count(codes))
-    return {int(code): _parse_payload(str(api_calls["jsonText"][row_with_code[code]])) for code in np.unique(codes)}
-
-
-def _parse_payload(text: str) -> _Payload:
-    numbers = _integers_in_json(text)
-    is_left_out = numbers.get("Color") == _NO_COLOR
-    comm_id = None if is_left_out else numbers.get("NCCL communicator ID")
-    return _Payload(
-        comm_id=comm_id,
-        peer=numbers.get("Peer rank", numbers.get("Root", -1)),
-        size=numbers.get("Message size [bytes]", -1),
-        stated=_stated_memberships(numbers, comm_id),
-    )
-
-
-def _stated_memberships(numbers: dict[str, int], comm_id: int | None) -> tuple[Membership, ...]:
-    """Return what a call that makes or destroys a communicator says.
-
-    ncclCommSplit and ncclCommShrink give the id of the new communicator, but the size and the rank of its parent.
-    """
-    if "Rank" not in numbers or "No. of ranks" not in numbers:
-        return ()
-    rank = numbers["Rank"]
-    size = numbers["No. of ranks"]
-    if "num_exclude" in numbers:
-        return (Membership(_comm_key(comm_id), None, size - numbers["num_exclude"], split_order=(0, rank)),)
-    fields = {name.lower(): value for name, value in numbers.items()}  # older versions write "color" and "key"
-    if "color" not in fields:
-        return (Membership(_comm_key(comm_id), rank, size),)
-    parent = Membership(_comm_key(numbers.get("Parent NCCL communicator ID")), rank, size)
-    if fields["color"] == _NO_COLOR:
-        return (parent,)
-    return parent, Membership(_comm_key(comm_id), None, None, split_order=(fields.get("key", 0), rank))
-
-
-def _integers_in_json(text: str) -> dict[str, int]:
-    """Return the integer fields of a JSON object, and none for any other text."""
-    try:
-        content = json.loads(text)
-    except ValueError:
-        return {}
-    if not isinstance(content, dict):
-        return {}
-    return {key: value for key, value in content.items() if isinstance(value, int)}
-
-
-def _comm_key(comm_id: int | None) -> Hashable:
-    return UNNAMED_NCCL if comm_id is None else ("nccl", comm_id)
-
-
-def _communicators(payloads: list[_Payload]) -> dict[Hashable, Membership]:
-    """Return the communicators by their keys, the unnamed one first."""
-    keys = [UNNAMED_NCCL, *(_comm_key(payload.comm_id) for payload in payloads)]
-    comms = {key: Membership(key, None, None) for key in keys}
-    stated = [comm for payload in payloads for comm in payload.stated if comm.key != UNNAMED_NCCL]
-    # ncclCommDestroy states the rank, which ncclCommSplit only implies.
-    for comm in sorted(stated, key=lambda comm: comm.local_rank is not None):
-        comms[comm.key] = comm
-    return comms
-
-
-def _why_no_groups(payloads: dict[int, _Payload], described: Transfers) -> str:
+def _why_no_groups(payloads: dict[int, Payload], described: Transfers) -> str:
     """Say why some operations name no communicator."""
     if (described.comm == _UNNAMED_COMM).any():
         return _OLD_NCCL if any(payload.size >= 0 for payload in payloads.values()) else _NO_PAYLOADS
@@ -178,7 +101,7 @@ def _is_hidden_in_graphs(api_calls: Columns, described: Transfers, gpu_ops: GpuO
 
 
 def _described_transfers(
-    api_calls: Columns, kernels: Origins, payloads: dict[int, _Payload], comm_keys: list[Hashable], names: Names
+    api_calls: Columns, kernels: Origins, payloads: dict[int, Payload], comm_keys: list[Hashable], names: Names
 ) -> Transfers:
     """Return a transfer for each send, receive and collective whose kernel is found. The kernel is its call."""
     name = api_calls["name"]
@@ -190,7 +113,7 @@ def _described_transfers(
         done=kernel,
         role=names.map(lambda text: _MESSAGE_ROLES.get(text, Role.COLLECTIVE), np.int8)[name],
         operation=name,
-        comm=for_each_value(codes, lambda code: comm_of_key[_comm_key(payloads[code].comm_id)]),
+        comm=for_each_value(codes, lambda code: comm_of_key[payloads[code].comm]),
         peer=for_each_value(codes, lambda code: payloads[code].peer),
         tag=0,
         size=for_each_value(codes, lambda code: payloads[code].size, np.int64),

@@ -158,3 +158,14 @@ def test_a_trace_whose_kernels_stop_is_not_called_balanced(tmp_path, kernels):
     result = api.merge(tmp_path).to_dict()
     assert result["verdict"] == "unknown"
     assert result["reason"].startswith("The trace of ranks 0-1 is incomplete.")
+
+
+def test_a_capture_of_the_host_alone_cannot_judge_nccl(tmp_path):
+    for rank in range(2):
+        trace = TraceWriter(rank, 2, host_name="n1")
+        for at in range(0, 20_000, 1000):
+            trace.add("user_annotation", "nccl:all_reduce", at, at + 10)
+            trace.add("cpu_op", "c10d::barrier", at + 900, at + 905)
+            trace.add("user_annotation", "gloo:barrier", at + 906, at + 910, GLOO_THREAD)
+        trace.write(tmp_path)
+    assert "Add ProfilerActivity.CUDA" in api.merge(tmp_path).to_dict()["reason"]
