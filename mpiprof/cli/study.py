@@ -74,7 +74,8 @@ def run_study(options: "Options", study: "StudyOptions", output_format: str, det
         return status
     status = _run_all(launcher)
     refusal_status = _report_refusals(launcher)
-    result_status = _print_result(launcher.folders, len(study.sizes), output_format)
+    folders = [folder for folder in launcher.folders if folder.is_ours()]
+    result_status = _print_result(folders, len(study.sizes), output_format)
     return status or refusal_status or result_status
 
 
@@ -105,12 +106,13 @@ def _follow(folder: "RunFolder") -> int:
     """Pass a run's output on until the run ends, say so if it has failed, and return its exit status."""
     from mpiprof.launch.jobs import Follower
     from mpiprof.run.manifest import read_manifest
-    from mpiprof.run.outcome import outcome_of
+    from mpiprof.run.outcome import outcome_of, outcome_without_folder
 
     manifest = read_manifest(folder.path)
     progress(f"Run folder of {sizes_phrase([manifest.ranks])}: {short(folder.path)}")
     state = Follower(folder, progress, lambda text: click.echo(text, nl=False, err=True)).wait()
-    outcome = outcome_of(folder, manifest, state.detail)
+    is_there = folder.manifest.exists()
+    outcome = outcome_of(folder, manifest, state.detail) if is_there else outcome_without_folder(folder, manifest)
     if outcome.message:
         warn(shortened(outcome.message, folder.path), "Error")
     return outcome.status
@@ -122,7 +124,7 @@ def _report_refusals(launcher: "StudyLauncher") -> int:
         raise next(iter(launcher.refusals.values()))
     for size, error in launcher.refusals.items():
         run = f"The run of {sizes_phrase([size])}" if size else "A run"
-        warn(f"{run} was not started. {error}", "Error")
+        warn(f"{run} could not be submitted. {error}", "Error")
     return ExitStatus.WRONG_USAGE if launcher.refusals else ExitStatus.DONE
 
 

@@ -1,6 +1,6 @@
 """From runs at several sizes to how the program scales."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from mpiprof.analysis.diff.likeness import sign_of_different_jobs
@@ -25,7 +25,7 @@ _MOST_LEFT_OUT_TOLD = 5
 
 
 def scaling(
-    runs: PathLike | Sequence[PathLike] | Sequence[Result] = "reports",
+    runs: PathLike | Sequence[PathLike | Result] = "reports",
     *,
     region: str | None = None,
     per_step: bool = False,
@@ -38,13 +38,16 @@ def scaling(
     """
     if region and per_step:
         raise MpiprofError("--per-step is about the main loop, so it cannot go with --region.")
-    results = [run for run in runs if isinstance(run, Result)] if isinstance(runs, list | tuple) else []
+    given = list(runs) if isinstance(runs, Iterable) and not isinstance(runs, str) else [runs]
+    results = [run for run in given if isinstance(run, Result)]
+    paths = as_paths([run for run in given if not isinstance(run, Result)])
     if not results:
-        chosen, notes = choose_runs(as_paths(runs))  # type: ignore[arg-type]
+        chosen, notes = choose_runs(paths)
         return scaling_of(chosen, region, per_step, weak, notes)
-    if region or per_step or len(results) < len(runs):  # type: ignore[arg-type]
+    if paths or region or per_step:
         raise MpiprofError("With `region`, with `per_step` or beside a path, scaling needs paths and not results.")
-    return _study([measure(result, per_step) for result in results], weak, False, per_step, [])
+    measured = [measure(result, per_step=False) for result in results]
+    return _study(measured, weak, notes=[], arguments_differ=False, per_step=False)
 
 
 def scaling_of(
@@ -61,21 +64,21 @@ def scaling_of(
 
     def measured(run: StudyRun) -> MeasuredRun | LeftOut:
         try:
-            result = merge(run.paths, region=MAIN_LOOP if per_step else region, run=run.name)
+            result = merge(run.paths, region=MAIN_LOOP if per_step else region, run=None if run.folder else run.name)
         except MpiprofError as error:
             return LeftOut(run.name, _trouble_of_job(run) or error.cause)
         if run.folder:
             on_merged(run.folder, result)
         outcome = measure(result, per_step)
-        return (
-            replace(outcome, reason=_trouble_of_job(run) or outcome.reason) if isinstance(outcome, LeftOut) else outcome
-        )
+        if isinstance(outcome, LeftOut):
+            return LeftOut(run.name, _trouble_of_job(run) or outcome.reason)
+        return outcome
 
     outcomes = [measured(run) for run in counted("Merging runs", runs, len(runs))]
     if weak is None and any(run.record and run.record.weak for run in runs):
         weak = True
     arguments_differ = len({tuple(run.manifest.command) for run in runs if run.manifest}) > 1
-    return _study(outcomes, weak, arguments_differ, per_step, notes)
+    return _study(outcomes, weak, notes, arguments_differ, per_step)
 
 
 def _trouble_of_job(run: StudyRun) -> str | None:
@@ -94,10 +97,11 @@ def _trouble_of_job(run: StudyRun) -> str | None:
 def _study(
     outcomes: Sequence[MeasuredRun | LeftOut],
     weak: bool | None,
+    notes: Sequence[str],
     arguments_differ: bool,
     per_step: bool,
-    notes: Sequence[str],
 ) -> Study:
+    """Compare the runs that can be used, and say why the others cannot."""
     runs = [outcome for outcome in outcomes if isinstance(outcome, MeasuredRun)]
     left_out = [outcome for outcome in outcomes if isinstance(outcome, LeftOut)]
     warnings = [*notes, *_about_left_out(left_out)]
@@ -109,7 +113,9 @@ def _study(
     if doubt := sign_of_different_jobs([run.run.name for run in runs]):
         warnings.append(doubt)
 
-    kind = None if weak is None else ScalingKind.WEAK if weak else ScalingKind.STRONG
+    kind = None
+    if weak is not None:
+        kind = ScalingKind.WEAK if weak else ScalingKind.STRONG
     scaled = study_of(runs, kind, arguments_differ, per_step)
     return Study(replace(scaled, headline=headline(scaled), left_out=left_out, warnings=warnings + scaled.warnings))
 

@@ -16,6 +16,7 @@ from mpiprof.run.study_record import StudyRecord
 from mpiprof.workflows import submit
 
 MOST_RUNS = 1000
+_MUST_WAIT = "Here the runs of a study go one after another, so `submit` must wait for them."
 
 # No placeholder has a comma, since a shell would expand {a,b} itself.
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(?P<content>ranks\W[^{}]*|ranks|\d+ *\* *ranks|each:[^{}]*)\}")
@@ -62,22 +63,15 @@ class StudyLauncher:
                     continue
                 try:
                     plan, environment = submit.prepare(self._of_sizes[index], self._notify_once)
-                except MpiprofError as error:
-                    self.refusals[size] = error
-                    continue
-                in_turn = self._study.in_turn or not plan.scheduler.queues()
-                if in_turn and not may_wait:
-                    raise MpiprofError(
-                        "Here the runs of a study go one after another, so `submit` must wait for them.",
-                        fix="Leave out --detach.",
-                    )
-                try:
+                    in_turn = self._study.in_turn or not plan.scheduler.queues()
+                    if in_turn and not may_wait:
+                        raise MpiprofError(_MUST_WAIT, fix="Leave out --detach.")
                     folder = submit.start(plan, environment)
                 except MpiprofError as error:
                     self.refusals[size] = error
-                    continue
-                self._note_start(folder, plan)
-                yield folder, in_turn
+                else:
+                    self._note_start(folder, plan)
+                    yield folder, in_turn
 
     def cancel(self) -> None:
         """Ask every run that has not ended to stop."""
@@ -88,7 +82,10 @@ class StudyLauncher:
     def _note_start(self, folder: RunFolder, plan: Plan) -> None:
         self.folders.append(folder)
         self._record = self._record or StudyRecord(folder.path.name, self._study.weak)
-        self._record.write(folder.path)
+        try:
+            self._record.write(folder.path)
+        except OSError as error:  # the job runs already, and must still be followed
+            self._notify_once(f"Cannot mark the runs as one study: {error.strerror}.")
         if plan.request.piped_input:
             # A pipe can be read only once, so the later runs read this run's copy.
             self._of_sizes = [replace(options, stdin=str(folder.stdin)) for options in self._of_sizes]

@@ -47,7 +47,7 @@ def test_a_failed_size_loses_no_other_and_every_size_gets_the_input(mpiprof):
 def test_under_slurm_the_sizes_queue_together_and_a_refused_size_loses_no_other(slurm):
     submit = ("--ranks", "1,3,2", "--nodes", "1,4,2", "--tool", "builtin", "--detach", "--", "app.py", "8")
     done = with_program(slurm)("submit", "--format", "json", *submit, status=2)
-    assert "The run of 3 ranks was not started. 4 nodes are more than" in done.stderr
+    assert "The run of 3 ranks could not be submitted. 4 nodes are more than" in done.stderr
     runs = done.json()["runs"]
     assert len({run["slurm_job"] for run in runs}) == 2
     for run in runs:

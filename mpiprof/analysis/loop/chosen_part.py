@@ -70,7 +70,7 @@ def _main_loop(trace: Trace, waits: Waits, whole_run: Window) -> Window:
     loop = find_main_loop(trace, build_timeline(trace, waits, whole_run), whole_run)
     if loop is None:
         raise MpiprofError(
-            "No main loop was found: no stretch of calls and work repeats through most of the run. "
-            "Choose a span of time with --from and --to, or an NVTX range with --region."
+            "No main loop was found: no stretch of calls and work repeats through most of the run.",
+            fix="Choose a span of time with --from and --to, or an NVTX range with --region.",
         )
     return whole_run.between(loop.start, loop.end)
