@@ -8,7 +8,7 @@ import click
 
 from mpiprof.cli.debug_options import debug_options, take_debugging
 from mpiprof.cli.job_options import WithProgram, mpi_option, output_option, postpone_option, tool_choice_options
-from mpiprof.cli.output import site_options
+from mpiprof.cli.output import short, site_options
 from mpiprof.cli.tool_options import ncu_options, nsys_options, sanitizer_options, take_profile
 from mpiprof.errors import ExitStatus
 
@@ -57,8 +57,13 @@ def run(context: click.Context, /, postpone_export: bool, arguments: tuple[str, 
     debugging = take_debugging(options)
     others = {"export_on_node": not postpone_export, "profile": profile, "debugging": debugging, **options}
     try:
-        become_rank(PrefixOptions(arguments, others=others, **own), announce=lambda line: click.echo(line, err=True))
+        become_rank(PrefixOptions(arguments, others=others, **own), _announce)
     except GivenUp:
         context.exit(ExitStatus.WRONG_USAGE)
     finally:
         gc.enable()
+
+
+def _announce(folder: Path, tool: str, has_notes: bool) -> None:
+    notes = " Its job.log has notes." if has_notes else ""
+    click.echo(f"mpiprof: this run goes to {short(folder)}, with the tool {tool}.{notes}", err=True)

@@ -136,7 +136,8 @@ class Follower:
         last_change = time.monotonic()
         last_entries = None
         while self._facts.exit_status is None and time.monotonic() - last_change < _SILENT_S:
-            if not self._folder.has_busy_ranks():
+            # In a read-only folder the ranks cannot say that they are done.
+            if not self._folder.has_busy_ranks() or not os.access(self._folder.path, os.W_OK):
                 break
             entries = set(self._folder.board.names())
             if entries != last_entries:

@@ -336,6 +336,11 @@ class RunFolder:
         stops = dict.fromkeys(map(_stop, lines))
         return [stop for stop in stops if stop.reason and stop.reason != StopReason.RELEASE]
 
+    def was_signalled(self) -> bool:
+        """Whether the script or a rank got a signal to end, or was killed by the launcher."""
+        reasons = {stop.reason for stop in (*self.stops(), *self.collection_stops())}
+        return bool(reasons & {StopReason.SIGNAL, StopReason.LAUNCHER})
+
     def ask_collection_to(self, action: str) -> None:
         """Ask all ranks to start or stop collecting."""
         self.board.post(f"collection-{action}", CollectionStop.USER)

@@ -63,7 +63,7 @@ _SCHEDULER_ENDINGS = {
     "TIMEOUT": Outcome(Ending.OUT_OF_TIME, STOPPED, "The job reached its time limit."),
     "DEADLINE": Outcome(Ending.OUT_OF_TIME, STOPPED, "The job reached its deadline."),
     "PREEMPTED": Outcome(Ending.CANCELLED, STOPPED, "The job was preempted."),
-    "REQUEUED": Outcome(Ending.CANCELLED, STOPPED, "The job was requeued. Its next try gets a run folder beside this."),
+    "REQUEUED": Outcome(Ending.CANCELLED, STOPPED, "The job was requeued. Its next try gets a run folder of its own."),
     "OUT_OF_MEMORY": Outcome(Ending.FAILED, STOPPED, "The job ran out of memory."),
     "NODE_FAIL": Outcome(Ending.FAILED, STOPPED, "A node of the job failed."),
 }

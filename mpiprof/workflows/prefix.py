@@ -8,7 +8,7 @@ import itertools
 import os
 import shutil
 import signal
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
@@ -19,10 +19,10 @@ from mpiprof.errors import MpiprofError
 from mpiprof.run.claims import Claim
 from mpiprof.run.folder import RunFolder
 from mpiprof.run.placement import Placement, find_placement
-from mpiprof.workflows.prefix_rank import PrefixOptions, StartingRank, digest
+from mpiprof.workflows.prefix_rank import Announce, PrefixOptions, StartingRank, digest
 
 
-def become_rank(options: PrefixOptions, announce: Callable[[str], None]) -> NoReturn:
+def become_rank(options: PrefixOptions, announce: Announce) -> NoReturn:
     """Replace this process by a rank's supervisor. One rank of the step calls `announce`, to say where the run is."""
     if not options.command:
         raise MpiprofError("Put the program after `--`, as in: srun mpiprof run -- ./app")
@@ -75,7 +75,7 @@ def _place(options: PrefixOptions, site: Site, variables: Mapping[str, str]) -> 
     return place
 
 
-def _join_run(rank: StartingRank, announce: Callable[[str], None]) -> tuple[RunFolder, str]:
+def _join_run(rank: StartingRank, announce: Announce) -> tuple[RunFolder, str]:
     """Return the step's run folder, and the name of the script that was written with it."""
     output = rank.options.output.absolute()
     if rank.place.is_alone:
@@ -102,7 +102,7 @@ def _is_of_an_earlier_run(folder: RunFolder, rank: int) -> bool:
     return has_ended or not folder.path.exists() or folder.rank_status_file(rank).exists()
 
 
-def _prepare_run(rank: StartingRank, claims: Sequence[Path], announce: Callable[[str], None]) -> RunFolder:
+def _prepare_run(rank: StartingRank, claims: Sequence[Path], announce: Announce) -> RunFolder:
     from mpiprof.workflows import prefix_setup
 
     return prefix_setup.prepare_run(rank, claims, announce)

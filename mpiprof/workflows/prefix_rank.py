@@ -2,13 +2,16 @@
 
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from mpiprof.config.site import Site
 from mpiprof.run.placement import Placement
+
+# Tells the user of a new run: its folder, its tool, and whether its job.log has notes.
+Announce = Callable[[Path, str, bool], None]
 
 
 @dataclass(frozen=True)

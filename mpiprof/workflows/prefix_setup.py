@@ -15,11 +15,11 @@ from mpiprof.launch.script import render_prefixed_rank, render_step_script
 from mpiprof.launch.support_files import write_libraries
 from mpiprof.run.folder import RunFolder
 from mpiprof.run.manifest import read_manifest
-from mpiprof.workflows.prefix_rank import StartingRank
+from mpiprof.workflows.prefix_rank import Announce, StartingRank
 from mpiprof.workflows.submit import MOST_RANKS, Options, new_run_folder, request_of, write_run_folder
 
 
-def prepare_run(rank: StartingRank, claims: Sequence[Path], announce: Callable[[str], None]) -> RunFolder:
+def prepare_run(rank: StartingRank, claims: Sequence[Path], announce: Announce) -> RunFolder:
     """Write a new run folder, and start the script that watches its ranks."""
     notes: list[str] = []
     plan, environment = _plan(rank, None, notes.append)
@@ -34,9 +34,7 @@ def prepare_run(rank: StartingRank, claims: Sequence[Path], announce: Callable[[
     except OSError:
         shutil.rmtree(folder.path, ignore_errors=True)  # nothing has run, and the folder would pass for the newest run
         raise
-    shown = os.path.relpath(folder.path) if folder.path.is_relative_to(Path.cwd()) else folder.path
-    has_notes = " Its job.log has notes." if notes else ""
-    announce(f"mpiprof: this run goes to {shown}, with the tool {plan.tool.name}.{has_notes}")
+    announce(folder.path, plan.tool.name, bool(notes))
     return folder
 
 

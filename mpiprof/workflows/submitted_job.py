@@ -46,25 +46,28 @@ class Job:
         self._run = RunFolder(self.folder)
         if not self._run.is_ours():
             raise MpiprofError(f"'{folder}' is no run folder of mpiprof's.")
+        self._follower = jobs.Follower(self._run, notify=lambda _: None, echo=None)
 
     def __repr__(self) -> str:
         return f"Job({str(self.folder)!r})"
 
     def status(self) -> JobStatus:
         """Say where the job stands now."""
+        if not self.folder.exists():
+            raise MpiprofError(f"The run folder {self.folder} has been removed or moved, which stops a job.")
         summary = summary_of(self._run)
         return JobStatus(summary.state.value, summary.reason, summary.exit_status, summary.message)
 
     def wait(self, timeout: float | None = None) -> JobStatus:
         """Wait until the job has ended. After `timeout` seconds raise TimeoutError, and leave the job running."""
-        jobs.Follower(self._run, notify=lambda _: None, echo=None).wait(timeout)
+        self._follower.wait(timeout)
         return self.status()
 
     def cancel(self) -> JobStatus:
         """Stop the job, and wait until its ranks have written their reports. An ended job stays as it is."""
         phase = jobs.state_of(self._run).phase
         if phase is not Phase.ENDED:
-            jobs.cancel(self._run)
+            self._follower.cancel()
         return self.status() if phase is Phase.UNKNOWN else self.wait()
 
     def result(self, timeout: float | None = None, *, region: str | None = None) -> "Result":

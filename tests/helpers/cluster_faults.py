@@ -27,9 +27,9 @@ RANK_FAULTS = {
 STOPS = {
     "cancel": "was cancelled",
     "slow-report": "was cancelled",
-    "scancel": "was cancelled|got a signal",
+    "scancel": "was cancelled",
     "time-limit": "time limit",
-    "requeue": "requeued|got a signal|was cancelled",
+    "requeue": "was requeued",
 }
 DISK_FAULTS = {
     "full": "disk is full",

@@ -3,6 +3,7 @@
 import os
 import shlex
 import subprocess
+import time
 from collections.abc import Iterable
 
 from mpiprof.config.site import Site, seconds_in
@@ -18,6 +19,7 @@ from mpiprof.launch.survey import Survey
 from mpiprof.run.folder import JobFacts, RunFolder
 from mpiprof.run.manifest import read_manifest
 
+_COMPLETING_S = 2
 _WAITING_STATES = {"PENDING", "CONFIGURING"}
 _ENDED_STATES = {
     FORGOTTEN,
@@ -89,8 +91,8 @@ class Slurm(Scheduler):
             return
         arguments = []
         # On the command line, these override SBATCH_TIMELIMIT and SBATCH_EXPORT.
-        if time := read_manifest(folder.path).time:
-            arguments.append(f"--time={time}")
+        if limit := read_manifest(folder.path).time:
+            arguments.append(f"--time={limit}")
         if not any(argument.startswith("--export") for argument in site.sbatch_args):
             arguments.append("--export=ALL")  # the program and the tools were found in this environment
         job, cluster = sbatch(folder, arguments, environment)
@@ -103,9 +105,13 @@ class Slurm(Scheduler):
 
     def state(self, folder: RunFolder, facts: JobFacts) -> JobState:
         script_has_ended = facts.exit_status is not None
-        if script_has_ended and not folder.stops():
-            return JobState(Phase.ENDED)  # nothing stopped the job, so Slurm has nothing to add
-        entry = ask_about(facts.slurm_job or facts.allocation, facts.cluster)
+        if script_has_ended and not folder.was_signalled():
+            return JobState(Phase.ENDED)  # Slurm has not ended the job, so it has nothing to add
+        job = facts.slurm_job or facts.allocation
+        entry = ask_about(job, facts.cluster)
+        if script_has_ended and entry and entry.ending == "COMPLETING":
+            time.sleep(_COMPLETING_S)  # that state hides whether the job was cancelled, preempted or requeued
+            entry = ask_about(job, facts.cluster)
         if entry is None:
             return JobState(Phase.ENDED) if script_has_ended else JobState(Phase.UNKNOWN, "Slurm does not answer")
         if facts.started_s is not None and entry.is_requeued_after(facts.restarts):

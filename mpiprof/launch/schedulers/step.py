@@ -36,13 +36,13 @@ class Step(Scheduler):
 
     def state(self, folder: RunFolder, facts: JobFacts) -> JobState:
         if facts.exit_status is not None:
-            return JobState(Phase.ENDED)
+            return _ended(folder, facts)
         if facts.pid and facts.is_on_this_host and script_is_running(facts.pid):
             return JobState(Phase.RUNNING)
         statuses = folder.rank_statuses().values()
         unfinished = [status for status in statuses if not status.done]
         if statuses and not unfinished:
-            return JobState(Phase.ENDED)
+            return _ended(folder, facts)
 
         here = [status for status in unfinished if status.host == socket.gethostname()]
         if any(status.supervisor and script_is_running(status.supervisor) for status in here):
@@ -73,6 +73,12 @@ class Step(Scheduler):
 
 
 STEP = Step()
+
+
+def _ended(folder: RunFolder, facts: JobFacts) -> JobState:
+    """Return the state of a run that has ended. After a signal, Slurm may know why that was sent."""
+    state = SLURM.state(folder, facts) if facts.allocation and folder.was_signalled() else None
+    return state if state and state.phase is Phase.ENDED else JobState(Phase.ENDED)
 
 
 def _state_in_slurm(folder: RunFolder, facts: JobFacts) -> JobState:

@@ -5,6 +5,8 @@ source "$run/support/common.sh"
 # shellcheck source=time_limits.sh
 source "$run/support/time_limits.sh"
 
+IFS=$' \t\n' && set +f # whatever a site's set-up lines did
+
 SYMBOLS_S=120 # the longest that the allocation is kept to look up the sampled code
 HURRIED_SYMBOLS_S=5
 SILENT_S=60           # ranks that show no life for so long are not waited for
@@ -122,7 +124,8 @@ launch() {
     wait "$launcher"
     status=$?
     read_board
-    if ! all_ranks_are "done" && ! is_cut_off; then # the launcher has killed what it started, but not the supervisors
+    # The launcher may have killed what it started, but not the supervisors.
+    if ! all_ranks_are "done" && ! is_cut_off && post script stopping; then
         ask_to_stop launcher
         see_ranks_out
     fi

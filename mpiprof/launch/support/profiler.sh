@@ -51,6 +51,17 @@ choose_profiler_tmp() {
     make_own_folder "$profiler_tmp" || profiler_tmp=$scratch
 }
 
+# describe_build PROGRAM: print what tells this build from others. Asking the program would delay each rank's start.
+describe_build() {
+    local path first_bytes
+    path=$(command -v "$1") && read -r -n 2 first_bytes <"$path"
+    if [ "$first_bytes" = '#!' ]; then
+        "$1" --version # a script may choose among several
+    else
+        stat -L -c '%s %Y' -- "$path"
+    fi
+}
+
 # Starts the program in the background, under the profiler if this rank has one.
 start_program() {
     if declare -F profiler >/dev/null && profiled; then
