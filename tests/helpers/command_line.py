@@ -57,7 +57,6 @@ class Mpiprof:
             "XDG_CACHE_HOME": str(folder / "cache"),
             "MPIPROF_PMPI_CACHE": str(folder.parent / "pmpi"),  # so that not every test builds the library
             "COLUMNS": "80",
-            "MALLOC_ARENA_MAX": "1",  # a thread's new arena can deadlock nsys with UCX: see docs/hangs.md
         }
         self.site('scheduler = "local"')
 

@@ -200,6 +200,13 @@ def test_nsys_gets_the_library_for_its_stop_and_the_program_does_not(mpiprof):
     assert "nsys_stop.so" in preloaded["nsys"]
     assert "nsys_stop.so" not in preloaded["program"]
     assert "endings.so" in preloaded["program"]
+    assert preloaded["program"].split(":")[0].endswith("/nsys_spin_lock.so")
+
+
+@pytest.mark.soak
+def test_threads_that_start_under_osrt_tracing_do_not_deadlock_with_ucx(mpiprof, build):
+    for _ in range(5):  # without mpiprof's library, more than one run in three hangs
+        mpiprof("submit", "-n", "1", "--timeout", "90", "--", build("thread_starts.c"))
 
 
 def test_the_ranges_of_jax_are_left_out_unless_domains_are_chosen(mpiprof):
