@@ -82,6 +82,10 @@ def _is_waiting(limit: Limit) -> bool:
     return 2 * limit.wait_s > limit.lost_s
 
 
+def _is_file_call(limit: Limit) -> bool:
+    return limit.part.name.startswith("MPI_File_")
+
+
 def _subject(scaled: ScaledRuns, limit: Limit) -> str:
     """Name the limit as the subject of a sentence."""
     if scaled.all_code_is_slower:
@@ -94,8 +98,10 @@ def _subject(scaled: ScaledRuns, limit: Limit) -> str:
         PartKind.OTHER: "code that the trace does not name",
     }
     place = places.get(kind, label)
-    if kind is PartKind.OPERATION:
-        subject = f"Waiting in {place}" if _is_waiting(limit) else f"Communication in {place}"
+    if kind is PartKind.OPERATION and _is_waiting(limit):
+        subject = f"Waiting in {place}"
+    elif kind is PartKind.OPERATION:
+        subject = f"File I/O in {place}" if _is_file_call(limit) else f"Communication in {place}"
     elif kind is PartKind.IMBALANCE:
         subject = "Load imbalance"
     else:
@@ -125,7 +131,7 @@ def _extrapolation(scaled: ScaledRuns, estimate: Extrapolation) -> str:
 
     wanted = f"{percent(scaled.wanted_efficiency)} efficiency"
     if estimate.most_ranks == scaled.limits_at_ranks:
-        return f"Extrapolated, not measured: no larger size will keep {wanted}."
+        return f"Extrapolated, not measured: no larger size is likely to keep {wanted}."
     likely = f"about {estimate.ranks:,}" if estimate.ranks else size(None)
     limits = f"{size(estimate.least_ranks)} to {size(estimate.most_ranks)}" if estimate.least_ranks else size(None)
     return f"Extrapolated, not measured: {wanted} may hold up to {likely} ranks (range: {limits})."
@@ -144,21 +150,33 @@ def next_step(scaled: ScaledRuns) -> Step:
 
 
 def _advice(scaled: ScaledRuns, limit: Limit) -> str:
-    if scaled.all_code_is_slower:
-        return "Ranks on one node share its memory bandwidth and caches, so try fewer ranks on each node."
     if limit.part.kind is PartKind.OPERATION:
-        if _is_waiting(limit):
-            return "No one rank or place causes that waiting, so look for noise, or for ranks that wait in a chain."
-        return "Send fewer or smaller messages there, or overlap them with work."
+        return _advice_on_operation(limit)
     if _is_waiting(limit):
         return "Share that work out evenly."
     first_s = limit.times_s[0]
     time_s = limit.ideal_s + limit.lost_s
+    shrinks = time_s < (1 - _UNCHANGED_SHARE) * first_s
+    if scaled.all_code_is_slower:
+        if scaled.kind is ScalingKind.STRONG and not shrinks:
+            return "No work shrinks with more ranks. Check that the program shares its problem out."
+        by_chance = (
+            " Single runs can differ so by chance, so use --repeats." if judged_size(scaled).repeats == 1 else ""
+        )
+        return f"Ranks on one node share its memory bandwidth and caches, so try fewer ranks on each node.{by_chance}"
+    if shrinks:
+        return "That work shrinks too little. Look for a part that all ranks repeat, or for a lack of memory bandwidth."
     if time_s > (1 + _UNCHANGED_SHARE) * first_s:
         return "That work grows with the ranks. Look for a loop over all ranks, or for something that they contend for."
-    if time_s > (1 - _UNCHANGED_SHARE) * first_s:
-        return "That work does not shrink with more ranks. If every rank repeats it, share it out."
-    return "That work shrinks too little. Look for a part that every rank repeats, or for too little memory bandwidth."
+    return "That work does not shrink with more ranks. If every rank repeats it, share it out."
+
+
+def _advice_on_operation(limit: Limit) -> str:
+    if _is_waiting(limit):
+        return "No one rank or place causes that waiting, so look for noise, or for ranks that wait in a chain."
+    if _is_file_call(limit):
+        return "Read and write less often, in larger and collective calls."
+    return "Send fewer or smaller messages there, or overlap them with work."
 
 
 def _merge_command(scaled: ScaledRuns, size: SizeRow) -> str:

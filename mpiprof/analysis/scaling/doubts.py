@@ -10,8 +10,17 @@ from mpiprof.results.scaling import ScalingKind, SizeRow
 from mpiprof.results.verdicts import ReasonCode
 from mpiprof.wording import duration, sizes_phrase
 
-# With these reasons for a run's verdict, waiting may pass for work.
-_BLIND_REASONS = (ReasonCode.NO_COMMUNICATION, ReasonCode.HIDDEN_WAITS, ReasonCode.UNTRACED_IMPORTS)
+# With these reasons for a run's verdict, waiting may pass for work or for transfer.
+_BLIND_REASONS = (
+    ReasonCode.NO_COMMUNICATION,
+    ReasonCode.MISMATCHED_CALLS,
+    ReasonCode.UNALIGNED_CLOCKS,
+    ReasonCode.UNTRACED_RANKS,
+    ReasonCode.HIDDEN_WAITS,
+    ReasonCode.UNSEEN_CALLS,
+    ReasonCode.UNTRACED_IMPORTS,
+    ReasonCode.UNMATCHED_CALLS,
+)
 
 
 def about_the_kind(kind: ScalingKind, arguments_differ: bool) -> str:
@@ -33,6 +42,7 @@ def about_the_runs(runs: Sequence[MeasuredRun], sizes: Sequence[SizeRow], per_st
         _about_shared_cores(sound_runs),
         _about_lost_cores(sound_runs),
         _about_blind_traces(runs),
+        _about_unprofiled_ranks(runs),
         _about_samples(runs),
         _about_repeats(sizes),
     ]
@@ -69,7 +79,17 @@ def _about_blind_traces(runs: Sequence[MeasuredRun]) -> str | None:
     blind = [run for run in runs if run.ranks > 1 and run.summary.reason_code in _BLIND_REASONS]
     if not blind:
         return None
-    return f"{_at(blind)}, waiting may pass for work. {blind[-1].summary.reason}"
+    return f"{_at(blind)}, waiting may pass for work or for transfer. {blind[-1].summary.reason}"
+
+
+def _about_unprofiled_ranks(runs: Sequence[MeasuredRun]) -> str | None:
+    partial = [run for run in runs if len(run.summary.per_rank) < run.ranks]
+    if not partial:
+        return None
+    return (
+        f"{_at(partial)}, only some ranks had the profiler. Waiting for the others may pass for transfer, and time "
+        "slicing may go unseen."
+    )
 
 
 def _about_samples(runs: Sequence[MeasuredRun]) -> str | None:

@@ -97,6 +97,7 @@ def test_code_that_is_slower_everywhere_blames_no_one_function():
     study = study_of(lambda size, rank: {"forces": 30 / size**0.6, "move": 10 / size**0.6})
     assert study.headline.startswith("Slower computing in all the code stops")
     assert "memory bandwidth" in printed(study)
+    assert "No work shrinks" in printed(study_of(lambda size, rank: {"forces": 30, "move": 10}, sizes=(1, 2)))
 
 
 def test_a_program_that_scales_has_no_limit():
@@ -181,3 +182,8 @@ def test_a_start_up_that_a_longer_run_would_outgrow_is_pointed_out():
 def test_many_sizes_fit_the_terminal():
     study = api.scaling([loop([90 * MS / size] * 5, size) for size in range(1, 10)])
     assert printed(study).count("load balance") == 2
+
+
+def test_ranks_without_the_profiler_are_pointed_out():
+    some = altered(run_of(2, amdahl), "ranks", expected=4, not_profiled=[2, 3])
+    assert "At 4 ranks, only some ranks had the profiler." in api.scaling([run_of(1, amdahl), some]).warnings[-1]
