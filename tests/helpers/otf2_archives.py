@@ -7,7 +7,7 @@ from otf2 import CollectiveOp, GroupType, Paradigm, RegionRole
 
 TICKS_PER_MS = 2_500_000  # like a processor's counter, so that ticks are not nanoseconds
 FIRST_TICK = 7 * 10**15
-NO_ROOT = 2**32 - 1
+UNDEFINED = NO_ROOT = 2**32 - 1
 
 
 class Thread:
@@ -68,14 +68,17 @@ class Archive:
         return self.define.comm(name, group=group)
 
     def intercommunicator(self, *groups):
-        """Define one. The package's own class for it cannot be written, so this one writes itself."""
         numbers = [self.comm(f"group {members}", members).group._ref for members in groups]
-        bridge = self.comm("bridge", groups[0])
-        no_parent = 2**32 - 1
-        bridge.write = lambda writer, _: writer.write_inter_comm(
-            bridge._ref, 0, *numbers, no_parent, otf2.CommFlag.NONE
-        )
-        return bridge
+
+        class InterComm(otf2.definitions.Comm):
+            """The package's own class for this fails when it is written."""
+
+            _ref_name = "comm"
+
+            def write(self, writer, _):
+                writer.write_inter_comm(self._ref, 0, *numbers, UNDEFINED, otf2.CommFlag.NONE)
+
+        return self.define.comms.create("bridge", group=self.world.group, _type=InterComm)
 
     def thread(self, rank, name, **kind):
         return Thread(self, self.define.location(name, group=self.ranks[rank].location.group, **kind))
