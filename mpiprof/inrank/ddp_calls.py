@@ -14,6 +14,7 @@ from typing import Any
 
 from .gloo_calls import NOT_GLOO, GlooCalls, bytes_in
 from .patching import Method
+from .recording import RowHandle, clock
 
 
 def trace(torch: ModuleType, calls: GlooCalls) -> None:
@@ -58,25 +59,47 @@ def _recorded_check(check: Method, calls: GlooCalls) -> Method:
 
 
 def _watching_gradients(set_up: Method, torch: ModuleType, calls: GlooCalls) -> Method:
+    backward = _BackwardPass(calls)
+
     @functools.wraps(set_up)
     def wrapper(model: Any, parameters: list[Any], *args: Any, **kwargs: Any) -> Any:
         result = set_up(model, parameters, *args, **kwargs)
         if calls.number(model.process_group) != NOT_GLOO:
-            _GradientWait(torch, calls, model, parameters).watch(torch, parameters)
+            _GradientWait(torch, backward, model, parameters).watch(torch, parameters)
         return result
 
     return wrapper
 
 
+class _BackwardPass:
+    """The end of a backward pass, at which several models may wait in turn."""
+
+    def __init__(self, calls: GlooCalls) -> None:
+        self.calls = calls
+        # The last bucket is sent as soon as the last gradient is there, so the wait counts from then.
+        self.worked_until = 0
+        self._open_wait: RowHandle | None = None
+
+    def begin_wait(self, comm: int, size: int) -> None:
+        self.end_wait()
+        self._open_wait = self.calls.begin_collective("all_reduce", comm, size, start=self.worked_until)
+
+    def end_wait(self) -> None:
+        if self._open_wait:
+            self.worked_until = clock()
+            self.calls.recording.end(self._open_wait, self.worked_until)
+            self._open_wait = None
+
+
 class _GradientWait:
     """Records one model's wait for its gradients, in each backward pass."""
 
-    def __init__(self, torch: ModuleType, calls: GlooCalls, model: Any, parameters: list[Any]) -> None:
-        self._calls = calls
+    def __init__(self, torch: ModuleType, backward: _BackwardPass, model: Any, parameters: list[Any]) -> None:
+        self._backward = backward
         self._model = weakref.ref(model)  # the hooks must not keep the model alive
         self._queue_callback = torch.autograd.Variable._execution_engine.queue_callback
         # These waits are numbered apart from the group's other collectives, of which a hook may make any number.
-        self._comm = calls.define(model.process_group, purpose=" gradients")
+        self._comm = backward.calls.define(model.process_group, purpose=" gradients")
         self._bytes = bytes_in(parameters)
         # With checkpointing, a backward pass has others inside it. DDP waits in that which gives the last gradient.
         may_have_unused = model.find_unused_parameters or model.static_graph
@@ -92,6 +115,7 @@ class _GradientWait:
 
     def _count_gradient(self, _gradients: Any) -> None:
         self._gradients += 1
+        self._backward.worked_until = clock()
         if self._gradients == self._deciding_gradient:
             self._queue_callback(self._before_wait)
 
@@ -100,5 +124,5 @@ class _GradientWait:
         model = self._model()
         # The forward pass has cleared this if it ran under no_sync().
         if model is not None and model.require_forward_param_sync:
-            row = self._calls.begin_collective("all_reduce", self._comm, self._bytes)
-            self._queue_callback(lambda: self._calls.recording.end(row))  # it comes after DDP's own
+            self._backward.begin_wait(self._comm, self._bytes)
+            self._queue_callback(self._backward.end_wait)  # it comes after DDP's own

@@ -19,7 +19,7 @@ from .recording import COLLECTIVE, DONE, RECV, SEND, Recording, RowHandle, clock
 NOT_GLOO = -1  # in place of a group's number
 
 
-class _Operation(NamedTuple):
+class Operation(NamedTuple):
     """What a method of ProcessGroup does."""
 
     name: str  # as torch.profiler has it, without "gloo:"
@@ -30,28 +30,29 @@ class _Operation(NamedTuple):
 
 # PyTorch has renamed some of the methods, and each version has only some of these.
 _OPERATIONS = {
-    **dict.fromkeys(("allreduce", "allreduce_coalesced"), _Operation("all_reduce")),
+    **dict.fromkeys(("allreduce", "allreduce_coalesced"), Operation("all_reduce")),
     **dict.fromkeys(
-        ("allgather", "_allgather_base", "all_gather_single", "allgather_coalesced"), _Operation("all_gather", 1)
+        ("allgather", "_allgather_base", "all_gather_single", "allgather_coalesced"), Operation("all_gather", 1)
     ),
-    **dict.fromkeys(("reduce_scatter", "_reduce_scatter_base", "reduce_scatter_single"), _Operation("reduce_scatter")),
-    **dict.fromkeys(("alltoall", "alltoall_base", "all_to_all_single"), _Operation("all_to_all", 1)),
-    "broadcast": _Operation("broadcast", has_root=True),
-    "reduce": _Operation("reduce", has_root=True),
-    "gather": _Operation("gather", 1, has_root=True),
-    "scatter": _Operation("scatter", has_root=True),
-    "barrier": _Operation("barrier", None),
-    "send": _Operation("send", kind=SEND),
-    "recv": _Operation("recv", kind=RECV),
-    "recv_anysource": _Operation("recv", kind=RECV),
+    **dict.fromkeys(("reduce_scatter", "_reduce_scatter_base", "reduce_scatter_single"), Operation("reduce_scatter")),
+    **dict.fromkeys(("alltoall", "alltoall_base", "all_to_all_single"), Operation("all_to_all", 1)),
+    "broadcast": Operation("broadcast", has_root=True),
+    "reduce": Operation("reduce", has_root=True),
+    "gather": Operation("gather", 1, has_root=True),
+    "scatter": Operation("scatter", has_root=True),
+    "barrier": Operation("barrier", None),
+    "send": Operation("send", kind=SEND),
+    "recv": Operation("recv", kind=RECV),
+    "recv_anysource": Operation("recv", kind=RECV),
 }
 
 
-class _Posted(NamedTuple):
+class Posted(NamedTuple):
     """An operation that the program has yet to wait for."""
 
+    row: RowHandle
     request: int
-    name: str
+    name: int  # the operation's, as a number of the recording
     wants_source: bool
 
 
@@ -76,7 +77,7 @@ class GlooCalls:
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
         self._numbers: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()  # of the groups
-        self._posted: weakref.WeakKeyDictionary[Any, _Posted] = weakref.WeakKeyDictionary()  # by their Work objects
+        self._posted: weakref.WeakKeyDictionary[Any, Posted] = weakref.WeakKeyDictionary()  # by their Work objects
         self._requests = itertools.count(1 << 40)  # apart from those of mpi4py, which may share the file
         self._nsys = nvtx_client.connect()
 
@@ -96,19 +97,33 @@ class GlooCalls:
         """Number a sequence of collectives on a group. PyTorch gives a group the same name on all its members."""
         return self.recording.define(comm=f"gloo {group.group_name}{purpose}", rank=group.rank(), size=group.size())
 
-    def begin_collective(self, name: str, comm: int, size: int, root: int = -1) -> RowHandle:
-        """Add the row of a collective that blocks."""
+    def begin_collective(self, name: str, comm: int, size: int, root: int = -1, start: int = 0) -> RowHandle:
+        """Add the row of a collective that blocks. It starts now, unless `start` is given."""
         self._show_nsys_the_rank()
         return self.recording.add(
-            COLLECTIVE, self.recording.name_number(f"gloo:{name}"), clock(), comm, root, size=size
+            COLLECTIVE, self.recording.name_number(f"gloo:{name}"), start or clock(), comm, root, size=size
         )
+
+    def post(self, operation: Operation, comm: int, size: int, peer: int = -1, tag: int = -1) -> Posted:
+        """Add the row of a call that only hands an operation to gloo's threads."""
+        self._show_nsys_the_rank()
+        recording = self.recording
+        request = next(self._requests)
+        name = recording.name_number(f"gloo:{operation.name}")
+        call_name = recording.name_number(f"c10d::{operation.name}")
+        row = recording.add(operation.kind, call_name, clock(), comm, peer, tag, size, request, name)
+        return Posted(row, request, name, wants_source=operation.kind == RECV and peer < 0)
+
+    def begin_wait(self, posted: Posted) -> RowHandle:
+        """Add the row of the wait for a posted operation."""
+        return self.recording.add(DONE, posted.name, clock(), request=posted.request)
 
     def _show_nsys_the_rank(self) -> None:
         """Mark this process and thread. On a CPU, nothing else in nsys's report tells them from a data loader's."""
         if self._nsys:
             self._nsys.mark("mpiprof gloo")
 
-    def _recorded(self, method: Method, operation: _Operation) -> Method:
+    def _recorded(self, method: Method, operation: Operation) -> Method:
         recording = self.recording
 
         @functools.wraps(method)
@@ -130,13 +145,9 @@ class GlooCalls:
                 recording.end(row)
                 return work
 
-            self._show_nsys_the_rank()
-            posted = _Posted(next(self._requests), f"gloo:{operation.name}", operation.kind == RECV and peer < 0)
-            name = recording.name_number(f"c10d::{operation.name}")
-            transfer = recording.name_number(posted.name)
-            row = recording.add(operation.kind, name, clock(), comm, peer, tag, size, posted.request, transfer)
+            posted = self.post(operation, comm, size, peer, tag)
             work = method(group, *args, **kwargs)
-            recording.end(row)
+            recording.end(posted.row)
             if work is not None:
                 self._posted[work] = posted
             return work
@@ -151,7 +162,7 @@ class GlooCalls:
             posted = self._posted.pop(work, None)
             if posted is None:
                 return wait(work, *args, **kwargs)
-            row = recording.add(DONE, recording.name_number(posted.name), clock(), request=posted.request)
+            row = self.begin_wait(posted)
             result = wait(work, *args, **kwargs)
             recording.end(row)
             if posted.wants_source:
@@ -161,7 +172,7 @@ class GlooCalls:
         return wrapper
 
 
-def _peer_and_tag(operation: _Operation, args: tuple[Any, ...], options: Any) -> tuple[int, int]:
+def _peer_and_tag(operation: Operation, args: tuple[Any, ...], options: Any) -> tuple[int, int]:
     """Give a collective's root, or a message's peer and tag. The ranks are the group's own, and -1 stands for none."""
     if operation.kind != COLLECTIVE:
         peer_and_tag = (-1, -1, *args[1:])  # a receive from any source has only the tag

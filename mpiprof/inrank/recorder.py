@@ -10,7 +10,7 @@ import time
 from types import ModuleType
 from typing import Any
 
-from . import ddp_calls, gloo_calls, imports, nvtx_ranges, torch_groups
+from . import ddp_calls, functional_calls, gloo_calls, imports, nvtx_ranges, torch_groups
 from .communicators import Communicators
 from .mpi_calls import trace_calls, trace_files_and_windows
 from .mpi_requests import Requests
@@ -47,6 +47,7 @@ def trace_gloo(world: Any, recording: Recording, path: str, takes_samples: bool)
     calls = gloo_calls.GlooCalls(recording)
     calls.trace(torch.distributed)
     ddp_calls.trace(torch, calls)
+    functional_calls.trace(torch, calls)
 
 
 def _note_end(recording: Recording) -> None:

@@ -50,6 +50,7 @@ def test_the_recorder_matches_each_call_and_changes_no_result(mpiprof):
     assert all(row["unmatched_s"] == 0 for row in operations.values())
     # Three models make four steps each. A backward pass under no_sync() does not count.
     assert operations["gloo:all_reduce"]["calls"] == 3 * 3 * 4
+    assert operations["gloo:reduce_scatter"]["calls"] == 3 * 4  # a functional collective, as DTensor makes them
     assert operations["gloo:recv"]["calls"] == 2 * 4
     assert operations["gloo:recv"]["wait_s"] > 0.02 * 4
     assert result["clocks"]["violations"] == 0

@@ -8,6 +8,7 @@ import time
 
 import torch
 import torch.distributed as dist
+import torch.distributed._functional_collectives as functional
 from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
 from torch.utils.checkpoint import checkpoint
@@ -61,6 +62,8 @@ def communicate(pair):
     dist.all_to_all_single(blocks[0], values)
     prepare()
     dist.all_gather(blocks, values, async_op=True).wait()
+    prepare()
+    results.append(functional.reduce_scatter_tensor(values, "sum", 0, dist.group.WORLD) + 1)
     prepare()
     if rank > 0:
         dist.broadcast(values, src=2, group=pair)

@@ -1,0 +1,84 @@
+"""Record PyTorch's functional collectives over gloo, which DTensor and tensor parallelism use.
+
+These are operators, such as torch.ops._c10d_functional.all_reduce, and reach the process group from C++. Each returns
+a tensor at once, and the operator wait_tensor waits for it. Code from torch.compile calls them in another way, which
+is not seen here.
+"""
+
+from __future__ import annotations
+
+import functools
+from types import ModuleType
+from typing import Any
+
+from .gloo_calls import NOT_GLOO, GlooCalls, Operation, Posted, bytes_in
+from .patching import Method
+
+# Each operator takes a tensor first, and its group last.
+_OPERATORS = {
+    "all_reduce": "all_reduce",
+    "all_gather_into_tensor": "all_gather",
+    "reduce_scatter_tensor": "reduce_scatter",
+    "all_to_all_single": "all_to_all",
+}
+
+
+def trace(torch: ModuleType, calls: GlooCalls) -> None:
+    operators = torch.ops._c10d_functional
+    if not hasattr(getattr(torch, "compiler", None), "is_compiling"):  # older versions have other operators
+        return
+    tracer = _Tracer(torch, calls)
+    for name, operation in _OPERATORS.items():
+        _call_through(getattr(operators, name), tracer.recorded(Operation(operation)))
+    _call_through(operators.wait_tensor, tracer.recorded_wait)
+
+
+def _call_through(operator: Any, wrapper: Method) -> None:
+    """Have an operator's calls go to `wrapper(call, *args)`. The object stays, since PyTorch's tables know it."""
+    kind = type(operator)
+
+    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        original = functools.partial(kind.__call__, self)
+        return original(*args, **kwargs) if kwargs else wrapper(original, *args)
+
+    operator.__class__ = type(kind.__name__, (kind,), {"__call__": call})
+
+
+class _Tracer:
+    """Pairs each functional collective with the wait for its result."""
+
+    def __init__(self, torch: ModuleType, calls: GlooCalls) -> None:
+        self._torch = torch
+        self._calls = calls
+        self._posted: dict[int, Posted] = {}  # by the storage of the result
+
+    def recorded(self, operation: Operation) -> Method:
+        def wrapper(call: Method, *args: Any) -> Any:
+            comm = NOT_GLOO if self._torch.compiler.is_compiling() else self._calls.number(self._group(args[-1]))
+            if comm == NOT_GLOO:
+                return call(*args)
+            posted = self._calls.post(operation, comm, bytes_in(args[0]))
+            result = call(*args)
+            self._calls.recording.end(posted.row)
+            self._posted[self._key(result)] = posted
+            return result
+
+        return wrapper
+
+    def recorded_wait(self, call: Method, tensor: Any) -> Any:
+        posted = None if self._torch.compiler.is_compiling() else self._posted.pop(self._key(tensor), None)
+        if posted is None:
+            return call(tensor)
+        row = self._calls.begin_wait(posted)
+        result = call(tensor)
+        self._calls.recording.end(row)
+        return result
+
+    def _group(self, name_or_group: Any) -> Any:
+        if isinstance(name_or_group, str):
+            return self._torch.distributed.distributed_c10d._resolve_process_group(name_or_group)
+        return name_or_group
+
+    def _key(self, tensor: Any) -> int:
+        """Identify a result by its storage, as PyTorch does: the wait may be for a view of it."""
+        return int(tensor.untyped_storage()._cdata)
