@@ -175,7 +175,10 @@ def fitting_runs(names: Sequence[str], wanted: str | None) -> list[int]:
 
 def _what_is_read() -> str:
     timelines = ", ".join(reader.description for reader in READERS)
-    return f"mpiprof reads {timelines} and packs, ncu's reports and CSV, and compute-sanitizer's logs and save files."
+    return (
+        f"mpiprof reads {timelines} and packs, ncu's reports and CSV, compute-sanitizer's logs and save files, "
+        "and the dumps of PyTorch's flight recorder."
+    )
 
 
 def _hint_for_absent(path: Path) -> str:

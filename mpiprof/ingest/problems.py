@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from mpiprof.ingest.discovery import Source
 from mpiprof.ingest.loading import LoadedReport
+from mpiprof.readers.nsys.nvtx import STEPS_RANGE
 from mpiprof.results.run import UnreadableFile
 from mpiprof.results.verdicts import Reason, ReasonCode
 from mpiprof.run.folder import RunFolder
@@ -60,6 +61,8 @@ def _why_no_report_was_written(folder: RunFolder, manifest: Manifest | None) -> 
     if manifest and exit_status == 0:
         if folder.awaits_collection():
             return "It was paused, and ended before `mpiprof collect start` was given."
+        if manifest.tool == "builtin" and manifest.launcher == "torchrun":
+            return "The built-in recorder sees gloo, but not NCCL. For a job on GPUs, use --tool nsys."
         if manifest.tool == "builtin":
             return (
                 "The program did not import mpi4py, or its Python ignores PYTHONPATH (-E, -I or -S). "
@@ -73,6 +76,8 @@ def _why_no_report_was_written(folder: RunFolder, manifest: Manifest | None) -> 
 def _capture_trigger(manifest: Manifest) -> str | None:
     """Return what nsys was told to wait for before it collects, or None if it collects from the start."""
     options = options_in(manifest.nsys_args)
+    if options.get("--nvtx-capture") == STEPS_RANGE:
+        return "a PyTorch optimizer had made the steps of the warm-up (--skip-steps)"
     if "--nvtx-capture" in options:
         return f"an NVTX range '{options['--nvtx-capture']}' began"
     if "--capture-range" in options:

@@ -1,8 +1,7 @@
 """Record PyTorch's functional collectives over gloo, which DTensor and tensor parallelism use.
 
 These are operators, such as torch.ops._c10d_functional.all_reduce, and reach the process group from C++. Each returns
-a tensor at once, and the operator wait_tensor waits for it. Code from torch.compile calls them in another way, which
-is not seen here.
+a tensor at once, and the operator wait_tensor waits for it.
 """
 
 from __future__ import annotations
@@ -17,6 +16,7 @@ from .patching import Method
 # Each operator takes a tensor first, and its group last.
 _OPERATORS = {
     "all_reduce": "all_reduce",
+    "all_reduce_": "all_reduce",
     "all_gather_into_tensor": "all_gather",
     "reduce_scatter_tensor": "reduce_scatter",
     "all_to_all_single": "all_to_all",
@@ -25,12 +25,12 @@ _OPERATORS = {
 
 def trace(torch: ModuleType, calls: GlooCalls) -> None:
     operators = torch.ops._c10d_functional
-    if not hasattr(getattr(torch, "compiler", None), "is_compiling"):  # older versions have other operators
-        return
     tracer = _Tracer(torch, calls)
-    for name, operation in _OPERATORS.items():
-        _call_through(getattr(operators, name), tracer.recorded(Operation(operation)))
-    _call_through(operators.wait_tensor, tracer.recorded_wait)
+    wrappers = {name: tracer.recorded(Operation(operation)) for name, operation in _OPERATORS.items()}
+    for name, wrapper in {**wrappers, "wait_tensor": tracer.recorded_wait}.items():
+        if operator := getattr(operators, name, None):
+            _call_through(operator, wrapper)
+            _call_through(operator.default, wrapper)  # code from torch.compile calls this
 
 
 def _call_through(operator: Any, wrapper: Method) -> None:
@@ -54,7 +54,7 @@ class _Tracer:
 
     def recorded(self, operation: Operation) -> Method:
         def wrapper(call: Method, *args: Any) -> Any:
-            comm = NOT_GLOO if self._torch.compiler.is_compiling() else self._calls.number(self._group(args[-1]))
+            comm = self._calls.number(self._group(args[-1])) if self._is_plain(args[0]) else NOT_GLOO
             if comm == NOT_GLOO:
                 return call(*args)
             posted = self._calls.post(operation, comm, bytes_in(args[0]))
@@ -66,13 +66,17 @@ class _Tracer:
         return wrapper
 
     def recorded_wait(self, call: Method, tensor: Any) -> Any:
-        posted = None if self._torch.compiler.is_compiling() else self._posted.pop(self._key(tensor), None)
+        posted = self._posted.pop(self._key(tensor), None) if self._is_plain(tensor) else None
         if posted is None:
             return call(tensor)
         row = self._calls.begin_wait(posted)
         result = call(tensor)
         self._calls.recording.end(row)
         return result
+
+    def _is_plain(self, tensor: Any) -> bool:
+        """Tell whether this is a plain tensor. Any other is the compiler's, or calls the operator again."""
+        return type(tensor) in (self._torch.Tensor, self._torch.nn.Parameter)
 
     def _group(self, name_or_group: Any) -> Any:
         if isinstance(name_or_group, str):

@@ -29,7 +29,8 @@ log = logging.getLogger(__name__)
 
 def make_plan(request: Request, notify: Callable[[str], None]) -> tuple[Plan, Environment]:
     """Plan a run. Return the plan, and the environment that its job script will have."""
-    _check_torchrun(request)
+    if request.programs and any(map(parse_torchrun, request.commands)):
+        raise MpiprofError("torchrun starts one program, so it cannot be part of a command with several.")
     # Wrong flags come first: they are wrong on any machine, whatever is installed here.
     check_debugging_flags(request.debugging)
     tool = requested_tool(request)
@@ -39,7 +40,7 @@ def make_plan(request: Request, notify: Callable[[str], None]) -> tuple[Plan, En
 
     messages = Messages(notify, request.dry_run)
     survey = survey_job(request.site, request.job, request.commands, request.run_folder, messages)
-    request = replace(request, worker_command=survey.program.worker_command)
+    request = _with_workers(request, survey)
     scheduler = choose_scheduler(request, survey)
     nodes = _choose_nodes(request, scheduler)
     launcher, mpi = _choose_launcher(request, survey, scheduler, nodes)
@@ -72,17 +73,15 @@ def make_plan(request: Request, notify: Callable[[str], None]) -> tuple[Plan, En
     return plan, survey.environment
 
 
-def _check_torchrun(request: Request) -> None:
-    """Refuse torchrun where it cannot be the launcher."""
-    if not any(map(parse_torchrun, request.commands)):
-        return
-    if request.programs:
-        raise MpiprofError("torchrun starts one program, so it cannot be part of a command with several.")
-    if request.step:
-        raise MpiprofError(
-            "`mpiprof run` belongs to one rank, so it comes after torchrun.",
-            fix="Write: torchrun [OPTIONS] --no-python mpiprof run -- python train.py",
+def _with_workers(request: Request, survey: Survey) -> Request:
+    """Make torchrun's workers the ranks, unless the user's own launcher has already made torchrun a rank."""
+    if survey.program.worker_command and request.step:
+        survey.messages.notify(
+            "All of this torchrun's workers count as one rank. To give each its own report and log, write: "
+            "torchrun [OPTIONS] --no-python mpiprof run -- python train.py"
         )
+        return request
+    return replace(request, worker_command=survey.program.worker_command)
 
 
 def _choose_nodes(request: Request, scheduler: Scheduler) -> int | None:

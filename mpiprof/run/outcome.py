@@ -11,6 +11,7 @@ from mpiprof.errors import ExitStatus
 from mpiprof.run.folder import CollectionStop, JobFacts, RankStatus, RunFolder, Stop, StopReason
 from mpiprof.run.manifest import Manifest
 from mpiprof.run.missing_reports import where_reports_are, why_reports_are_missing, why_unwritable
+from mpiprof.run.waiting_kernels import explain_time_limit
 from mpiprof.wording import ranks_phrase
 
 # Exit statuses of mpiprof.
@@ -182,8 +183,8 @@ def _stopped_by(stop: Stop, folder: RunFolder, statuses: Mapping[int, RankStatus
             advice = f"Its stacks are kept in {folder.stacks}" if folder.stacks.exists() else f"See {folder.log}"
             return Outcome(Ending.OUT_OF_TIME, STOPPED, f"The job was stopped by --timeout. {advice}")
         case StopReason.TIME_LIMIT if stop.rank is not None:
-            message = "ncu's time limit stopped the job. To raise it: --ncu-time-limit SECONDS"
-            return Outcome(Ending.OUT_OF_TIME, STOPPED, message)
+            logs = {rank: tail(folder.profiler_log(rank), _RANK_LOG_TAIL_BYTES) for rank in statuses}
+            return Outcome(Ending.OUT_OF_TIME, STOPPED, explain_time_limit(logs))
         case StopReason.TIME_LIMIT:
             message = "The job was stopped just before its time limit, to keep the reports."
             return Outcome(Ending.OUT_OF_TIME, STOPPED, message)

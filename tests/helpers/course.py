@@ -97,7 +97,8 @@ class Student:
         self.labs = mpiprof.folder / "labs"
         self.bin = mpiprof.folder / "bin"
         shutil.copytree(ROOT / "examples/labs", self.labs)
-        shutil.copytree(ROOT / "examples/jacobi", self.labs / "jacobi")
+        for example in ("jacobi", "training"):
+            shutil.copytree(ROOT / "examples" / example, self.labs / example)
         self.bin.mkdir()
         command = self.bin / "mpiprof"  # it may run from a clone that is not installed
         command.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m mpiprof "$@"\n')

@@ -9,6 +9,7 @@ import pytest
 from tests.helpers.course import PAGES, first_missing
 from tests.helpers.labs import GPU_LABS, LABS, LAMMPS_LAB
 from tests.helpers.needs import need_open_mpi, need_programs
+from tests.helpers.training import torchrun
 
 
 def blocks(page, *languages):
@@ -96,3 +97,13 @@ def test_the_trainers_site(student, mpiprof, tmp_path):
     (tmp_path / "site.toml").write_text(site)
     script = mpiprof("submit", "jacobi", "--dry-run").stdout
     assert all(f"#SBATCH --{line}\n" in script for line in ("reservation=course-day1", "nodes=1", "gpus-per-node=1"))
+
+
+@pytest.mark.soak
+def test_lab_8(student, mpiprof, with_samples):
+    mpiprof.hide("nsys")
+    (path,) = torchrun(mpiprof)
+    (student.bin / "torchrun").symlink_to(path)
+    mpiprof.env["CUDA_VISIBLE_DEVICES"] = ""
+    (failed,) = student.follow("8-training.md")
+    assert "--fault hang" in failed

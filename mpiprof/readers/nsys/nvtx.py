@@ -21,7 +21,8 @@ _DOMAIN_CREATED = 75
 
 _RANGE_COLUMNS = ("start", "end", "process", "thread", "name", "open")
 _MARK_COLUMNS = ("start", "process", "thread", "jsonText", "jsonText_code")
-_RANGES_OF_RANKS = ("mpiprof gloo", "mpiprof steps")  # from inrank/gloo_calls.py and inrank/step_capture.py
+STEPS_RANGE = "mpiprof steps"  # from inrank/step_capture.py
+_RANGES_OF_RANKS = (STEPS_RANGE, "mpiprof gloo")  # the second is from inrank/gloo_calls.py
 _LIBRARY_DOMAIN = re.compile(
     r"MPI|NCCL|mpiprof|UCX|UCP|NVSHMEM|OpenSHMEM|CCCL|CUB|Thrust|cu(BLAS|DNN|FFT|SOLVER|SPARSE|File|TENSOR).*"
     r"|GIL Trace|Python.*",
