@@ -118,7 +118,7 @@ def analyse(
         doubt=doubt,
     )
     judgement = judge(evidence)
-    ranking = ranking_for_verdict(ranking, judgement.verdict)
+    ranking = ranking_for_verdict(ranking, run, judgement)
 
     # What would a fix gain?
     begin(Stage.GAINS)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mpiprof.analysis.training.pytorch import trainer_package
 from mpiprof.columnar.table import Array
 from mpiprof.trace.call_paths import NO_PATH, CallPaths, Frame, Owner
 
@@ -80,12 +81,26 @@ def _actionable(frames: list[Frame]) -> list[Frame]:
     of_program = [frame for frame in frames if frame.owner is Owner.PROGRAM]
     named = [frame for frame in of_program if frame.function]
     if named:
+        named += _frames_of_trainer(frames)
         return [frame for frame in named if not _is_part_of_caller(frame)] or named
     if of_program:
         return of_program[-1:]
     of_libraries = [frame for frame in frames if frame.owner is Owner.LIBRARY]
     named = [frame for frame in of_libraries if frame.function]
     return named or of_libraries[-1:] or [frame for frame in frames if frame.function][-1:]
+
+
+def _frames_of_trainer(frames: list[Frame]) -> list[Frame]:
+    """Return the frames of a library that runs the training loop, if the program's last frame calls one.
+
+    All that a script then does is on its one line `trainer.train()`, which would tell nothing.
+    """
+    last_own = max(place for place, frame in enumerate(frames) if frame.owner is Owner.PROGRAM)
+    called = frames[last_own + 1 :]
+    package = trainer_package(called[0]) if called else None
+    if package is None:
+        return []
+    return [frame for frame in called if _is_python(frame) and (frame.module or "").partition(".")[0] == package]
 
 
 def _is_part_of_caller(frame: Frame) -> bool:

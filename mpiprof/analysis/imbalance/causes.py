@@ -65,7 +65,7 @@ def rank_causes(run: BlamedRun, slicing: TimeSlicing) -> Ranking:
 
     minor = []
     for cause in causes:
-        if cause in headline:
+        if cause in headline or (run.step_parts and _is_first_step_of(cause, headline)):
             continue
         if cause.main.candidate.profile.kind is Kind.TRANSFER:
             # Ranks with different roles always differ a little in their time inside calls.
@@ -80,6 +80,19 @@ def as_set_aside(finding: Finding, reason: RejectedFor) -> SetAside:
     holder = finding.main.holder
     function = holder.function.name if holder else None
     return SetAside(finding.main.candidate.profile.activity, finding.group, finding.cost, reason, function)
+
+
+def _is_first_step_of(cause: Finding, headline: list[Finding]) -> bool:
+    """Whether a cost outside a training loop is a headline cause again. The loop leaves out the first step."""
+    holder = cause.main.holder
+    if holder is None or not cause.is_outside_loop:
+        return False
+    return any(
+        other.main.holder is not None
+        and other.main.holder.code.path == holder.code.path
+        and other.group[cause.group].all()
+        for other in headline
+    )
 
 
 def _leading(causes: list[Finding], steady_ns: float) -> list[Finding]:

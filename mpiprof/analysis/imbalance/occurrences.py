@@ -1,7 +1,7 @@
 """Collect the occurrences of one activity from the timeline.
 
 An occurrence is one kernel, or the host's work in one NVTX range between two MPI calls or launches of NCCL. The
-timeline may have cut it into several pieces.
+timeline may have cut it into several pieces. In a training loop, it is all of the host's work in one range and step.
 """
 
 import itertools
@@ -80,7 +80,7 @@ def collect_occurrences(run: BlamedRun, activity: int, peers: Array, in_loop: bo
         rows = working_segments(chunk)
         if only_inside:
             rows = rows[segments.selected.take(rows)]
-        return _join_pieces(run, rows, by_range=activity != ALL_WORK)
+        return _join_pieces(run, rows, by_range=activity != ALL_WORK, by_training_step=bool(in_loop))
 
     if only_inside:
         ops = ops[op_pieces.selected[ops]]
@@ -109,7 +109,7 @@ def _is_in_loop(run: BlamedRun, numbers: Array) -> Array:
     return (step >= 0) & (step < run.loop.steps)
 
 
-def _join_pieces(run: BlamedRun, numbers: Array, by_range: bool) -> Collected:
+def _join_pieces(run: BlamedRun, numbers: Array, by_range: bool, by_training_step: bool = False) -> Collected:
     """Join pieces into occurrences. The pieces are all of the host, or all of the GPU."""
     pieces = run.timeline.pieces(numbers)
     cost = run.delay_costs.by_piece.take(numbers)
@@ -119,6 +119,9 @@ def _join_pieces(run: BlamedRun, numbers: Array, by_range: bool) -> Collected:
         keys.append(count_up_to(run.nccl_launches, run.timeline.axis.at(pieces.rank, pieces.start)))
     if by_range:
         keys.append(pieces.range)
+    if by_training_step and run.loop:
+        # Every rank has each step, whereas the work between two launches can vanish in a wait.
+        keys = [pieces.gpu_name, pieces.rank, run.loop.step_on_host_at(pieces.rank, pieces.start)]
     if are_kernels:
         keys.append(np.arange(len(pieces)))
     else:

@@ -8,11 +8,13 @@ import numpy as np
 from mpiprof.analysis.imbalance.blamed_run import BlamedRun
 from mpiprof.analysis.imbalance.causes import Ranking, as_set_aside
 from mpiprof.analysis.imbalance.describe import activity_label, describe
+from mpiprof.analysis.imbalance.findings import Finding
 from mpiprof.analysis.imbalance.gains import Gains
+from mpiprof.analysis.imbalance.verdict import Judgement
 from mpiprof.analysis.timeline.activities import Kind
 from mpiprof.results.rejections import RejectedFor, Rejection
 from mpiprof.results.timeline import Cause
-from mpiprof.results.verdicts import Verdict
+from mpiprof.results.verdicts import ReasonCode, Verdict
 
 _MOST_REJECTIONS = 50
 
@@ -24,15 +26,25 @@ class ReportedCauses(NamedTuple):
     minor: list[Cause]
 
 
-def ranking_for_verdict(ranking: Ranking, verdict: Verdict) -> Ranking:
+def ranking_for_verdict(ranking: Ranking, run: BlamedRun, judgement: Judgement) -> Ranking:
     """Keep the findings that the verdict allows. Only an imbalanced run has causes in its headline."""
+    verdict = judgement.verdict
     if verdict is Verdict.IMBALANCED:
         return ranking
     findings = [*ranking.headline, *ranking.minor]
     if verdict is Verdict.UNKNOWN:
-        unjudged = [as_set_aside(finding, RejectedFor.NO_VERDICT) for finding in findings]
-        return replace(ranking, headline=[], minor=[], set_aside=[*ranking.set_aside, *unjudged])
+        kept = []
+        if run.step_parts and judgement.reason and judgement.reason.code is ReasonCode.TIME_SLICING:
+            # Sharing a GPU spoils the verdict on the whole, but cannot explain a delay in the hosts' code.
+            kept = [finding for finding in findings if _is_surely_in_code(finding)]
+        unjudged = [as_set_aside(finding, RejectedFor.NO_VERDICT) for finding in findings if finding not in kept]
+        return replace(ranking, headline=[], minor=kept, set_aside=[*ranking.set_aside, *unjudged])
     return replace(ranking, headline=[], minor=findings)
+
+
+def _is_surely_in_code(finding: Finding) -> bool:
+    holder = finding.main.holder
+    return holder is not None and holder.code.certain and not finding.is_outside_loop
 
 
 def describe_causes(run: BlamedRun, ranking: Ranking, gains: Gains) -> ReportedCauses:

@@ -61,3 +61,8 @@ MAIN_THREAD_LAUNCH_SHARE = 0.1
 SCALAR_BYTES = 4096
 # A wait for such a copy is a round trip if the rank's GPU works for less than this meanwhile: a few tiny kernels.
 ROUND_TRIP_GPU_WORK_NS = 50_000
+
+# A thread that waits for another thread waits for the GPU, if the GPU works for this share of that time, and the thread
+# wakes up within this long of the operation's end.
+BUSY_SHARE_OF_WAIT = 0.9
+MAX_WAKE_UP_NS = 2_000_000

@@ -91,7 +91,10 @@ class View(Table):
 
 @dataclass(frozen=True)
 class BlockingCudaCalls(Table):
-    """CUDA calls that could not end before a GPU operation did. Times are on the flat axis."""
+    """CUDA calls, and other waits of a host, that could not end before a GPU operation did.
+
+    Times are on the flat axis.
+    """
 
     start: Array = column(np.int64)
     end: Array = column(np.int64)

@@ -79,6 +79,18 @@ class GpuWork:
         is_round_trip &= covered(*union(self.start, self.end), start, end) < thresholds.ROUND_TRIP_GPU_WORK_NS
         return BlockingCudaCalls.of(start=start, end=end, op=awaited, is_round_trip=is_round_trip)[blocked]
 
+    def blocking_os_calls(self, waits: Spans) -> BlockingCudaCalls:
+        """Return those of a thread's waits for another thread that were waits for the GPU, as JAX's are.
+
+        The GPU worked throughout such a wait, and the wait ended soon after the GPU's operation did.
+        """
+        start, end = self.axis.intervals(waits)
+        awaited = last_ended(self.end, end)
+        released = pick(self.end, awaited)
+        ends_with_op = (released > start) & (end - released < thresholds.MAX_WAKE_UP_NS)
+        was_busy = covered(*union(self.start, self.end), start, end) >= thresholds.BUSY_SHARE_OF_WAIT * (end - start)
+        return BlockingCudaCalls.of(start=start, end=end, op=awaited)[ends_with_op & was_busy]
+
     def final_waits(self, last_on_host: Array) -> BlockingCudaCalls:
         """Return a wait for each rank whose trace ends with GPU work, from the last time that its host was seen.
 

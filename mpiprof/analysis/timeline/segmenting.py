@@ -26,7 +26,10 @@ from mpiprof.analysis.waits.wait_states import Waits
 from mpiprof.columnar import scratch
 from mpiprof.columnar.arrays import containing, count_up_to, distinct, group_max, pick, shifted
 from mpiprof.columnar.table import Array
+from mpiprof.trace.events import Spans
 from mpiprof.trace.merged import RankChunk, Trace
+
+_WAITS_FOR_A_THREAD = ("futex", "pthread_cond_wait", "pthread_cond_timedwait")
 
 
 def build_timeline(trace: Trace, waits: Waits, window: Window) -> Timeline:
@@ -75,6 +78,7 @@ class _ChunkBuilder:
         self._window = window
         self._first_event, self._last_event = trace.extents
         self._synchronises = trace.events.names.map(lambda name: "Synchronize" in name)
+        self._waits_for_thread = trace.events.names.map(lambda name: name.startswith(_WAITS_FOR_A_THREAD))
         self._share_counter = ShareCounter(trace, waits, window.axis, self.numbering)
 
     def build(self, chunk: RankChunk) -> _ChunkTimeline:
@@ -105,12 +109,18 @@ class _ChunkBuilder:
             threads=[working_thread, regions.main_thread, launching_thread],
         )
         if len(gpu.rows):
-            blocking_calls = BlockingCudaCalls.concat(
-                [blocking_calls, gpu.final_waits(self._last_on_host(chunk, host))]
-            )
+            in_os_calls = gpu.blocking_os_calls(self._waits_for_threads(chunk, working_thread))
+            at_the_end = gpu.final_waits(self._last_on_host(chunk, host))
+            blocking_calls = BlockingCudaCalls.concat([blocking_calls, in_os_calls, at_the_end])
             blocking_calls = blocking_calls[np.argsort(blocking_calls.start, kind="stable")]
         shown_thread = np.where(regions.main_thread >= 0, regions.main_thread, working_thread)
         return _ChunkEvents(host, regions, hidden, gpu, blocking_calls, shown_thread[chunk.ranks])
+
+    def _waits_for_threads(self, chunk: RankChunk, working_thread: Array) -> Spans:
+        """Return the OS calls in which the chunk's working threads wait for other threads."""
+        first_rows = self.trace.first_rows["os_calls"]
+        os_calls = self.trace.events.os_calls[first_rows[chunk.ranks.start] : first_rows[chunk.ranks.stop]]
+        return os_calls[(os_calls.thread == working_thread[os_calls.rank]) & self._waits_for_thread[os_calls.name]]
 
     def _last_on_host(self, chunk: RankChunk, host: HostCalls) -> Array:
         """Return for each rank when its last call, range or wait for the GPU ends."""

@@ -11,6 +11,11 @@ _TENSOR_KERNEL = re.compile(r"\b(vectorized|unrolled)_elementwise_kernel|\bmulti
 # The optimizers of PyTorch, Apex and DeepSpeed update all parameters with this kernel.
 _OPTIMIZER_KERNEL = "multi_tensor_apply_kernel"
 
+_TRAINER_MODULE = re.compile(
+    r"(transformers|trl|sentence_transformers|lightning|pytorch_lightning|composer|nemo|torchtitan)\b.*trainer"
+    r"|megatron\.training|ignite\.engine|fastai\.learner|mmengine\.runner"
+)
+
 _PARTS_OF_RANGES = {
     StepPart.INPUT: re.compile(r"enumerate\(DataLoader\)|(data([ _]?load(er|ing)?)?|load[ _]?(data|batch))$", re.I),
     StepPart.FORWARD: re.compile(r"(\w+\.|FSDP::(pre_|post_|root_pre_))?forward( #)?$|PP:#F#", re.I),
@@ -26,12 +31,20 @@ _PARTS_OF_FRAMES = {
     StepPart.FORWARD: re.compile(r"torch\.nn\.modules\.module:(_wrapped)?_call_impl"),
     StepPart.BACKWARD: re.compile(r"torch\.autograd(\.graph)?:(backward|grad|_engine_run_backward)$"),
     StepPart.OPTIMIZER: re.compile(r"(torch\.optim|torch\.nn\.utils\.clip_grad|torch\.amp\.grad_scaler)\b"),
-    StepPart.CHECKPOINT: re.compile(r"torch\.serialization:save|torch\.distributed\.checkpoint\b|safetensors.*:save"),
+    StepPart.CHECKPOINT: re.compile(
+        r"torch\.serialization:save|torch\.distributed\.checkpoint\b|safetensors.*:save|.*:_?save_checkpoint$"
+    ),
     StepPart.GARBAGE_COLLECTION: re.compile(r"gc:garbage collection"),
 }
 # A helper that runs whole steps, such as a pipeline's schedule or an optimizer with a closure, is on the stack above
 # the passes. So only these parts own all that they call, as a data set may call a model.
 PARTS_THAT_OWN_THEIR_CALLEES = (StepPart.INPUT, StepPart.CHECKPOINT, StepPart.BACKWARD)
+
+
+def trainer_package(frame: Frame) -> str | None:
+    """Return the package of a frame, if the frame is in a library's module that runs whole training loops."""
+    module = frame.module or ""
+    return module.partition(".")[0] if _TRAINER_MODULE.match(module) else None
 
 
 def is_pytorchs(name: str) -> bool:
