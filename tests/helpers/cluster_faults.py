@@ -6,6 +6,7 @@ tests/integration/test_cluster_faults.py tries a few cases, and benchmarks/fault
 import contextlib
 import os
 import re
+import secrets
 import shlex
 import shutil
 import signal
@@ -105,6 +106,8 @@ class Trial:
         slurm.put_on_path()
         slurm.env |= {"TMPDIR": str(self.tmpdir), "OMPI_MCA_mpi_yield_when_idle": "1"}
         slurm.env |= {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,tcp", "OMPI_MCA_btl_tcp_if_include": "lo"}
+        # Open MPI takes the lowest free ports, and a survivor that calls its dead peer again would reach another job.
+        slurm.env["OMPI_MCA_btl_tcp_port_min_v4"] = str(10_000 + 10 * secrets.randbelow(2000))
         site = ['sbatch_args = ["--requeue"]']
         if case.tool == "ncu":
             late_writer = slurm.script("late-writer", LATE_WRITER.replace("VICTIM", str(case.victim)))

@@ -1,7 +1,6 @@
 // Preloaded into a rank, to tell its supervisor of endings that would otherwise lose the reports or hang the job.
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 #ifdef __linux__
 #include <sys/prctl.h>
@@ -42,10 +41,10 @@ int PMPI_Abort(void* comm, int code) {
 
 int MPI_Abort(void* comm, int code) { return PMPI_Abort(comm, code); }
 
-// After a fatal error, Open MPI has the launcher kill all ranks through this function. The library has printed why.
+// After a fatal error, Open MPI has the launcher kill all ranks through this function.
 int PMIx_Abort(int code, const char* message, void* processes, size_t count) {
     (void)processes, (void)count;
-    if (message != NULL && strcmp(message, "N/A") != 0) fprintf(stderr, "%s\n", message);
+    fprintf(stderr, "MPI is aborting the job with error code %d: %s\n", code, message != NULL ? message : "N/A");
     await_end(code);
 }
 
