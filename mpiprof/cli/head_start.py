@@ -13,7 +13,7 @@ from mpiprof.run.folder import RunFolder
 
 _MERGING_MODULES = ("mpiprof.workflows.merge", "mpiprof.workflows.export", "mpiprof.reports.text.merged_run")
 _TICK_S = 0.1
-_TICK_SHARE_OF_WAIT = 0.01  # the longer the job, the less a head start matters
+_TICK_SHARE_OF_WAIT = 0.05  # the longer the job, the less a head start matters
 
 
 @contextlib.contextmanager
@@ -50,6 +50,8 @@ def _runs_elsewhere(folder: RunFolder) -> bool:
 
 
 def _program_has_ended(folder: RunFolder) -> bool:
+    if not folder.has_started(0):  # NFS would remember for a minute that its status was missing
+        return False
     if folder.rank_status(0).program_exit is None:  # reading every rank's status at each tick would be costly
         return False
     return all(status.program_exit is not None for status in folder.rank_statuses().values())

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from mpiprof.run.folder import CoreFacts, RankStatus
 from mpiprof.run.manifest import Manifest
 from mpiprof.run.outcome import tail
+from mpiprof.run.rank_status import CoreFacts, RankStatus
 
 _LOG_END_BYTES = 1 << 16
 _KILLED_BY_SIGNAL = 128  # a shell reports the signal's number plus this as the exit status

@@ -22,9 +22,10 @@ from mpiprof.ingest.strays import about_strays, own_reports
 from mpiprof.ingest.tool_output import read_tool_output
 from mpiprof.results.run import Origin, Ranks, UnreadableFile
 from mpiprof.results.stacks import Stacks
-from mpiprof.run.folder import RankStatus, RunFolder
+from mpiprof.run.folder import RunFolder
 from mpiprof.run.manifest import DamagedManifest, Manifest, read_manifest
 from mpiprof.run.outcome import why_collection_ended
+from mpiprof.run.rank_status import RankStatus
 from mpiprof.trace.events import RankTrace
 from mpiprof.wording import ranks_phrase
 

@@ -15,71 +15,10 @@ from pathlib import Path
 from mpiprof.errors import MpiprofError
 from mpiprof.run import manifest
 from mpiprof.run.board import Board
+from mpiprof.run.rank_status import RankStatus, read_rank_status
+from mpiprof.run.state_files import integer, read_lines, read_status
 
-_HIGHEST_CPU = 1 << 16  # a damaged list of CPUs must not fill the memory
 _NEW_FOR_S = 60
-_HOLD_REASONS = {
-    "start": "at start-up",
-    "breakpoint": "at a breakpoint",
-    "exception": "after a Python exception",
-    "gpu": "after a GPU exception",
-}
-
-
-@dataclass(frozen=True)
-class Hold:
-    """A rank that waits for a debugger."""
-
-    reason: str  # start, breakpoint, exception, gpu, MPI_Abort, or a signal's name
-    pid: int
-
-    @property
-    def has_failed(self) -> bool:
-        return self.reason not in ("start", "breakpoint")
-
-    def __str__(self) -> str:
-        return _HOLD_REASONS.get(self.reason, f"after {self.reason}")
-
-
-@dataclass(frozen=True)
-class CoreFacts:
-    """What a rank noted with --on-exception core."""
-
-    pattern: str  # the kernel's core_pattern
-    limit: str  # the hard limit of `ulimit -c`
-    pid: int | None  # of the process that crashed
-    executable: str | None
-    was_cut: bool  # the dump stopped growing before it was complete
-
-
-@dataclass(frozen=True)
-class RankStatus:
-    """What a rank's supervisor noted. A field is None if the rank did not get that far."""
-
-    rank: int
-    host: str | None
-    cpus: frozenset[int]
-    cpu_quota: float | None  # cores' worth of time that a container allows
-    program_exit: int | None
-    profiler_exit: int | None
-    unfinalized: bool  # the program left without calling MPI_Finalize
-    done: bool  # the supervisor has finished
-    left_processes: bool  # the program left children running
-    other_scratch: str | None  # where nsys worked because TMPDIR would not do
-    pid: int | None = None
-    slurm_job: str | None = None
-    hold: Hold | None = None  # if the rank is held now
-    was_held: bool = False
-    gpu_exception: bool = False
-    core: CoreFacts | None = None
-    collection_started: bool = False  # after a pause or a delay
-    collection_stopped: str | None = None  # a CollectionStop: why the collection ended before the program did
-    saved: bool = False  # the report is written
-    supervisor: int | None = None  # its process id
-    out_of_memory: bool = False  # the kernel has killed the program for that reason
-    lacks_report: bool = False  # nsys has left no report in the run folder
-    rescued: str | None = None  # the report's path on the rank's node, if the run folder did not take it
-    lost_tmpdir: bool = False  # TMPDIR was emptied while the program ran
 
 
 @dataclass(frozen=True)
@@ -278,8 +217,8 @@ class RunFolder:
 
     def job_facts(self) -> JobFacts:
         """Read what is known of the job script. The script's own notes override those from its submission."""
-        submission = _read_status(self.path / "job.id")
-        values = submission | _read_status(self.path / "logs" / "job.status")
+        submission = read_status(self.path / "job.id")
+        values = submission | read_status(self.path / "logs" / "job.status")
         slurm_job = values.get("slurm_job")
         if slurm_job:
             # A job that never started may have been run again by hand, in this same folder, as another Slurm job.
@@ -290,12 +229,12 @@ class RunFolder:
             cluster=values.get("cluster") or None,
             allocation=values.get("allocation") or None,
             host=values.get("host"),
-            pid=_integer(values.get("pid")),
-            started_s=_integer(values.get("started")),
-            exit_status=_integer(values.get("exit")),
-            restarts=_integer(values.get("restarts")) or 0,
-            ended_s=_integer(values.get("ended")) or 0,
-            files_seen=_integer(values.get("files")) or 0,
+            pid=integer(values.get("pid")),
+            started_s=integer(values.get("started")),
+            exit_status=integer(values.get("exit")),
+            restarts=integer(values.get("restarts")) or 0,
+            ended_s=integer(values.get("ended")) or 0,
+            files_seen=integer(values.get("files")) or 0,
             array_task=values.get("array_task") or None,
             step=values.get("step") or None,
         )
@@ -316,7 +255,7 @@ class RunFolder:
         """Return the job script's exit status. On a full disk, only the board has it."""
         noted = self.job_facts().exit_status
         posted = [words.removeprefix("ended ") for words in self.board.messages("script") if words.startswith("ended ")]
-        return _integer(posted[0]) if noted is None and posted else noted
+        return integer(posted[0]) if noted is None and posted else noted
 
     def ask_to_stop(self, reason: str = StopReason.CANCEL) -> None:
         """Ask the job to save its reports and end."""
@@ -332,7 +271,7 @@ class RunFolder:
     def stops(self) -> list[Stop]:
         """Return the requests to end the job, in the order in which they were made."""
         # The script copies the board's requests to logs/stop, unless it is killed first.
-        lines = [*_read_lines(self.path / "logs" / "stop"), *self.board.messages("stop")]
+        lines = [*read_lines(self.path / "logs" / "stop"), *self.board.messages("stop")]
         stops = dict.fromkeys(map(_stop, lines))
         return [stop for stop in stops if stop.reason and stop.reason != StopReason.RELEASE]
 
@@ -347,9 +286,13 @@ class RunFolder:
 
     def collection_stops(self) -> list[Stop]:
         """Return the requests to end the collection, in the order in which they were made."""
-        logged = _read_lines(self.path / "logs" / "collection")
+        logged = read_lines(self.path / "logs" / "collection")
         lines = [line.removeprefix("stop ") for line in logged if line.startswith("stop ")]
         return list(dict.fromkeys(map(_stop, [*lines, *self.board.messages("collection-stop")])))
+
+    def has_started(self, rank: int) -> bool:
+        """Whether a rank of a running job has started. This asks for no file by its name."""
+        return any(mark.name == f"started.{rank}" for mark in self.path.glob("logs/progress/*"))
 
     def has_busy_ranks(self) -> bool:
         """Whether a rank has started and is not done. This takes one listing, however many ranks there are."""
@@ -363,97 +306,18 @@ class RunFolder:
 
     def rank_status(self, rank: int) -> RankStatus:
         """Return one rank's status, which has no facts if the rank has not started."""
-        return _rank_status(rank, _read_status(self.rank_status_file(rank)))
+        return read_rank_status(rank, self.rank_status_file(rank))
 
     def rank_statuses(self) -> dict[int, RankStatus]:
         """Return the status of each rank that has started, in the order of the ranks."""
         statuses = {}
         for path in self.path.glob("logs/rank.*.status"):
-            rank = _integer(path.name.split(".")[1])
+            rank = integer(path.name.split(".")[1])
             if rank is not None:
-                statuses[rank] = _rank_status(rank, _read_status(path))
+                statuses[rank] = read_rank_status(rank, path)
         return dict(sorted(statuses.items()))
 
 
 def _stop(line: str) -> Stop:
     reason, rank, status, *_ = [*line.split(), "", "", ""]
-    return Stop(reason, _integer(rank), _integer(status))
-
-
-def _rank_status(rank: int, values: dict[str, str]) -> RankStatus:
-    return RankStatus(
-        rank=rank,
-        host=values.get("host"),
-        cpus=_cpu_list(values.get("cpus", "")),
-        cpu_quota=_cpu_quota(values.get("cpu_max", "")),
-        program_exit=_integer(values.get("program")),
-        profiler_exit=_integer(values.get("profiler")),
-        unfinalized="unfinalized" in values,
-        done="done" in values,
-        left_processes="leftovers" in values,
-        other_scratch=values.get("scratch"),
-        pid=_integer(values.get("pid")),
-        slurm_job=values.get("slurm_job") or None,
-        hold=_hold(values),
-        was_held="held" in values,
-        gpu_exception="gpu_exception" in values,
-        core=_core_facts(values),
-        collection_started="collection_started" in values,
-        collection_stopped=values.get("collection_stopped"),
-        saved="saved" in values,
-        supervisor=_integer(values.get("supervisor")),
-        out_of_memory="out_of_memory" in values,
-        lacks_report="no_report" in values,
-        rescued=values.get("rescued"),
-        lost_tmpdir="tmpdir_lost" in values,
-    )
-
-
-def _hold(values: dict[str, str]) -> Hold | None:
-    reason, _, pid = values.get("held", "").partition(" ")
-    return Hold(reason, int(pid)) if pid.isdecimal() else None
-
-
-def _core_facts(values: dict[str, str]) -> CoreFacts | None:
-    if "core_limit" not in values:
-        return None
-    return CoreFacts(
-        pattern=values.get("core_pattern", ""),
-        limit=values["core_limit"],
-        pid=_integer(values.get("crashed")),
-        executable=values.get("executable"),
-        was_cut="dump_cut" in values,
-    )
-
-
-def _read_lines(path: Path) -> list[str]:
-    try:
-        return path.read_text(errors="replace").splitlines()
-    except OSError:
-        return []
-
-
-def _read_status(path: Path) -> dict[str, str]:
-    """Read lines of key=value. The last line with a key counts, and a killed process leaves fewer lines."""
-    entries = (line.partition("=") for line in _read_lines(path))
-    return {key: value.strip() for key, _, value in entries}
-
-
-def _integer(text: str | None) -> int | None:
-    return int(text) if text and text.isdecimal() else None
-
-
-def _cpu_quota(cpu_max: str) -> float | None:
-    """Turn a control group's cpu.max, such as '200000 100000', into cores."""
-    quota, _, period = cpu_max.partition(" ")
-    return int(quota) / int(period) if quota.isdecimal() and _integer(period) else None
-
-
-def _cpu_list(text: str) -> frozenset[int]:
-    """Parse a list of CPUs such as '0-3,8'."""
-    cpus: set[int] = set()
-    with contextlib.suppress(ValueError):
-        for part in text.split(","):
-            first, _, last = part.partition("-")
-            cpus.update(range(int(first), min(int(last or first), _HIGHEST_CPU) + 1))
-    return frozenset(cpus)
+    return Stop(reason, integer(rank), integer(status))

@@ -7,8 +7,9 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from mpiprof.run.folder import RankStatus, RunFolder
+from mpiprof.run.folder import RunFolder
 from mpiprof.run.manifest import Manifest
+from mpiprof.run.rank_status import RankStatus
 from mpiprof.wording import ranks_phrase
 
 _PROBE_BYTES = 1 << 16

@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mpiprof.errors import ExitStatus
-from mpiprof.run.folder import CollectionStop, JobFacts, RankStatus, RunFolder, Stop, StopReason
+from mpiprof.run.folder import CollectionStop, JobFacts, RunFolder, Stop, StopReason
 from mpiprof.run.manifest import Manifest
 from mpiprof.run.missing_reports import where_reports_are, why_reports_are_missing, why_unwritable
+from mpiprof.run.rank_status import RankStatus
 from mpiprof.run.waiting_kernels import explain_time_limit
 from mpiprof.wording import ranks_phrase
 

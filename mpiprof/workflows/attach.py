@@ -9,8 +9,9 @@ from mpiprof.debug.backtrace import Backtrace
 from mpiprof.debug.nodes import Nodes
 from mpiprof.errors import MpiprofError
 from mpiprof.launch.jobs import state_of
-from mpiprof.run.folder import RankStatus, RunFolder
+from mpiprof.run.folder import RunFolder
 from mpiprof.run.manifest import Manifest, read_manifest
+from mpiprof.run.rank_status import RankStatus
 from mpiprof.workflows.stacks import has_ended, nodes_of
 
 _NODE_TIMEOUT_S = 600

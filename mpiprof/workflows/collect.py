@@ -5,8 +5,9 @@ import time
 from mpiprof.errors import MpiprofError
 from mpiprof.launch.jobs import state_of
 from mpiprof.launch.schedulers.base import Phase
-from mpiprof.run.folder import RankStatus, RunFolder
+from mpiprof.run.folder import RunFolder
 from mpiprof.run.manifest import Manifest, read_manifest
+from mpiprof.run.rank_status import RankStatus
 
 _TOOLS_WITH_A_WINDOW = ("nsys", "builtin")
 _PAUSE_S = 0.3

@@ -18,8 +18,9 @@ from mpiprof.launch.jobs import state_of
 from mpiprof.results.hang import Hang
 from mpiprof.results.json_form import from_json, to_json
 from mpiprof.results.stacks import SCHEMA, Stacks
-from mpiprof.run.folder import RankStatus, RunFolder
+from mpiprof.run.folder import RunFolder
 from mpiprof.run.manifest import Manifest, read_manifest
+from mpiprof.run.rank_status import RankStatus
 
 _NODE_PATIENCE_S = 240  # how long a node may take to answer, beyond the time that it watches for
 

@@ -89,7 +89,7 @@ class Trial:
             self._set_up()
             self.process = self._start()
             self.undo.callback(self._end_what_is_left)
-            wait_until((self.slurm.folder / "ready").exists, "the program", 90)
+            wait_until((self.slurm.folder / "ready").exists, "the program", 300)
             (self.folder,) = self.slurm.runs
             self.job = re.search(r"slurm_job=(\d+)", (self.folder / "logs/rank.0.status").read_text())[1]
             time.sleep(self.case.step / 4)

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from mpiprof.debug.absent_dumps import why_no_cpu_core
-from mpiprof.run.folder import CoreFacts, RunFolder
+from mpiprof.run.folder import RunFolder
 from mpiprof.run.manifest import read_manifest
+from mpiprof.run.rank_status import CoreFacts
 from tests.helpers.cluster import wait_until
 from tests.helpers.debugging import Terminal, line_of, log_of, on
 from tests.helpers.needs import need, need_programs

@@ -9,6 +9,7 @@ import time
 import pytest
 
 from tests.helpers.cluster import like_nfs, wait_until
+from tests.helpers.needs import in_soak
 
 
 def test_a_short_job_on_nfs_that_shows_new_files_late(slurm, build):
@@ -19,7 +20,7 @@ def test_a_short_job_on_nfs_that_shows_new_files_late(slurm, build):
     assert done.json()["ranks"]["found"] == [0, 1]
 
 
-@pytest.mark.parametrize("command", ["submit", "run"])
+@pytest.mark.parametrize("command", [in_soak("submit"), "run"])
 def test_a_failure_reaches_the_other_node_through_nfs(slurm, build, command):
     like_nfs(slurm)
     slurm.put_on_path()
@@ -48,6 +49,7 @@ def test_the_users_defaults_for_slurm_do_not_override_the_job(slurm):
     assert "SBATCH_PARTITION=test overrides the site's partition (gpu)" in printed
 
 
+@pytest.mark.soak
 def test_an_arrays_last_task_keeps_its_stop_margin(slurm, nsys):
     slurm.put_on_path()
     slurm.env["SQUEUE_PARTITION"] = "other"
@@ -67,7 +69,7 @@ def test_sbatch_times_out(slurm, is_queued):
     assert (slurm.runs[0] / "job.sh").exists()
 
 
-@pytest.mark.parametrize("submit_program", ["bash", "sbatch --wait"])
+@pytest.mark.parametrize("submit_program", ["bash", in_soak("sbatch --wait")])
 def test_a_moved_script_writes_beside_itself(slurm, submit_program):
     slurm.put_on_path()
     scheduler = "local" if submit_program == "bash" else "slurm"
@@ -84,7 +86,7 @@ def test_a_local_job_keeps_to_its_time_limit(mpiprof):
     assert "time limit" in done.stderr
 
 
-@pytest.mark.parametrize(("site", "umask", "mode"), [("", "022", 0o600), ("share_reports = true", "027", 0o640)])
+@pytest.mark.parametrize(("site", "umask", "mode"), [("", "022", 0o600), in_soak("share_reports = true", "027", 0o640)])
 def test_who_may_read_the_environment_in_a_report(mpiprof, nsys, site, umask, mode):
     mpiprof.put_on_path()
     mpiprof.site(site)

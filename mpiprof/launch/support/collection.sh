@@ -87,7 +87,7 @@ end_collection() {
 
 # Notes when the report is written, for those who wait for it.
 watch_stopper() {
-    if stopper_runs && ((SECONDS < stopper_deadline)); then
+    if stopper_runs && ! data_are_lost && ((SECONDS < stopper_deadline)); then
         show_life
         return
     fi

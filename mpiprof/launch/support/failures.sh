@@ -58,7 +58,7 @@ announce_failure() {
     fi
 }
 
-# Reaches the other ranks where the board cannot be written to. on_usr1 in supervise.sh takes the signal.
+# Reaches the other ranks where the board cannot be written to. on_usr1 in entry.sh takes the signal.
 signal_other_nodes() (
     [ -z "$prefixed" ] && [ "${rank_variables[*]}" = SLURM_PROCID ] || return
     unset "${!SCANCEL_@}"

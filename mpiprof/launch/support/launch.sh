@@ -141,7 +141,7 @@ stop_ranks() {
     echo "mpiprof: ending the job, once the ranks have written their reports." 2>/dev/null
     post script stopping # a rank may have asked, so only this shows whether the board can still be written to
     if is_cut_off; then
-        kill -USR1 "$launcher" 2>/dev/null # every launcher passes this one on: see on_usr1 in supervise.sh
+        kill -USR1 "$launcher" 2>/dev/null # every launcher passes this one on: see on_usr1 in entry.sh
         end_launcher "$UNSEEN_REPORTS_S"
     elif no_rank_has_started; then
         end_launcher 0 # it is still queueing, or is wrapped by a tool. Waiting would not help

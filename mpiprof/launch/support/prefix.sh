@@ -46,7 +46,7 @@ watch_signals() {
     ask_all_ranks stop signal
     start_or_end_collection
     for signal in $caught; do
-        stopper_runs && [ -z "$scratch_is_lost" ] && ! handles_signal "$signal" && continue
+        stopper_runs && ! data_are_lost && ! handles_signal "$signal" && continue
         caught=${caught/" $signal"/}
         passed_signal=$(kill -l "$signal")
         kill -s "$signal" -- "-$pid" 2>/dev/null

@@ -2,7 +2,6 @@
 # Runs a rank's profiler, and sees to it that the report is written. The tool's template defines `profiler` and its kin.
 
 REPORT_S=1800 # the longest that a profiler may take to write
-LOST_DATA_S=10 # the same once TMPDIR has been emptied
 
 # in_background NAME COMMAND...: start a step of the profiler. Its exit status goes to $scratch/NAME.
 # tee goes on if it cannot write to one of its files, so a step needs neither the run folder nor the scratch folder.
@@ -31,16 +30,23 @@ stopper_runs() {
     [ -n "$stopper" ] && ! step_ended stopper "$stopper"
 }
 
-# await_step NAME PID: wait for a step that writes a report, and kill it if that takes too long.
+# await_step NAME PID [SECONDS]: wait for a step that writes a report, and kill it if that takes too long.
 await_step() {
-    wait_until "$REPORT_S" step_ended_or_is_lost "$@"
-    step_ended "$@" || wait_until "$LOST_DATA_S" step_ended "$@" || kill -KILL -- "-$2"
+    wait_until "${3:-$REPORT_S}" step_ended_or_is_lost "$1" "$2"
+    # nsys waits for ever once its data are gone. A profiler that writes straight into the run folder may yet finish.
+    local last_chance_s=120
+    can_stop_profiler && last_chance_s=5
+    step_ended "$1" "$2" || wait_until "$last_chance_s" step_ended "$1" "$2" || kill -KILL -- "-$2"
 }
 
-# nsys waits for ever once the folder with its data has been removed.
 step_ended_or_is_lost() {
     mend_scratch
-    step_ended "$@" || { [ -n "$scratch_is_lost" ] && can_stop_profiler; }
+    step_ended "$@" || data_are_lost
+}
+
+# Succeeds if somebody has emptied the profiler's TMPDIR.
+data_are_lost() {
+    [ ! -e "$profiler_tmp/${scratch##*/}" ]
 }
 
 # Sets $profiler_tmp, the profiler's TMPDIR, to a folder for this user and this version of the profiler.
@@ -49,6 +55,7 @@ step_ended_or_is_lost() {
 choose_profiler_tmp() {
     profiler_tmp=${scratch%/*}/mpiprof-$UID-$(profiler_version | cksum | cut -d' ' -f1)
     make_own_folder "$profiler_tmp" || profiler_tmp=$scratch
+    : >"$profiler_tmp/${scratch##*/}" # for data_are_lost
 }
 
 # describe_build PROGRAM: print what tells this build from others. Asking the program would delay each rank's start.
@@ -116,14 +123,15 @@ finish_profiler() {
     if [ -n "$pid" ] && ! can_stop_profiler; then
         await_step profiler "$profiler_group" # it writes its report only now that the program has ended
     else
-        wait_until 60 step_ended_or_is_lost profiler "$profiler_group"
-        profiler_ended || kill -KILL -- "-$profiler_group"
+        await_step profiler "$profiler_group" 60
     fi
+    data_are_lost && note tmpdir_lost=1
     read -r status 2>/dev/null <"$scratch/profiler" || status=''
     note "profiler=${status:-137}"
     in_background after after_profiler
     await_step after $!
     protect_reports
+    rm -f "$profiler_tmp/${scratch##*/}"
     # nsys's agent is a daemon, which stays if nsys has failed.
     wait_until 3 profiler_gone || wait_until 3 kill_profiler
 }

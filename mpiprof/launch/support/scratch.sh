@@ -92,7 +92,6 @@ make_own_folder() {
 # Makes the scratch folder again if somebody has emptied TMPDIR.
 mend_scratch() {
     [ ! -p "$scratch/bell" ] && [ "$scratch_is_lost" != for-good ] || return 0
-    [ -n "$scratch_is_lost" ] || note tmpdir_lost=1
     scratch_is_lost=for-good
     make_own_folder "$scratch" && mkfifo "$scratch/bell" && echo "$pid" >"$scratch/pid" || return 0
     scratch_is_lost=mended
