@@ -46,7 +46,7 @@ class ActivityProfile:
         self.occurrences = collected.occurrences
         self.kind = Kind.GAP if activity == ALL_WORK else Kind(timeline.activities.kind[activity])
         self._timeline = timeline
-        self._runs_in_step = collected.is_training_loop
+        self._surplus_of_piece = collected.surplus_of_piece
 
         part_edges = [*np.flatnonzero(run_starts(self.occurrences.gpu_name)).tolist(), len(self.occurrences)]
         self._parts = [slice(first, end) for first, end in itertools.pairwise(part_edges)]
@@ -67,9 +67,8 @@ class ActivityProfile:
         rows: Array | slice = part
         if len(agreeing) * usual_count != len(rank):
             rows = part.start + np.flatnonzero((counts == usual_count).take(rank))
-        return DurationMatrix(
-            rows, agreeing, self.occurrences.duration[rows].reshape(-1, usual_count), self._runs_in_step
-        )
+        durations = self.occurrences.duration[rows].reshape(-1, usual_count)
+        return DurationMatrix(rows, agreeing, durations, runs_in_step=self._surplus_of_piece is not None)
 
     @property
     def part(self) -> Array:
@@ -206,7 +205,11 @@ class ActivityProfile:
         rows = np.flatnonzero((removed != 0).take(self.of_piece))
         numbers = self.pieces.take(rows)
         occurrence = self.of_piece.take(rows)
-        return numbers, removed.take(occurrence) * _share_in_group(occurrence, self._timeline.durations(numbers))
+        durations = self._timeline.durations(numbers)
+        if self._surplus_of_piece is not None:
+            surplus = self._surplus_of_piece[rows]
+            return numbers, _shared_by_blame(occurrence, removed.take(occurrence), surplus, durations)
+        return numbers, removed.take(occurrence) * _share_in_group(occurrence, durations)
 
 
 def _share_in_group(groups: Array, weights: Array) -> Array:

@@ -40,8 +40,8 @@ def with_overall_delay(run: BlamedRun, findings: list[Finding], overall: CauseCa
 
     if spread is Spread.EVERYWHERE and _is_only_in_driver(Finding(parts)) and any(map(_is_only_in_driver, theirs)):
         return [*others, Finding([whole], spread)]
-    if spread is Spread.EVERYWHERE and run.step_parts and overall.on_gpu and len(theirs) > 1:
-        # The backward pass always has most of a slow GPU's excess, and is still no place of its own.
+    if run.step_parts and overall.on_gpu and len(theirs) > 1:
+        # A larger batch or a slow GPU stretches many kernels, and most of all those of the backward pass.
         return [*others, Finding([whole], spread)]
     if largest >= thresholds.ONE_PLACE_SHARE:
         if 1 - explained < thresholds.MIN_REMAINDER_SHARE:

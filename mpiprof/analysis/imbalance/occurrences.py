@@ -11,9 +11,19 @@ from typing import NamedTuple
 import numpy as np
 
 from mpiprof.analysis.imbalance.blamed_run import BlamedRun
+from mpiprof.analysis.loop.main_loop import Loop
 from mpiprof.analysis.timeline.activities import Kind
 from mpiprof.columnar import scratch
-from mpiprof.columnar.arrays import count_up_to, group_count, group_ids, group_max, group_sum, is_sorted, pick
+from mpiprof.columnar.arrays import (
+    count_up_to,
+    group_count,
+    group_ids,
+    group_max,
+    group_min,
+    group_sum,
+    is_sorted,
+    pick,
+)
 from mpiprof.columnar.table import Array, Table, column
 from mpiprof.trace.merged import RankChunk
 
@@ -39,7 +49,8 @@ class Collected(NamedTuple):
     pieces: Array  # sorted numbers of pieces
     occurrence_of_piece: Array
     occurrences: Occurrences
-    is_training_loop: bool = False  # they are only those inside the loop of a training job
+    # Only in a training loop, where an occurrence is a whole step: how much of each piece the fastest rank is spared.
+    surplus_of_piece: Array | None = None
 
 
 def collect_occurrences(run: BlamedRun, activity: int, peers: Array, in_loop: bool | None = None) -> Collected:
@@ -93,7 +104,26 @@ def collect_occurrences(run: BlamedRun, activity: int, peers: Array, in_loop: bo
         pieces.append(part.pieces)
         occurrence_of_piece.append(part.occurrence_of_piece + len(occurrences))
         occurrences.append(part.occurrences)
-    return Collected(pieces.finish(), occurrence_of_piece.finish(), occurrences.finish(), bool(in_loop))
+    collected = Collected(pieces.finish(), occurrence_of_piece.finish(), occurrences.finish())
+    if in_loop and run.loop:
+        return collected._replace(surplus_of_piece=_surplus_in_steps(run, run.loop, collected.pieces))
+    return collected
+
+
+def _surplus_in_steps(run: BlamedRun, loop: Loop, numbers: Array) -> Array:
+    """Return where in their steps the hosts lose time, by comparing the stretches between launches of NCCL."""
+    pieces = run.timeline.pieces(numbers)
+    step = loop.step_on_host_at(pieces.rank, pieces.start)
+    launches = count_up_to(run.nccl_launches, run.timeline.axis.at(pieces.rank, pieces.start))
+    rank_step = group_ids(pieces.gpu_name, pieces.rank, step)
+    launches_in_step = (
+        launches - group_min(rank_step, launches, group_count(rank_step), len(run.nccl_launches))[rank_step]
+    )
+    stretch = group_ids(pieces.gpu_name, step, launches_in_step)
+    stretch_on_rank = group_ids(stretch, pieces.rank)
+    time = group_sum(stretch_on_rank, pieces.duration, 0)[stretch_on_rank]
+    fastest = group_min(stretch, time, group_count(stretch), np.inf)[stretch]
+    return pieces.duration * (1 - fastest / np.maximum(time, 1)).clip(0, 1)
 
 
 def _is_in_loop(run: BlamedRun, numbers: Array) -> Array:

@@ -13,7 +13,7 @@ from mpiprof.analysis.imbalance.candidates import CauseCandidate
 from mpiprof.analysis.imbalance.round_trips import is_in_round_trips, makes_more_round_trips
 from mpiprof.analysis.imbalance.statistics import median_by_time
 from mpiprof.analysis.thresholds import imbalance as thresholds
-from mpiprof.analysis.thresholds.training import BLOCKS_BEYOND_SHARING_FACTOR
+from mpiprof.analysis.thresholds.training import FAR_MORE_BLOCKS_FACTOR
 from mpiprof.analysis.timeline.activities import Kind
 from mpiprof.columnar.arrays import group_ids, group_median, group_sum
 from mpiprof.columnar.table import Array
@@ -85,7 +85,7 @@ class TimeSlicing:
             return shares_core or self._shares_gpu(candidate)
         if candidate.on_gpu:
             blocks_ratio = self._blocks_ratio(candidate.group, candidate.pattern is DelayPattern.MOVING)
-            has_more_data = (blocks_ratio or 0) >= BLOCKS_BEYOND_SHARING_FACTOR
+            has_more_data = (blocks_ratio or 0) >= FAR_MORE_BLOCKS_FACTOR
             return self._shares_gpu(candidate) and not has_more_data and self._other_kernels_explain(candidate)
         if is_in_round_trips(self._timeline, candidate) and not makes_more_round_trips(self._timeline, candidate):
             return True  # they wait for their turn on the GPU, even if the trace does not show who else uses it

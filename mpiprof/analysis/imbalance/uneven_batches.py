@@ -24,11 +24,20 @@ def with_uneven_batches(run: BlamedRun, findings: list[Finding]) -> list[Finding
     if candidate is None:
         return findings
     in_kernels = [finding for finding in findings if finding.main.candidate.on_gpu and not finding.is_outside_loop]
-    steady = [finding for finding in in_kernels if finding.main.candidate.pattern is DelayPattern.STEADY]
-    if any(finding.cost >= ONE_PLACE_SHARE * candidate.cost for finding in steady):
+    if any(
+        _is_late_for_good(run, finding) and finding.cost >= ONE_PLACE_SHARE * candidate.cost for finding in in_kernels
+    ):
         return findings
     whole = Finding([Part(candidate, Phase.MAIN_LOOP, candidate.group)], Spread.EVERYWHERE)
     return [*(finding for finding in findings if finding not in in_kernels), whole]
+
+
+def _is_late_for_good(run: BlamedRun, finding: Finding) -> bool:
+    """Whether some ranks have a slow GPU or far more data. A little more data is what chance gives one of the ranks."""
+    if finding.main.candidate.pattern is not DelayPattern.STEADY:
+        return False
+    ratio = run.blocks_ratio(finding.group, takes_turns=False) or 1
+    return not thresholds.MORE_DATA_BLOCKS_FACTOR <= ratio < thresholds.FAR_MORE_BLOCKS_FACTOR
 
 
 def _candidate(run: BlamedRun) -> CauseCandidate | None:

@@ -13,7 +13,7 @@ PART_HOLDS_EXCESS_SHARE = 0.5
 SIMILAR_READ_BACKS_SHARE = 0.7
 # A late rank's kernels have more data if they have this many times the thread blocks of the other ranks' kernels.
 MORE_DATA_BLOCKS_FACTOR = 1.05
-# A shared GPU cannot explain slow kernels on a rank that launches this many times the thread blocks.
-BLOCKS_BEYOND_SHARING_FACTOR = 1.25
+# Neither a shared GPU nor chance explains slow kernels on a rank that launches this many times the thread blocks.
+FAR_MORE_BLOCKS_FACTOR = 1.25
 # A gain is believed only from this share of the time that the mean rank waits for its cause.
 MIN_GAIN_SHARE_OF_WAIT = 0.1

@@ -53,6 +53,7 @@ class RankParts:
     def __init__(self, parts: HostParts, rank: int) -> None:
         trace = parts.trace
         thread = parts.timeline.working_thread[rank]
+        self._thread = thread
         self._passes: Passes = parts.passes.of_rank(rank)
 
         ranges = trace.events.ranges[trace.rows_of_rank("ranges", rank)]
@@ -89,6 +90,9 @@ class RankParts:
         """Return the part that launched each operation. Launches come in bursts that samples are too coarse for."""
         part = self.by_ranges(ops.launch)
         to_gpu = (ops.kind == GpuKind.COPY) & np.isin(ops.route, (Route.PINNED, Route.PAGEABLE)) & ~ops.to_host
+        if len(self._passes):  # the autograd thread's last launch can be NCCL's, after its last kernel
+            by_autograd = (ops.thread != self._thread) & ~to_gpu
+            part = np.where((part == NO_PART) & by_autograd, number_of(StepPart.BACKWARD), part)
         part = np.where(part == NO_PART, self._by_passes(ops.launch), part)
         part = np.where((part == NO_PART) & to_gpu, number_of(StepPart.INPUT), part)
         return np.where(part == NO_PART, self.at(ops.launch), part)

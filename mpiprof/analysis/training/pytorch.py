@@ -18,8 +18,8 @@ _TRAINER_MODULE = re.compile(
 
 _PARTS_OF_RANGES = {
     StepPart.INPUT: re.compile(r"enumerate\(DataLoader\)|(data([ _]?load(er|ing)?)?|load[ _]?(data|batch))$", re.I),
-    StepPart.FORWARD: re.compile(r"(\w+\.|FSDP::(pre_|post_|root_pre_))?forward( #)?$|PP:#F#", re.I),
-    StepPart.BACKWARD: re.compile(r"(\w+\.)?backward( #)?$|PP:#[BIW]#", re.I),
+    StepPart.FORWARD: re.compile(r"(\w+\.)?forward( #)?$|PP:#F#|FSDP::\w+_forward\b", re.I),
+    StepPart.BACKWARD: re.compile(r"(\w+\.)?backward( #)?$|PP:#[BIW]#|FSDP::\w*backward", re.I),
     StepPart.OPTIMIZER: re.compile(r"Optimizer\.|optimi[sz]er([ _.]step)?$", re.I),
     StepPart.CHECKPOINT: re.compile(r"(save[ _])?checkpoint$", re.I),
     StepPart.GARBAGE_COLLECTION: re.compile(r"Python GC$|garbage collection$", re.I),

@@ -85,3 +85,18 @@ def test_the_text_has_the_table_of_steps(mpiprof, recording):
     printed = mpiprof("merge", recording("train-checkpoint")).stdout
     assert "rank input forward backward optimizer other wait transfer" in " ".join(printed.split())
     assert "Efficiency of the loop" in printed
+
+
+def test_a_trainer_librarys_own_functions_are_named(merged):
+    """The script is one call of Transformers' Trainer, which accumulates two micro-batches in each step."""
+    result = merged("trainer")
+    assert result["main_loop"]["iterations"] == 3
+    assert result["training"]["read_backs"]["code"]["file"] == "trainer.py"
+    assert top_cause(result)["code"]["function"] == "tokenize"
+
+
+def test_a_host_that_waits_for_its_gpu_in_an_os_call_is_not_working(merged):
+    """JAX waits on a futex. Rank 1 sleeps for 80 ms in each of 15 steps."""
+    cause = top_cause(merged("jax"))
+    assert (cause["ranks"], cause["code"]["function"]) == ([1], "prepare")
+    assert cause["predicted_gain_s"] == pytest.approx(15 * 0.08, rel=0.1)
