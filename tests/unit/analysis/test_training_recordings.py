@@ -91,7 +91,7 @@ def test_a_trainer_librarys_own_functions_are_named(merged):
     """The script is one call of Transformers' Trainer, which accumulates two micro-batches in each step."""
     result = merged("trainer")
     assert result["main_loop"]["iterations"] == 3
-    assert result["training"]["read_backs"]["code"]["file"] == "trainer.py"
+    assert result["training"]["read_backs"]["code"]["module"].startswith("transformers.")
     assert top_cause(result)["code"]["function"] == "tokenize"
 
 
