@@ -1,10 +1,10 @@
 """Tell stray copies of a few reports, such as app.1.bak.sqlite, from the run that they were taken from."""
 
+import filecmp
 import re
 from collections.abc import Sequence
 
 from mpiprof.ingest.discovery import Report
-from mpiprof.ingest.event_cache import size_on_disk
 from mpiprof.ingest.runs import Run, process_key
 
 
@@ -22,9 +22,9 @@ def is_stray_part(run: Run, other_reports: Sequence[Report], other_run: Run | No
 
 def _looks_copied(report: Report, original: Report) -> bool:
     if report.stem == original.stem:
-        originals = {form.path.name: form for form in original.forms}
-        form = report.forms[0]
-        return form.path.name in originals and size_on_disk(form) == size_on_disk(originals[form.path.name])
+        files = [form.path for form in report.forms if form.path.is_file()]
+        originals = [form.path for form in original.forms if form.path.is_file()]
+        return any(filecmp.cmp(file, other, shallow=False) for file in files for other in originals)
     is_beside = report.forms[0].path.parent == original.forms[0].path.parent
     return is_beside and report.stem.startswith(original.stem) and not report.stem[len(original.stem)].isdigit()
 

@@ -35,6 +35,14 @@ def test_a_later_runs_backup_is_no_run_but_a_later_run_that_lost_ranks_is(record
     assert ranks(merge(folder))[0] == [1]
 
 
+def test_a_partial_run_whose_files_have_the_names_and_sizes_of_anothers_is_a_run(recording, tmp_path):
+    earlier = shutil.copytree(recording("cpu-waitall"), tmp_path / "runs/earlier")
+    later = shutil.copytree(earlier, tmp_path / "runs/later", ignore=shutil.ignore_patterns("app.3.*"))
+    for path in later.iterdir():
+        edit(path, "UPDATE TARGET_INFO_SESSION_START_TIME SET utcEpochNs = utcEpochNs + 3600000000000")
+    assert ranks(merge(tmp_path / "runs"))[0] == [0, 1, 2]
+
+
 def test_a_run_folder_reads_only_what_its_job_wrote(recording):
     folder = recording("format-1")
     (folder / "jacobi.1.mpiprof").rename(folder / "another.1.mpiprof")

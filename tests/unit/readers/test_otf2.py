@@ -9,7 +9,7 @@ from otf2 import CollectiveOp, MeasurementMode, Paradigm, RegionRole
 
 import mpiprof as api
 from mpiprof.columnar import compiled
-from mpiprof.readers.otf2 import reader
+from mpiprof.readers.otf2 import archive as archive_reading
 from tests.helpers.needs import in_soak
 from tests.helpers.otf2_archives import NO_ROOT, late_in_solve, score_p_archive
 
@@ -313,8 +313,8 @@ def test_an_archive_without_its_definitions_is_refused(uneven, tmp_path, part, d
 
 
 def test_too_many_records_are_refused_before_any_is_read(uneven, monkeypatch):
-    monkeypatch.setattr(reader, "MOST_RECORDS", 100)
-    monkeypatch.setattr(reader, "decode_events", None)
+    monkeypatch.setattr(archive_reading, "MOST_RECORDS", 100)
+    monkeypatch.setattr(archive_reading, "decode_events", None)
     with pytest.raises(api.MpiprofError, match="mpiprof reads 100"):
         merged(uneven)
 
