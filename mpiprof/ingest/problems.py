@@ -36,7 +36,7 @@ def about_unreadable(files: Sequence[UnreadableFile]) -> list[str]:
 def about_core_dumps(folder: RunFolder) -> list[str]:
     """Return a sentence that points to the job's core dumps, if it left any."""
     if folder.dumps("nvcudmp") or folder.dumps("core"):
-        return ["The job left core dumps, which `mpiprof cores` reads."]
+        return ["The job left core dumps. To read them, give its folder to `mpiprof cores`."]
     return []
 
 
@@ -55,9 +55,9 @@ def _why_no_report_was_written(folder: RunFolder, manifest: Manifest | None) -> 
         return f"It ran with --tool {manifest.tool}, which leaves nothing that mpiprof merges."
     exit_status = folder.job_facts().exit_status
     if manifest and manifest.prefix and exit_status != 0:
-        return "See `mpiprof status`."
+        return "Give that folder to `mpiprof status`."
     if exit_status is None:
-        return "It has not ended yet, or it was killed: see `mpiprof status`."
+        return "It has not ended yet, or it was killed: give that folder to `mpiprof status`."
     if manifest and exit_status == 0:
         if folder.awaits_collection():
             return "It was paused, and ended before `mpiprof collect start` was given."
