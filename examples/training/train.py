@@ -17,7 +17,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 
 FAULTS = {
     "none": "all ranks have the same work",
@@ -31,8 +31,8 @@ FEATURES = 256
 CLASSES = 10
 
 
-class Samples(Dataset[tuple[torch.Tensor, int]]):
-    """Random features whose class is the place of the largest among the first ten."""
+class Samples:
+    """A data set of random features, whose class is the place of the largest among the first ten."""
 
     def __init__(self, count: int, seed: int, read_s: float) -> None:
         self.features = torch.randn(count, FEATURES, generator=torch.Generator().manual_seed(seed))
@@ -92,7 +92,7 @@ def join_ranks(device: torch.device, timeout_s: float) -> None:
     dist.init_process_group(backend, timeout=datetime.timedelta(seconds=timeout_s))
 
 
-def make_loader(options: argparse.Namespace, own_fault: str) -> DataLoader[tuple[torch.Tensor, int]]:
+def make_loader(options: argparse.Namespace, own_fault: str) -> DataLoader:
     batch = options.batch * (16 if own_fault == "batch" else 1)
     steps = options.steps - (1 if own_fault == "hang" else 0)
     read_s = options.delay_ms / 1000 / batch if own_fault == "loader" else 0

@@ -32,9 +32,12 @@ def read_flight_dumps(files: Sequence[ToolFile], reading: ToolReading) -> Hang |
         records = [record for record in records if record.rank not in old_ranks]
     if not records:
         return None
-    reading.note_ranks([record.rank for record in records], [*file_of_rank, world_size_of(records) - 1])
+    world_size = max(reading.ranks_expected, world_size_of(records), max(file_of_rank) + 1)
     ended = [rank for rank, status in reading.folder.rank_statuses().items() if status.program_exit is not None]
-    return analyse_hang(records, reading.ranks_expected, ended)
+    hang = analyse_hang(records, world_size, ended)
+    if hang:
+        reading.note_ranks(with_data=[record.rank for record in records], with_files=[world_size - 1])
+    return hang
 
 
 def _read(file: ToolFile, rank: int) -> FlightRecord:

@@ -81,7 +81,7 @@ class _Dumper:
     def _dump_after_failure(self) -> None:
         """Dump if the program ends because a collective has failed. gloo raises a plain RuntimeError."""
         error = getattr(sys, "last_value", None)
-        is_from_a_collective = type(error).__name__.startswith("Dist") or "gloo" in str(error)
+        is_from_a_collective = type(error).__name__.startswith("Dist") or "gloo/transport" in str(error)
         if is_from_a_collective and os.getpid() == self._process:
             self._dump_once(asked_at_ns=None)
 

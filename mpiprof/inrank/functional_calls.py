@@ -6,7 +6,6 @@ a tensor at once, and the operator wait_tensor waits for it.
 
 from __future__ import annotations
 
-import functools
 from types import ModuleType
 from typing import Any
 
@@ -29,19 +28,28 @@ def trace(torch: ModuleType, calls: GlooCalls) -> None:
     wrappers = {name: tracer.recorded(Operation(operation)) for name, operation in _OPERATORS.items()}
     for name, wrapper in {**wrappers, "wait_tensor": tracer.recorded_wait}.items():
         if operator := getattr(operators, name, None):
-            _call_through(operator, wrapper)
-            _call_through(operator.default, wrapper)  # code from torch.compile calls this
+            for form in (operator, operator.default):  # code from torch.compile calls the second
+                form._op = _WrappedFunction(form._op, wrapper)
 
 
-def _call_through(operator: Any, wrapper: Method) -> None:
-    """Have an operator's calls go to `wrapper(call, *args)`. The object stays, since PyTorch's tables know it."""
-    kind = type(operator)
+class _WrappedFunction:
+    """Stands for the C++ function inside an operator, and has its calls go to `wrapper(function, *args)`.
 
-    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
-        original = functools.partial(kind.__call__, self)
-        return original(*args, **kwargs) if kwargs else wrapper(original, *args)
+    The operator itself must stay as it is: the compiler checks its type, and finds it in tables by the function's hash.
+    """
 
-    operator.__class__ = type(kind.__name__, (kind,), {"__call__": call})
+    def __init__(self, function: Method, wrapper: Method) -> None:
+        self._function = function
+        self._wrapper = wrapper
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs) if kwargs else self._wrapper(self._function, *args)
+
+    def __hash__(self) -> int:
+        return hash(self._function)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._function, name)
 
 
 class _Tracer:

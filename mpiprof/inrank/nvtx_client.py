@@ -36,8 +36,12 @@ class NvtxClient:
         self._callbacks = _Callbacks(ctypes.sizeof(_Callbacks), _GetModuleTable(self._give_module_table))
         self._get_export_table = _GetExportTable(self._give_export_table)
         tool = ctypes.CDLL(os.environ["NVTX_INJECTION64_PATH"])
-        if not tool.InitializeInjectionNvtx2(self._get_export_table):
+        tool.InitializeInjectionNvtx2(self._get_export_table)
+        if not (self._address(_RANGE_START) and self._address(_RANGE_END)):
             raise OSError("the tool does not take NVTX ranges")
+
+    def _address(self, slot: int) -> int:
+        return self._functions[_CORE_MODULE][slot] or 0
 
     def _give_export_table(self, number: int) -> int | None:
         return ctypes.addressof(self._callbacks) if number == _CALLBACKS_TABLE else None
@@ -53,11 +57,11 @@ class NvtxClient:
 
     def start_range(self, name: str) -> int:
         """Open a range, and give its number."""
-        start = CFUNCTYPE(c_uint64, c_char_p)(self._functions[_CORE_MODULE][_RANGE_START])
+        start = CFUNCTYPE(c_uint64, c_char_p)(self._address(_RANGE_START))
         return int(start(name.encode()))
 
     def end_range(self, number: int) -> None:
-        CFUNCTYPE(None, c_uint64)(self._functions[_CORE_MODULE][_RANGE_END])(number)
+        CFUNCTYPE(None, c_uint64)(self._address(_RANGE_END))(number)
 
     def mark(self, name: str) -> None:
         self.end_range(self.start_range(name))

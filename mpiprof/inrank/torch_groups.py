@@ -11,7 +11,7 @@ from . import imports
 _MODULE = "torch.distributed.distributed_c10d"
 
 
-def on_joining(action: Callable[[Any], None]) -> None:
+def on_joining(action: Callable[[Any], object]) -> None:
     """Call `action` with the group of all ranks, whenever init_process_group has made one."""
 
     def wrap(module: ModuleType) -> None:

@@ -55,6 +55,7 @@ class FlightRecord:
     groups: Mapping[str, GroupRecord]  # by keys on which the members agree
     calls: tuple[RecordedCall, ...]  # the oldest first: all that are pending, and each group's last finished ones
     span_ns: tuple[int, int] | None  # when its first and last call were queued. None: it holds no finished calls
+    last_active_ns: int  # when it last queued or finished a call
     goes_back_to_start: bool  # the recorder had not yet dropped its oldest calls
     # Set where mpiprof asked for the dump, so the job need not hang. PyTorch itself dumps only after a failure.
     asked_at_ns: int | None = None

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from mpiprof.analysis.hang.queues import Queues, Wait
 from mpiprof.analysis.hang.suspects import Suspicion, find_suspects
-from mpiprof.analysis.thresholds.hang import LEAST_WAIT_S, OTHER_RUN_GAP_S
+from mpiprof.analysis.thresholds.hang import LEAST_SILENCE_S, LEAST_UNEXPLAINED_SILENCE_S, OTHER_RUN_GAP_S
 from mpiprof.results.hang import Hang, HangCall, HangReason, HangSuspect, WaitingRanks
 from mpiprof.trace.flight_record import FlightRecord, RecordedCall
 
@@ -14,11 +14,12 @@ from mpiprof.trace.flight_record import FlightRecord, RecordedCall
 def analyse_hang(records: Sequence[FlightRecord], world_size: int, ended: Collection[int] = ()) -> Hang | None:
     """Say who waits for whom. Return None for dumps that mpiprof has taken of a job that was getting on."""
     queues = Queues(records, world_size)
-    longest_wait_s = max((_waited_s(queues, wait) or 0 for wait in queues.waits), default=0)
-    if all(record.asked_at_ns is not None for record in records) and longest_wait_s < LEAST_WAIT_S:
-        return None
-
     suspects = find_suspects(queues, ended)
+    if all(record.asked_at_ns is not None for record in records):
+        least_s = LEAST_SILENCE_S if suspects else LEAST_UNEXPLAINED_SILENCE_S
+        if not queues.waits or min(map(_silence_s, records)) < least_s:
+            return None
+
     stalled = {rank for rank, suspicion in suspects.items() if suspicion.reason is HangReason.STALLED}
     waiting = [
         WaitingRanks(ranks, _described(queues, ranks[0], wait.call), sorted(wait.awaited), _waited_s(queues, wait))
@@ -47,6 +48,11 @@ def from_another_run(records: Sequence[FlightRecord]) -> list[int]:
         return []
     usual_start_ns = statistics.median_high(start_ns for start_ns, _ in spans.values())
     return [rank for rank, (_, end_ns) in spans.items() if end_ns < usual_start_ns - OTHER_RUN_GAP_S * 1e9]
+
+
+def _silence_s(record: FlightRecord) -> float:
+    """Return how long before its dump a rank last queued or finished a call."""
+    return ((record.asked_at_ns or 0) - record.last_active_ns) / 1e9
 
 
 def _waited_s(queues: Queues, wait: Wait) -> float | None:

@@ -55,7 +55,9 @@ def _about_the_capture(trace: Trace, times: CallTimes) -> list[str]:
     warnings = []
     if cut_short := [rank.number for rank in trace.ranks if rank.cut_short]:
         who = ranks_phrase(cut_short).capitalize()
-        warnings.append(f"{who}: no MPI_Finalize. The job failed, or the capture stopped early.")
+        has_mpi = trace.events.names.map(lambda name: name.startswith("MPI_")).any()
+        missing = "no MPI_Finalize" if has_mpi else "no end of the program"
+        warnings.append(f"{who}: {missing}. The job failed, or the capture stopped early.")
     if begun_mid_run := ranks_begun_mid_run(trace, times):
         who = ranks_phrase(begun_mid_run).capitalize()
         warnings.append(f"{who}: the capture began mid-run, so calls are paired by time.")

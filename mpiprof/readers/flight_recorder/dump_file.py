@@ -35,6 +35,7 @@ class Entry(msgspec.Struct):
     state: str = "scheduled"
     retired: bool = False
     time_created_ns: int = 0
+    time_discovered_completed_ns: int | None = None
     input_sizes: list[list[int]] = []
     input_dtypes: list[str] = []
     frames: list[Frame] = []  # the innermost first

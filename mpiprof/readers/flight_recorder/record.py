@@ -29,8 +29,16 @@ def read_flight_record(content: bytes, rank: int) -> FlightRecord:
     calls = [_call(entry, state, rank, groups[_group_key(entry)]) for entry, state in kept]
     times = [entry.time_created_ns for entry in dump.entries]
     span_ns = (min(times), max(times)) if any(map(_is_marked_finished, dump.entries)) else None
-    goes_back_to_start = not dump.entries or dump.entries[0].record_id == 0
-    return FlightRecord(rank, groups, tuple(calls), span_ns, goes_back_to_start, dump.mpiprof_asked_at_ns)
+    finishing_times = [entry.time_discovered_completed_ns or 0 for entry in dump.entries]
+    return FlightRecord(
+        rank=rank,
+        groups=groups,
+        calls=tuple(calls),
+        span_ns=span_ns,
+        last_active_ns=max([0, *times, *finishing_times]),
+        goes_back_to_start=not dump.entries or dump.entries[0].record_id == 0,
+        asked_at_ns=dump.mpiprof_asked_at_ns,
+    )
 
 
 def _groups(dump: Dump) -> dict[str, GroupRecord]:

@@ -179,6 +179,17 @@ def test_a_job_that_was_stopped_while_it_got_on_does_not_hang(mpiprof, tmp_path,
     assert ("The job waits for rank 2" in mpiprof("merge", folder, status=None).stdout) == is_a_hang
 
 
+def test_a_host_that_is_far_ahead_of_its_gpu_does_not_hang(mpiprof, tmp_path):
+    """The calls were queued 10 s ago, and rank 1 has finished one more since rank 0 was dumped."""
+    job = Job(2).warm_up()
+    job.call([0])
+    job.call([1], done=True)
+    job.call([0, 1])
+    job.entries[1][-2]["time_discovered_completed_ns"] = START_NS + 10 * 10**9
+    folder = job.write(tmp_path / "dumps", mpiprof_asked_at_ns=START_NS + 10 * 10**9)
+    assert "The job" not in mpiprof("merge", folder, status=None).stdout
+
+
 @given(stuck=st.integers(0, 7), stuck_at=st.integers(0, 11), lead=st.integers(1, 9), only_pending=st.booleans())
 def test_a_host_that_stops_anywhere_in_a_step_is_the_only_suspect(
     tmp_path_factory, stuck, stuck_at, lead, only_pending
