@@ -10,7 +10,7 @@ from pathlib import Path
 
 from mpiprof.debug.processes import children_by_parent, program_of
 
-_PATIENCE_S = 5  # a rank whose Python is stuck never answers
+_PATIENCE_S = 10  # a rank whose Python is stuck never answers
 _TICK_S = 0.05
 
 
@@ -28,9 +28,11 @@ def take_dumps(pids: Mapping[int, int]) -> dict[int, str]:
 
     dumps = {}
     for rank, path in asked.items():
-        with contextlib.suppress(OSError):
-            dumps[rank] = base64.b64encode(zlib.compress(path.read_bytes())).decode()
-            path.unlink()
+        # The first dump lacks the calls' lines, and counts only if the second has not come.
+        for written in (Path(f"{path}.first"), path):
+            with contextlib.suppress(OSError):
+                dumps[rank] = base64.b64encode(zlib.compress(written.read_bytes())).decode()
+                written.unlink()
     return dumps
 
 

@@ -2,6 +2,9 @@
 
 PyTorch dumps when NCCL times out. It does not when gloo fails, nor when the job is stopped or looked at. So a thread
 waits at the pipe `flight` in the scratch folder, and writes a dump to each path that comes through the pipe.
+
+To name the calls' lines, PyTorch may first import its compiler, which takes seconds. So a dump without them is
+written first.
 """
 
 from __future__ import annotations
@@ -73,28 +76,31 @@ class _Dumper:
             for line in pipe:
                 request = os.fsdecode(line).rstrip("\n")
                 if request == _STOP_REQUEST:
-                    self._dump_once(asked_at_ns=time.time_ns())
+                    self._dump_once(was_asked=True)
                     os.unlink(in_scratch("flight"))  # which tells the supervisor that it may go on
                     return
-                _write_dump(request, asked_at_ns=time.time_ns())
+                _write_dump(f"{request}.first", was_asked=True, with_lines=False)
+                _write_dump(request, was_asked=True, with_lines=True)
 
     def _dump_after_failure(self) -> None:
         """Dump if the program ends because a collective has failed. gloo raises a plain RuntimeError."""
         error = getattr(sys, "last_value", None)
         is_from_a_collective = type(error).__name__.startswith("Dist") or "gloo/transport" in str(error)
         if is_from_a_collective and os.getpid() == self._process:
-            self._dump_once(asked_at_ns=None)
+            self._dump_once(was_asked=False)
 
-    def _dump_once(self, asked_at_ns: int | None) -> None:
+    def _dump_once(self, was_asked: bool) -> None:
         """Write the rank's dump in the run folder. One that is there already is from nearer to the failure."""
         if self._own_path and not os.path.exists(self._own_path):
-            _write_dump(self._own_path, asked_at_ns)
+            _write_dump(self._own_path, was_asked, with_lines=False)
+            _write_dump(self._own_path, was_asked, with_lines=True)
 
 
-def _write_dump(path: str, asked_at_ns: int | None) -> None:
+def _write_dump(path: str, was_asked: bool, with_lines: bool) -> None:
     """Write a dump in PyTorch's format, with one more key. Nothing that goes wrong here may harm the program."""
     with contextlib.suppress(Exception):
-        dump = _joint_dump()
+        asked_at_ns = time.time_ns() if was_asked else None
+        dump = _joint_dump(with_lines)
         dump["mpiprof_asked_at_ns"] = asked_at_ns
         # PyTorch does not list the members of gloo's groups.
         dump["pg_config"].pop("", None)
@@ -106,11 +112,11 @@ def _write_dump(path: str, asked_at_ns: int | None) -> None:
         os.replace(draft, path)
 
 
-def _joint_dump() -> dict[str, Any]:
+def _joint_dump(with_lines: bool) -> dict[str, Any]:
     """Give NCCL's dump, with the calls of gloo's groups among its own."""
     bindings = sys.modules["torch._C._distributed_c10d"]
     functions = [getattr(bindings, name) for name in _DUMP_FUNCTIONS if hasattr(bindings, name)]
-    dump, *others = (pickle.loads(function()) for function in functions)
+    dump, *others = (pickle.loads(function(includeStackTraces=with_lines)) for function in functions)
     entries = dump.setdefault("entries", [])
     for other in others:
         entries += other.get("entries", [])

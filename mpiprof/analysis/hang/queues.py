@@ -65,7 +65,10 @@ class Queues:
             by_kind: dict[tuple[str, str], list[int]] = defaultdict(list)
             for rank in ranks:
                 by_kind[self.pending[rank][0].kind].append(rank)
-            waits += [Wait(tuple(alike), self.pending[alike[0]][0], awaited) for alike in by_kind.values()]
+            for alike in by_kind.values():
+                calls = [self.pending[rank][0] for rank in alike]
+                with_line = (call for call in calls if call.file)  # not every dump has stacks
+                waits.append(Wait(tuple(alike), next(with_line, calls[0]), awaited))
         return waits
 
     def _waits_in_messages(self) -> list[Wait]:
