@@ -44,7 +44,9 @@ def hang_headline(hang: Hang) -> str:
     """Return one short sentence that names the suspects."""
     if not hang.suspects:
         return "The job hangs, and the flight recorder cannot tell which rank holds it up."
-    is_guess = len(hang.suspect_ranks) > 1 and all(suspect.reason is HangReason.ABSENT for suspect in hang.suspects)
+    # Of several ranks without a dump, some may be victims that were killed before they wrote one.
+    lack_dumps = all(suspect.reason in (HangReason.ABSENT, HangReason.ENDED) for suspect in hang.suspects)
+    is_guess = lack_dumps and len(hang.suspect_ranks) > 1
     return f"The job waits for {'one or more of ' if is_guess else ''}{ranks_phrase(hang.suspect_ranks)}."
 
 

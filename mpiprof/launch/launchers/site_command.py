@@ -11,6 +11,7 @@ from mpiprof.run.rank_variables import RANK_AND_SIZE
 
 # An option that gives the number of ranks. The group is the number, or the $ of a shell variable.
 _RANK_COUNT = re.compile(r"(?:^|\s)(?:-np?|--np|--ntasks)[=\s]*(\d+|\$)(?=\S*(?:\s|$))")
+_NODE_COUNT = re.compile(r"(?:^|\s)(?:-N|--n?nodes)[=\s]*([1-9]\d*)(?=\s|$)")
 _STARTS_RANKS = re.compile(r"srun|mpirun|mpiexec|torchrun|\$")  # a shell variable may hold a launcher
 _TORCHRUN = re.compile(r"\btorchrun\b|\btorch\.distributed\.run\b")
 _FIX = "Make the site's launch line fit its MPI; srun needs the right --mpi."
@@ -31,10 +32,8 @@ def site_launcher(request: Request, survey: Survey, nodes: int | None) -> Launch
     if starts_torchrun(line):
         line = _with_torchrun_options(line)
     if "{ranks_per_node}" in line:
-        line = line.replace("{ranks_per_node}", str(_ranks_per_node(site, request.ranks, nodes or 1)))
-        line = line.replace("{ranks}", str(request.ranks))
-    elif starts_torchrun(line):
-        line = line.replace("{ranks}", str(request.ranks))  # a count before torchrun is that of the nodes
+        ranks_per_node = _ranks_per_node(site, request.ranks, nodes)
+        line = line.replace("{ranks_per_node}", str(ranks_per_node)).replace("{ranks}", str(request.ranks))
     else:
         line = _with_ranks(line, site, request.ranks)
     if nodes is None and "{nodes}" in line:
@@ -61,7 +60,10 @@ def _with_torchrun_options(line: str) -> str:
     return line
 
 
-def _ranks_per_node(site: Site, ranks: int, nodes: int) -> int:
+def _ranks_per_node(site: Site, ranks: int, nodes: int | None) -> int:
+    """Divide the ranks among the nodes. A number of nodes that stands in the line itself comes first."""
+    in_line = _NODE_COUNT.search(site.launch or "")
+    nodes = int(in_line[1]) if in_line else nodes or 1
     if ranks % nodes:
         raise MpiprofError(
             f"The launch line of site '{site.name}' has {{ranks_per_node}}, but {nodes} nodes do not divide {ranks}."
@@ -71,7 +73,7 @@ def _ranks_per_node(site: Site, ranks: int, nodes: int) -> int:
 
 def _with_ranks(line: str, site: Site, ranks: int) -> str:
     """Return the line with the number of ranks in it. Refuse a line that starts another number."""
-    if "{ranks}" in line:
+    if "{ranks}" in line or starts_torchrun(line):  # a count before torchrun is that of the nodes
         return line.replace("{ranks}", str(ranks))
     counts = _RANK_COUNT.findall(line)
     if not counts:

@@ -77,6 +77,7 @@ def test_torchrun_runs_inside_the_sites_container(mpiprof):
     [
         ("env torchrun --nnodes {nodes} --nproc-per-node {ranks_per_node} --no-python", "per-node 4 --no-python <"),
         ("env -n 2 torchrun --nnodes {nodes}", "--nnodes 2 --nproc_per_node=4 --no_python <"),
+        ("env torchrun --nnodes=4 --nproc-per-node={ranks_per_node} --no-python", "per-node=2 --no-python <"),
         ("env -N {nodes} --ntasks-per-node {ranks_per_node}", "env -N 2 --ntasks-per-node 4 <"),
     ],
 )
