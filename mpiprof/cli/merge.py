@@ -1,5 +1,6 @@
 """The command `mpiprof merge`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ from mpiprof.results.verdicts import SanitizerVerdict
 
 if TYPE_CHECKING:
     from mpiprof.results.merged_run import MergedRun
+    from mpiprof.results.result import Result
 
 _FILE = click.Path(path_type=Path)
 _FOLDER = click.Path(path_type=Path, file_okay=False)
@@ -86,16 +88,14 @@ def merge(context: click.Context, /, **arguments: Any) -> None:
     from mpiprof.columnar.parallel import on_cores
     from mpiprof.ingest.over_mpi import shared_over_ranks
     from mpiprof.results.result import merged_run_of
-    from mpiprof.workflows.export import Targets, write_exports
     from mpiprof.workflows.merge import merge as merge_reports
 
     options = _Options(**arguments)
-    targets = Targets(options.html, options.perfetto, options.otf2, options.csv, options.parquet, options.flamegraph)
     with on_cores(options.jobs):
         with shared_over_ranks(options.mpi) as is_leader:
             if not is_leader:  # under srun or mpirun, the other ranks have done their share of the work
                 return
-            targets.check()
+            write_exports = _checked_exports(options)
             paths = options.paths or [Path("reports")]
             result = merge_reports(
                 paths,
@@ -106,10 +106,22 @@ def merge(context: click.Context, /, **arguments: Any) -> None:
                 cache=options.cache,
             )
         print_merged(result, options.output_format, options.details, options.explain)
-        write_exports(result, targets, progress)
+        write_exports(result)
 
     merged = merged_run_of(result)
     status = check_conditions(options.conditions, merged)
     if merged.tools.sanitizer and merged.tools.sanitizer.verdict is SanitizerVerdict.ERRORS:
         status = ExitStatus.FINDINGS
     context.exit(status)
+
+
+def _checked_exports(options: _Options) -> Callable[["Result"], None]:
+    """Refuse exports that are bound to fail, and return a function that writes the exports."""
+    paths = (options.html, options.perfetto, options.otf2, options.csv, options.parquet, options.flamegraph)
+    if not any(paths):
+        return lambda _: None  # importing the exports would take a tenth of a short merge
+    from mpiprof.workflows.export import Targets, write_exports
+
+    targets = Targets(*paths)
+    targets.check()
+    return lambda result: write_exports(result, targets, progress)

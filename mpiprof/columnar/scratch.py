@@ -24,7 +24,7 @@ from mpiprof.errors import MpiprofError
 SomeTable = TypeVar("SomeTable", bound=Table)
 
 SPILL_FROM_BYTES = 4 << 20  # a shorter column stays in ordinary memory
-_MOST_RESIDENT_BYTES = 256 << 20  # of mapped pages
+_MOST_RESIDENT_BYTES = 192 << 20  # of mapped pages, among which the libraries take about 120 MB
 _LEAST_PIECE_ROWS = 1024
 
 _maps: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()

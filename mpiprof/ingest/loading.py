@@ -55,7 +55,6 @@ class _LoadSettings:
 
     contexts: Mapping[type[TraceReader], ReadContext]
     cache: Cache | None
-    report_count: int
     uses_recordings: bool  # those that the PMPI library has made beside nsys
 
 
@@ -72,11 +71,11 @@ def load_reports(
     """
     symbols = {} if symbols is None else symbols
     total_bytes = _checked_total_bytes(reports)
-    if total_bytes > _LARGE_RUN_BYTES or len(reports) >= _MANY_REPORTS:
+    if total_bytes > _LARGE_RUN_BYTES:
         compiled.expect_long_loops()
     began_s = time.time()
     contexts = {type(reader): _context_of(reader, reports, recorded_with) for reader in READERS}
-    settings = _LoadSettings(contexts, cache, len(reports), all_have_recordings(reports))
+    settings = _LoadSettings(contexts, cache, all_have_recordings(reports))
     load = functools.partial(_load_report, settings=settings)
     on_workers = in_processes if _are_many_and_short(reports, total_bytes) else parallel.on_any_worker
 
@@ -87,6 +86,8 @@ def load_reports(
         for loaded in counted("Reading reports", on_workers(load, reports), len(reports)):
             if loaded.failure and parallel.current().remote:  # that rank's node may lack the file, or its converter
                 loaded = load(loaded.report)
+            if len(reports) * _event_count(loaded) > _LARGE_RUN_EVENTS:
+                compiled.expect_long_loops()
             event_count += _event_count(loaded)
             check_size(event_count)
             limits.check(loaded.rank_traces)
@@ -170,8 +171,6 @@ def _load_report(report: Report, settings: _LoadSettings) -> LoadedReport:
             failures.append(LoadedReport(report, [], file.path.name, failure=_why_unreadable(error)))
             continue
         loaded = replace(loaded, rank_traces=filled_in(loaded.rank_traces, report, settings.uses_recordings))
-        if settings.report_count * _event_count(loaded) > _LARGE_RUN_EVENTS:
-            compiled.expect_long_loops()
         notes = [doubt.if_read if form == file else doubt.if_passed_over for form, doubt in doubts.items()]
         return _with_notes(loaded, [note for note in dict.fromkeys(notes) if note])
     return failures[0]

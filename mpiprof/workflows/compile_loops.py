@@ -8,7 +8,6 @@ import numpy as np
 
 from mpiprof.analysis.pipeline import analyse
 from mpiprof.columnar import compiled
-from mpiprof.readers.nsys.requests import completing_calls
 from mpiprof.trace.events import WORLD, Calls, Events, Membership, Names, RankTrace, Role, Spans, Transfers
 from mpiprof.trace.joining import merge_rank_traces
 
@@ -18,19 +17,9 @@ _STEP_NS = 10_000_000
 
 
 def compile_loops() -> None:
-    """Compile the loops that read nsys's reports and analyse a run, or load them if that has been done."""
+    """Compile the loops that analyse a run, or load them if that has been done."""
     compiled.expect_long_loops()
-    _complete_requests()
     analyse(merge_rank_traces([_rank_trace(rank) for rank in range(_RANKS)], _RANKS))
-
-
-def _complete_requests() -> None:
-    names = Names()
-    step = np.arange(_STEPS)
-    rows = {"call": step, "start": step, "requestHandle": step}
-    posts = rows | {"name": np.full(_STEPS, names.add("MPI_Isend")), "role": np.full(_STEPS, Role.SEND)}
-    waits = rows | {"name": np.full(_STEPS, names.add("MPI_Wait"))}
-    completing_calls(posts, waits, names)
 
 
 def _rank_trace(rank: int) -> RankTrace:

@@ -4,12 +4,9 @@
 handle connects the two, and MPI reuses handles.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
-from mpiprof.columnar.arrays import group_count, group_ids, latest_before, pick, stable_order, take
-from mpiprof.columnar.compiled import for_rows
+from mpiprof.columnar.arrays import group_ids, latest_before, pick, stable_order, take
 from mpiprof.columnar.table import Array
 from mpiprof.readers.nsys.columns import Columns, concat_rows, only_columns, rows_where
 from mpiprof.trace import operations
@@ -44,44 +41,32 @@ def completing_calls(posts: Columns, request_rows: Columns, names: Names) -> Arr
     if len(pending) == 0 or len(waits["call"]) == 0:
         return done
 
-    handles = group_ids(np.concatenate([take(posts["requestHandle"], pending), waits["requestHandle"]]))
-    post_start = posts["start"].take(pending)
-    wait_start = np.require(waits["start"], None, "W")  # numba would compile again for a read-only array
-    wait_of_post = for_rows(_next_waits, len(pending))(
-        _HandleUses(handles[: len(pending)], post_start, stable_order(post_start)),
-        _HandleUses(handles[len(pending) :], wait_start, stable_order(wait_start)),
-        posts["role"].take(pending) == Role.SEND,
-        group_count(handles),
-    )
-    done[pending] = pick(waits["call"], wait_of_post)
+    pending_posts = rows_where(only_columns(posts, ("requestHandle", "start", "role")), pending)
+    done[pending] = pick(waits["call"], _next_waits(pending_posts, waits))
     return done
 
 
-class _HandleUses(NamedTuple):
-    """The posts of requests, or the waits for them, one row each."""
+def _next_waits(posts: Columns, waits: Columns) -> Array:
+    """Return the row of the wait that completes each post, or -1."""
+    post_count = len(posts["start"])
+    handle = group_ids(np.concatenate([posts["requestHandle"], waits["requestHandle"]]))
+    start = np.concatenate([posts["start"], waits["start"]])
 
-    handle: Array  # numbered from 0
-    start: Array
-    by_time: Array  # the rows, in the order of their starts
+    # List each handle's uses in the order of time. A wait comes after the posts that have its start.
+    by_time = stable_order(start)
+    uses = by_time.take(stable_order(handle.take(by_time)))
+    is_wait = uses >= post_count
+    wait_places = np.flatnonzero(is_wait)
+    post_places = np.flatnonzero(~is_wait)
+    post = uses.take(post_places)
+    waits_before = post_places - np.arange(post_count)
+    next_place = pick(wait_places, np.where(waits_before < len(wait_places), waits_before, -1))
+    next_wait = uses.take(next_place)
+    has_wait = (next_place >= 0) & (handle.take(next_wait) == handle.take(post))
 
-
-def _next_waits(posts: _HandleUses, waits: _HandleUses, is_send: Array, handle_count: int) -> Array:
-    """Return the wait that completes each post, or -1. The loop walks back through time from the last post."""
-    wait_of_post = np.empty(len(posts.by_time), np.int64)
-    next_wait = np.full(handle_count, -1)  # for each handle: its first wait from the present time on
-    last_post = np.full(handle_count, -1)  # for each handle: its last post before that wait
-    waits_left = len(waits.by_time)
-    for post in posts.by_time[::-1]:
-        while waits_left > 0 and waits.start[waits.by_time[waits_left - 1]] >= posts.start[post]:
-            waits_left -= 1
-            wait = waits.by_time[waits_left]
-            next_wait[waits.handle[wait]] = wait
-            last_post[waits.handle[wait]] = -1
-        handle = posts.handle[post]
-        later_post = last_post[handle]
-        # Sends that finish at once all share one handle. Any other handle that is posted again before a wait was freed.
-        was_freed = later_post >= 0 and posts.start[later_post] > posts.start[post] and not is_send[post]
-        wait_of_post[post] = -1 if was_freed else next_wait[handle]
-        if later_post < 0:
-            last_post[handle] = post
+    # Sends that finish at once all share one handle. Any other handle that is posted again before a wait was freed.
+    last_post = uses.take(next_place - 1)
+    was_freed = (start.take(last_post) > start.take(post)) & (take(posts["role"], post) != Role.SEND)
+    wait_of_post = np.empty(post_count, np.int64)
+    wait_of_post[post] = np.where(has_wait & ~was_freed, next_wait - post_count, -1)
     return wait_of_post
