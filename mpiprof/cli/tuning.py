@@ -3,10 +3,8 @@
 import atexit
 import gc
 import os
-import sys
 
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
-_SWITCH_INTERVAL_S = 0.0001
 # Options of glibc's mallopt, from malloc.h.
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
@@ -26,8 +24,6 @@ def tune_for_merging() -> None:
     # Arrays make no reference cycles, and searching the libraries' objects for cycles takes a tenth of a short merge.
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
-    # While one thread imports numba, the others would otherwise wait 5 ms for the GIL after each operation on an array.
-    sys.setswitchinterval(_SWITCH_INTERVAL_S)
     _reuse_freed_memory()
     from mpiprof.columnar.processes import allow_processes
 

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -11,6 +12,7 @@ Loop = TypeVar("Loop", bound=Callable[..., Any])
 # About where interpreting costs as much as importing numba and loading its cached code.
 COMPILE_FROM_ROWS = 60_000
 _COMPILE_FROM_ROWS_ONCE_LOADED = 500  # where numba is loaded anyway
+_SWITCH_INTERVAL_WHILE_LOADING_S = 0.0001
 
 _compiling = threading.Lock()
 _long_loops_expected = threading.Event()
@@ -24,11 +26,21 @@ def is_long(rows: int) -> bool:
 def expect_long_loops() -> None:
     """Announce a run that is large in all, however short each of its reports is.
 
-    numba then loads in the background while the first reports are exported, and short loops are compiled too.
+    numba then loads in the background while the first reports are read, and short loops are compiled too.
     """
     if not _long_loops_expected.is_set():
         _long_loops_expected.set()
-        threading.Thread(target=lambda: for_rows(_empty_loop, COMPILE_FROM_ROWS)()).start()
+        threading.Thread(target=_load_numba).start()
+
+
+def _load_numba() -> None:
+    # Importing holds the GIL. The threads that read would otherwise wait 5 ms for it after each operation on an array.
+    usual_interval_s = sys.getswitchinterval()
+    sys.setswitchinterval(_SWITCH_INTERVAL_WHILE_LOADING_S)
+    try:
+        for_rows(_empty_loop, COMPILE_FROM_ROWS)()
+    finally:
+        sys.setswitchinterval(usual_interval_s)
 
 
 def _empty_loop() -> None:

@@ -49,7 +49,7 @@ def take_rows(columns: dict[str, Array], rows: Array | slice) -> dict[str, Array
     """Select rows by a slice, a mask or row numbers. A slice, or a mask of neighbouring rows, makes no copy."""
     if isinstance(rows, slice):
         return {name: values[rows] for name, values in columns.items()}
-    if len(rows) and rows.dtype == bool:
+    if rows.dtype == bool:
         rows = np.flatnonzero(rows)
         if len(rows) and rows[-1] - rows[0] + 1 == len(rows):
             return take_rows(columns, slice(rows[0], rows[-1] + 1))

@@ -106,6 +106,7 @@ class Replay:
             # The end of a NCCL kernel that waited is later. That does no harm: no edge leaves from inside a kernel.
             return node, start + duration, np.minimum(removed[rows], duration)
 
+        # Count each node's cuts and note each cut's time, one row late, so that running sums give the columns.
         cuts = _Cuts(
             first_of_node=np.zeros(len(self._order) + 1, np.int32),
             end=np.empty(len(numbers), np.int64),

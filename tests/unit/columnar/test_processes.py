@@ -13,12 +13,13 @@ import pytest
 from mpiprof.columnar import parallel, processes
 
 SLEEP_IN_PROCESSES = """
-import multiprocessing, time
+import multiprocessing, signal, time
 from mpiprof.columnar import parallel, processes
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job inherits SIG_IGN
 processes.allow_processes()
 try:
     with parallel.on_cores(2):
-        for done, _ in enumerate(processes.in_processes(time.sleep, [0.002] * 100_000)):
+        for done, _ in enumerate(processes.in_processes(time.sleep, [0.002] * 10_000)):
             if done == 0:
                 print(len(multiprocessing.active_children()), flush=True)
 except KeyboardInterrupt:
