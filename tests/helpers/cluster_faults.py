@@ -25,12 +25,13 @@ RANK_FAULTS = {
     "mpi-error": (None, "Rank {victim} (ended with exit status|was killed by SIGABRT)"),
     "out-of-memory": (137, "Rank {victim} was killed because memory ran out"),
 }
+# Slurm does not say why it has sent a signal for as long as the job is completing.
 STOPS = {
     "cancel": "was cancelled",
     "slow-report": "was cancelled",
-    "scancel": "was cancelled",
+    "scancel": "was cancelled|got a signal",
     "time-limit": "time limit",
-    "requeue": "was requeued",
+    "requeue": "was requeued|got a signal",
 }
 DISK_FAULTS = {
     "full": "disk is full",
