@@ -116,7 +116,7 @@ def _ending(
     if first_stop and first_stop.reason != StopReason.SIGNAL:
         return _stopped_by(first_stop, folder, statuses, manifest.tool)
     # A signal does not say who sent it, so the scheduler's word comes first.
-    if scheduler_ending in _SCHEDULER_ENDINGS and facts.exit_status != 0:
+    if scheduler_ending in _SCHEDULER_ENDINGS and (first_stop or facts.exit_status != 0):
         return _SCHEDULER_ENDINGS[scheduler_ending]
     if first_stop:
         return Outcome(Ending.CANCELLED, STOPPED, "The job got a signal to end, such as scancel's or the time limit's.")
