@@ -113,7 +113,8 @@ def _loss(scaled: ScaledRuns, limit: Limit) -> str:
     """Give the main limit's time against the ideal, and its share of all that is lost."""
     size = judged_size(scaled)
     at = f"At {sizes_phrase([size.ranks])}"
-    all_lost = f"{percent(limit.share)} of the {duration(size.elapsed_s - size.ideal_s)} lost against ideal scaling"
+    share = "all" if limit.share >= 1 else percent(limit.share)
+    all_lost = f"{share} of the {duration(size.elapsed_s - size.ideal_s)} lost against ideal scaling"
     if scaled.all_code_is_slower:
         return f"{at}, the functions are stretched alike. The longest is {limit_label(limit)}, with {all_lost}."
     if limit.late_ranks and _is_waiting(limit):
