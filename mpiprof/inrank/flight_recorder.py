@@ -54,6 +54,7 @@ class _Dumper:
 
     def __init__(self) -> None:
         self._process = 0
+        self._lock = _thread.allocate_lock()
         self._own_path: str | None = None
 
     def start(self, world: Any) -> None:
@@ -76,24 +77,29 @@ class _Dumper:
             for line in pipe:
                 request = os.fsdecode(line).rstrip("\n")
                 if request == _STOP_REQUEST:
-                    self._dump_once(was_asked=True)
+                    self._dump_once()
                     os.unlink(in_scratch("flight"))  # which tells the supervisor that it may go on
                     return
                 _write_dump(f"{request}.first", was_asked=True, with_lines=False)
                 _write_dump(request, was_asked=True, with_lines=True)
 
     def _dump_after_failure(self) -> None:
-        """Dump if the program ends because a collective has failed. gloo raises a plain RuntimeError."""
-        error = getattr(sys, "last_value", None)
-        is_from_a_collective = type(error).__name__.startswith("Dist") or "gloo/transport" in str(error)
-        if is_from_a_collective and os.getpid() == self._process:
-            self._dump_once(was_asked=False)
+        if _has_failed_in_a_collective() and os.getpid() == self._process:
+            self._dump_once()
 
-    def _dump_once(self, was_asked: bool) -> None:
+    def _dump_once(self) -> None:
         """Write the rank's dump in the run folder. One that is there already is from nearer to the failure."""
-        if self._own_path and not os.path.exists(self._own_path):
-            _write_dump(self._own_path, was_asked, with_lines=False)
-            _write_dump(self._own_path, was_asked, with_lines=True)
+        with self._lock:  # a rank that fails is also told to stop
+            if self._own_path and not os.path.exists(self._own_path):
+                was_asked = not _has_failed_in_a_collective()
+                _write_dump(self._own_path, was_asked, with_lines=False)
+                _write_dump(self._own_path, was_asked, with_lines=True)
+
+
+def _has_failed_in_a_collective() -> bool:
+    """Tell whether the program ends by an uncaught exception of a collective's. gloo raises a plain RuntimeError."""
+    error = getattr(sys, "last_value", None)
+    return type(error).__name__.startswith("Dist") or "gloo/transport" in str(error)
 
 
 def _write_dump(path: str, was_asked: bool, with_lines: bool) -> None:

@@ -85,8 +85,8 @@ class _StepCapture:
     def _stop_job(self) -> None:
         """Ask the supervisors to end the job, once no rank collects any more, and wait for that."""
         self._meet("collected")
-        with open(os.environ["MPIPROF_STOP_FILE"], "a") as file:
-            file.write("collected\n")
+        with open(os.environ["MPIPROF_STOP_FILE"], "a"):
+            pass  # the file's name is the request
         time.sleep(_STOP_S)
 
     def _await_gpu(self) -> None:

@@ -24,7 +24,9 @@ _CHOOSES_RENDEZVOUS = ("standalone", "rdzv-backend", "rdzv-endpoint", "master-ad
 # The rest is bash. srun starts this on each node, and torchrun takes any option from a variable PET_NAME.
 _WITH_NODE_RANK = """bash -c 'PET_NODE_RANK=$SLURM_NODEID exec "$@"' bash"""
 # Once mpiprof stops the job, torchrun is told of no failure. It would name whichever rank ended first as the cause.
-_QUIET_ONCE_STOPPED = """bash -c '"$@" || { status=$?; test -s "$0" || exit $status; }' "$run/logs/stop\""""
+_QUIET_ONCE_STOPPED = (
+    """bash -c '"$@" || { status=$?; ls "$0"/stop.* &>/dev/null || exit $status; }' "$run"/logs/board"""
+)
 # A node's name in Slurm need not be a host name, so Slurm is asked for the address.
 _FIRST_NODE = (
     '"$(scontrol show node "$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)" | '

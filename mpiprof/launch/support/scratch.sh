@@ -12,6 +12,7 @@
 #   profiler             the profiler's exit status; likewise `starter`, `stopper` and `after` for its other steps
 #   output, stdout       pipes for the program's output; `copier` has the process ids of their readers
 #   bell                 a pipe that wakes the supervisor
+#   flight, steps        from a PyTorch program: see inrank/flight_recorder.py and inrank/step_capture.py
 #   paused               see collection.sh
 #   begun, abandoned     see restart_profiler
 #   command              see prefix.sh

@@ -34,5 +34,5 @@ def step_variables(options: NsysOptions, survey: Survey) -> dict[str, str]:
         survey.messages.refuse("--capture-steps counts the steps of a PyTorch optimizer, but this program is compiled.")
     variables = {"MPIPROF_STEPS": f"{options.skip_steps or _USUAL_WARM_UP},{options.capture_steps}"}
     if options.then_stop:
-        variables["MPIPROF_STOP_FILE"] = "{run}/logs/stop"
+        variables["MPIPROF_STOP_FILE"] = "{run}/logs/board/stop.collected"  # see support/board.sh
     return variables

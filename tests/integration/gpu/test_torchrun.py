@@ -6,7 +6,8 @@ from tests.helpers.training import EXAMPLE, FAULTS, calls_of, check_slow_loader,
 
 pytestmark = NEEDS_GPU
 
-SLOW_LOADER = (EXAMPLE, "--share-gpu", "--fault=loader", "--rank=2", "--delay-ms=150")
+# The delay must outlast a step's all-reduce, which is slow while other tests use the GPU too.
+SLOW_LOADER = (EXAMPLE, "--share-gpu", "--fault=loader", "--rank=2", "--delay-ms=500")
 
 
 def test_torchrun_under_nsys(mpiprof, nsys):
