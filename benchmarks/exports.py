@@ -6,16 +6,21 @@ FOLDER keeps the exports, and a screenshot of each page.
 """
 
 import argparse
+import dataclasses
 import os
 import shutil
 import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 from playwright.sync_api import sync_playwright
 
 import mpiprof
 from mpiprof.analysis.analysed import analysed_trace_of
+from mpiprof.trace.call_paths import NO_PATH, CallPaths, Frame
+from mpiprof.trace.events import RankTrace, Samples
+from mpiprof.trace.sampling import Sampling
 from tests.simulated_runs import result_of, with_communicators
 from tests.simulation import patterns
 from tests.simulation.cases import Case
@@ -26,6 +31,26 @@ CASES = (
 )
 FORMATS = ("html", "perfetto", "otf2")
 COMMUNICATOR_COUNTS = (1000, 10_000, 100_000)
+FUNCTIONS = 3000
+SAMPLE_PERIOD_NS = 2_000_000
+
+
+def with_call_paths(rank_traces: list[RankTrace]) -> list[RankTrace]:
+    """Give the ranks samples all over a random call tree. Each rank has its own functions, so the tree is large."""
+    random = np.random.default_rng(1)
+    paths = CallPaths()
+    for number in range(FUNCTIONS):
+        caller = int(random.integers(number // 2, number)) if number else NO_PATH
+        paths.extend(caller, Frame(f"app::Solver{number}::advance", "app", f"solver{number}.cpp", 10))
+    sampled = []
+    for rank_trace in rank_traces:
+        calls = rank_trace.events.calls
+        starts = np.arange(calls.start.min(), calls.end.max(), SAMPLE_PERIOD_NS)
+        path = random.choice(random.integers(FUNCTIONS, size=20), len(starts))
+        samples = Samples.of(start=starts, end=starts + SAMPLE_PERIOD_NS, path=path)
+        events = dataclasses.replace(rank_trace.events, samples=samples, call_paths=paths)
+        sampled.append(dataclasses.replace(rank_trace, events=events, sampling=Sampling.SAMPLED))
+    return sampled
 
 
 def seconds_to_draw(page_file: Path) -> float:
@@ -67,7 +92,7 @@ def measure_communicators(folder: Path) -> None:
 
 def measure_exports(case: Case, folder: Path) -> None:
     """Simulate the case, write each export into the folder, and print a line for each."""
-    result = result_of(case.processes())
+    result = result_of(with_call_paths(case.processes()))
     tables = analysed_trace_of(result).trace.events.span_tables()
     event_count = sum(len(table) for table in tables.values())
     print(f"{case.size} ranks, {event_count:,} events")

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from mpiprof.analysis.analysed import analysed_trace_of
 from mpiprof.errors import MpiprofError
+from mpiprof.ingest.source_lines import read_excerpts
 from mpiprof.progress import counted
-from mpiprof.reports.causes import late_ranks_by_cause
 from mpiprof.reports.export import otf2 as otf2_format
 from mpiprof.reports.export import perfetto as perfetto_format
 from mpiprof.reports.export import speedscope, tables
@@ -19,6 +19,7 @@ from mpiprof.reports.export.tracks import lay_out
 from mpiprof.reports.html import document as page
 from mpiprof.reports.html.charts import chart_data
 from mpiprof.reports.html.diff_page import render_comparison
+from mpiprof.reports.html.run_page import places_on_page, render_run
 from mpiprof.reports.html.scaling_page import render_scaling
 from mpiprof.reports.text.nsight import how_to_open
 from mpiprof.results.comparison import Comparison, compared_runs_of
@@ -164,9 +165,17 @@ def _page(subject: Result | Comparison | Study) -> bytes:
     merged = merged_run_of(result)
     analysed = analysed_trace_of(result)
     charts = None
+    excerpts = merged.excerpts
     if merged.timeline and analysed:
-        charts = chart_data(analysed, late_ranks_by_cause(merged.timeline))
-    return page.render_page(merged, charts, how_to_open(merged.timeline, Path(merged.run.folder)))
+        charts = chart_data(analysed, merged.timeline)
+        places = set(places_on_page(merged.timeline))
+        frames = (
+            frame
+            for frame in analysed.trace.events.call_paths.frames
+            if (frame.function, frame.file, frame.line) in places
+        )
+        excerpts = excerpts or read_excerpts(frames, merged.run.started_s)
+    return render_run(merged, charts, excerpts, how_to_open(merged.timeline, Path(merged.run.folder)))
 
 
 class _NotebookPage:

@@ -55,6 +55,7 @@ def test_a_detached_run_that_crashed_in_a_wrapper_keeps_its_lines_when_moved(mpi
         ("update", line_of("sampled.c", "the inlined call")),
         ("equation_of_state", line_of("sampled.c", "the hot line")),
     ]
+    assert usual_path(trace, samples_in(trace, "update"))[-1].folder == str(PROGRAMS)
     asleep = usual_path(trace, samples_in(trace, "wait_for_input"))
     assert places(asleep)[1] == ("wait_for_input", line_of("sampled.c", "the blocking line"))
 

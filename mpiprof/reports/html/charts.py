@@ -1,20 +1,22 @@
 """Compute the numbers behind the page's charts. Their size does not grow with the run's.
 
-The keys of each chart are what page/charts.js reads. Times in a chart are seconds from the start of the window.
+The keys of each chart are what the page's scripts read. Times in a chart are seconds from the start of the window.
 """
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from mpiprof.analysis.analysed import AnalysedTrace
-from mpiprof.analysis.timeline.iterations import Iterations, find_iterations
-from mpiprof.columnar.arrays import covered, group_max, group_sum, run_starts
+from mpiprof.columnar.arrays import group_sum, run_starts
 from mpiprof.columnar.table import Array
+from mpiprof.reports.causes import late_ranks_by_cause, leading_causes
+from mpiprof.reports.html.flame import flame_chart
 from mpiprof.reports.html.lanes import timeline_chart
+from mpiprof.reports.html.run_page import causes_on_page
+from mpiprof.reports.html.steps import covered_between, find_steps, phases, steps_chart
+from mpiprof.results.timeline import TimelineSummary
 from mpiprof.trace.events import Role
 from mpiprof.trace.merged import RankChunk
 
@@ -25,7 +27,6 @@ _MOST_GROUPS = 32  # of neighbouring ranks, in a larger run
 _MOST_SINGLED_OUT = 8  # up to this many late ranks, each keeps a row of its own
 _MOST_ROWS = _MOST_UNGROUPED_RANKS + 2 * _MOST_SINGLED_OUT  # singling out a rank splits its group into three rows
 _HEAT_MAP_COLUMNS = 300
-_MOST_PACING_POINTS = 500
 
 
 @dataclass(frozen=True)
@@ -69,22 +70,24 @@ class RankRows:
         return group_sum(cell, values, len(self) ** 2).reshape(len(self), -1)
 
 
-def chart_data(analysed: AnalysedTrace, late_ranks: Sequence[Sequence[int]]) -> Chart:
-    """Return the data of all charts. `late_ranks` holds the ranks of each cause, the most costly cause first."""
+def chart_data(analysed: AnalysedTrace, timeline: TimelineSummary) -> Chart:
+    """Return the data of all charts that need more than the result."""
     rank_numbers = np.array([rank.number for rank in analysed.trace.ranks])
-    is_late = np.isin(rank_numbers, [rank for ranks in late_ranks for rank in ranks])
-    is_in_top_cause = np.isin(rank_numbers, late_ranks[0] if late_ranks else [])
+    is_late = np.isin(rank_numbers, [rank for ranks in late_ranks_by_cause(timeline) for rank in ranks])
     rows = RankRows.of(is_late)
-    iterations = find_iterations(analysed)
+    causes = causes_on_page(timeline)
+    steps = find_steps(analysed)
     begin, end = analysed.extent
     return {
         "rows": _row_labels(rows, rank_numbers, is_late),
         "ranks": rank_numbers.tolist(),
         "late": np.flatnonzero(is_late).tolist(),
         "length": (end - begin) / 1e9,
+        "phases": phases(analysed),
         "heat": _heat_map(analysed, rows),
-        "pacing": _pacing(analysed, iterations, rank_numbers) if iterations else None,
-        "timeline": timeline_chart(analysed, iterations, is_in_top_cause),
+        "pacing": steps_chart(analysed, steps) if steps else None,
+        "timeline": timeline_chart(analysed, steps.usual_ns if steps else 0, causes, bool(leading_causes(timeline))),
+        "flame": flame_chart(analysed, timeline.profile, causes),
         "waits": _wait_matrix(analysed, rows),
         "traffic": _traffic(analysed, rows),
     }
@@ -103,11 +106,6 @@ def _row_labels(rows: RankRows, rank_numbers: Array, is_late: Array) -> Chart:
     }
 
 
-def _covered_between(intervals: tuple[Array, Array], edges: Array) -> Array:
-    """Return how much of the time between neighbouring edges the intervals cover. `edges` has a row for each rank."""
-    return covered(*intervals, edges[:, :-1].ravel(), edges[:, 1:].ravel()).reshape(len(edges), -1)
-
-
 def _heat_map(analysed: AnalysedTrace, rows: RankRows) -> list[list[float | None]]:
     """Return the percentage of each slice of time that each row's ranks spend waiting. None is outside the window."""
     window = analysed.window
@@ -117,45 +115,12 @@ def _heat_map(analysed: AnalysedTrace, rows: RankRows) -> list[list[float | None
     for row in range(len(rows)):
         ranks = np.flatnonzero(rows.row_of_rank == row)
         edges_by_rank = window.axis.at(ranks[:, None], edges)
-        waiting_ns = _covered_between(analysed.waiting, edges_by_rank).mean(axis=0)
-        in_window_ns = _covered_between((window.starts, window.ends), edges_by_rank).mean(axis=0)
+        waiting_ns = covered_between(analysed.waiting, edges_by_rank).mean(axis=0)
+        in_window_ns = covered_between((window.starts, window.ends), edges_by_rank).mean(axis=0)
         percentages = np.round(100 * waiting_ns / slice_ns, 1).tolist()
         is_shown = waiting_ns + in_window_ns > 0
         heat_map.append([value if shown else None for value, shown in zip(percentages, is_shown, strict=True)])
     return heat_map
-
-
-def _pacing(analysed: AnalysedTrace, iterations: Iterations, rank_numbers: Array) -> Chart:
-    """Return how long the iterations take, and how busy the ranks are in them.
-
-    In a long run, one point of the chart stands for several iterations.
-    """
-    edges_by_rank = analysed.window.axis.at(iterations.ranks[:, None], iterations.edges)
-    busy_ns = np.diff(edges_by_rank) - _covered_between(analysed.waiting, edges_by_rank)  # by rank and iteration
-    length_ns = np.diff(iterations.common_edges)
-
-    iterations_per_point = math.ceil(len(iterations) / _MOST_PACING_POINTS)
-    point_of_iteration = np.arange(len(iterations)) // iterations_per_point
-    point_sizes = np.bincount(point_of_iteration)
-
-    def mean_of_each_point(times_ns: Array) -> list[float]:
-        return (group_sum(point_of_iteration, times_ns, len(point_sizes)) / point_sizes / 1e9).tolist()
-
-    first_iterations = np.arange(0, len(iterations), iterations_per_point)
-    busiest = np.add.reduceat(busy_ns, first_iterations, axis=1).argmax(axis=0)
-    edges = iterations.common_edges - analysed.extent[0]
-    return {
-        "name": iterations.name,
-        "every": iterations.every,
-        "count": len(iterations),
-        "step": iterations_per_point,
-        "edges": (np.append(edges[first_iterations], edges[-1]) / 1e9).tolist(),
-        "length": mean_of_each_point(length_ns),
-        "longest": (group_max(point_of_iteration, length_ns, len(point_sizes)) / 1e9).tolist(),
-        "most_busy": mean_of_each_point(busy_ns.max(axis=0)),
-        "median_busy": mean_of_each_point(np.median(busy_ns, axis=0)),
-        "busiest_rank": rank_numbers[iterations.ranks[busiest]].tolist(),
-    }
 
 
 def _wait_matrix(analysed: AnalysedTrace, rows: RankRows) -> list[list[float]] | None:

@@ -1,4 +1,4 @@
-"""Render a result as one page that needs no network. Plotly draws the charts, but text and tables need no script."""
+"""Fill in the template of a page, which needs no network. Only the charts need its scripts."""
 
 import base64
 import contextlib
@@ -10,20 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import numpy as np
+from markupsafe import Markup
 
 from mpiprof.errors import MpiprofError
-from mpiprof.reports.answer import answer_paragraphs
-from mpiprof.reports.causes import minor_cause_texts
-from mpiprof.reports.figures import percent, size_text, time_parts
+from mpiprof.reports.figures import percent, size_text
 from mpiprof.reports.functions import function_label, source_of
-from mpiprof.reports.io_and_threads import io_line
-from mpiprof.reports.kernel_answer import slowest_of_each
-from mpiprof.reports.next_steps import next_steps
-from mpiprof.results.json_form import JsonObject, to_json
-from mpiprof.results.kernels import KernelProfile
-from mpiprof.results.merged_run import MergedRun
-from mpiprof.results.timeline import RankTimes
+from mpiprof.reports.kernel_answer import share_of_roof, slowest_of_each
+from mpiprof.results.code import code_text
+from mpiprof.results.json_form import JsonObject
 from mpiprof.wording import duration, full_label, rank_list, shortened
 
 # By this tag, an earlier export is told from a user's own file.
@@ -31,7 +25,10 @@ MARK = '<meta name="generator" content="mpiprof">'
 _FOLDER = Path(__file__).with_name("page")
 _EMBEDDED = (".css", ".js")
 _SPACE_BEFORE_TIME_UNIT = re.compile(r"(?<=\d) (?=[mu]?s\b)")
-_MOST_ROOFLINE_POINTS = 500
+# A name may be wrapped after these signs. A long word may be wrapped after an underscore too, and a huge one anywhere.
+_NAME_PART = re.compile(r".*?(?:::|[/<,]|$)", re.DOTALL)
+_LONG_WORD = 30
+_WORD_PART = re.compile(r"_*[^_]{1,60}_?|_+", re.DOTALL)
 
 
 def find_plotly() -> Path:
@@ -42,29 +39,6 @@ def find_plotly() -> Path:
         if script.is_file():
             return script
     raise MpiprofError("The HTML report needs Plotly: pip install plotly")
-
-
-def render_page(merged: MergedRun, charts: JsonObject | None, nsight: str | None) -> bytes:
-    """Return the whole page.
-
-    `charts` is None for a run without a timeline. `nsight` says how to open the run's reports in Nsight Systems.
-    """
-    timeline = merged.timeline
-    return render(
-        "page.html.j2",
-        merged.run.name,
-        _script_data(merged, charts),
-        run=merged.run,
-        ranks=merged.ranks,
-        timeline=timeline,
-        tools=merged.tools,
-        headline=answer_paragraphs(merged),
-        minor=minor_cause_texts(timeline) if timeline else [],
-        io_line=io_line(timeline) if timeline else None,
-        notes=merged.notes(),
-        steps=next_steps(merged),
-        nsight=nsight,
-    )
 
 
 def render(template: str, title: str, data: JsonObject, **values: Any) -> bytes:
@@ -86,17 +60,6 @@ def render(template: str, title: str, data: JsonObject, **values: Any) -> bytes:
     return page.lstrip().encode(errors="replace")  # file names need not be UTF-8
 
 
-def _script_data(merged: MergedRun, charts: JsonObject | None) -> JsonObject:
-    """Return all that the page's scripts draw: the timeline's charts, and those that come from the result itself."""
-    data = dict(charts or {})
-    timeline = merged.timeline
-    if charts and timeline and any(rank.communication_s is not None for rank in timeline.per_rank):
-        data["times"] = _times_by_row(timeline.per_rank, charts["rows"]["sizes"])
-    if points := _roofline_points(merged.tools.kernels or []):
-        data["roofline"] = points
-    return data
-
-
 def _environment() -> jinja2.Environment:
     """Return the Jinja environment, with the filters that the templates use."""
     environment = jinja2.Environment(
@@ -106,9 +69,9 @@ def _environment() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters |= {
-        "duration": lambda seconds: "-" if seconds is None else duration(seconds),
+        "duration": lambda seconds: "-" if seconds is None else _with_units(duration(seconds)),
         "percent": lambda share: "-" if share is None else percent(share),
-        "with_units": lambda text: _SPACE_BEFORE_TIME_UNIT.sub("\N{NO-BREAK SPACE}", text),
+        "with_units": _with_units,
         "ranks": rank_list,
         "size": size_text,
         "shortened": shortened,
@@ -116,8 +79,24 @@ def _environment() -> jinja2.Environment:
         "full_label": full_label,
         "source": source_of,
         "slowest_of_each": slowest_of_each,
+        "share_of_roof": share_of_roof,
+        "code_text": code_text,
+        "breakable": _breakable,
     }
     return environment
+
+
+def _with_units(text: str) -> str:
+    """Keep each time on one line with its unit."""
+    return _SPACE_BEFORE_TIME_UNIT.sub("\N{NO-BREAK SPACE}", text)
+
+
+def _breakable(name: str) -> Markup:
+    """Return a name as HTML that a narrow window can wrap between its words."""
+    parts = []
+    for part in filter(None, _NAME_PART.findall(name)):
+        parts += _WORD_PART.findall(part) if max(map(len, part.split()), default=0) > _LONG_WORD else [part]
+    return Markup("<wbr>").join(parts)
 
 
 def _template_cache() -> jinja2.BytecodeCache | None:
@@ -138,32 +117,3 @@ def _packed_array(values: Any) -> dict[str, str]:
     """Return a NumPy array as its type and its bytes, from which the page's script makes a typed array."""
     little_endian = values.astype(values.dtype.newbyteorder("<"))
     return {"dtype": values.dtype.name, "base64": base64.b64encode(little_endian.tobytes()).decode()}
-
-
-def _times_by_row(per_rank: list[RankTimes], sizes: list[int]) -> list[list[float]]:
-    """Return the mean work, wait, transfer, I/O and unmatched time of each row. `sizes` counts the rows' ranks."""
-    times = np.array([time_parts(rank) for rank in per_rank], float)
-    first_ranks = np.cumsum(sizes) - sizes
-    return (np.add.reduceat(times, first_ranks).T / sizes).tolist()
-
-
-def _roofline_points(kernels: list[KernelProfile]) -> list[JsonObject]:
-    """Return the longest kernels' places under the roofline, for the chart's script."""
-    placed = sorted(filter(_has_place, kernels), key=lambda kernel: -(kernel.figures.duration_s or 0))
-    return [
-        {
-            "name": shortened(kernel.name),
-            "rank": kernel.rank,
-            "bound": kernel.figures.limit.bound,
-            **to_json(kernel.figures.roofline),
-        }
-        for kernel in placed[:_MOST_ROOFLINE_POINTS]
-    ]
-
-
-def _has_place(kernel: KernelProfile) -> bool:
-    """Whether logarithmic axes can show the kernel. They have no place for a kernel without arithmetic."""
-    point = kernel.figures.roofline
-    if point is None:
-        return False
-    return all((point.flop_per_byte, point.flop_per_s, point.peak_flop_per_s, point.peak_bytes_per_s))

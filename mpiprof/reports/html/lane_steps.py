@@ -9,6 +9,7 @@ from enum import IntEnum
 import numpy as np
 
 from mpiprof.analysis.analysed import AnalysedTrace
+from mpiprof.analysis.metrics.file_io import is_file_call
 from mpiprof.analysis.timeline.activities import Kind, Pieces
 from mpiprof.analysis.timeline.gpu_view import calls_of_ops, running_at
 from mpiprof.columnar.arrays import pick, run_starts
@@ -18,14 +19,15 @@ from mpiprof.trace.merged import RankChunk
 
 
 class Doing(IntEnum):
-    """The state of a lane, which gives it its colour. page/timeline.js knows the states by these numbers."""
+    """The state of a lane, which gives it its colour. page/lanes.js knows the states by these numbers."""
 
     WORK = 0
     WAIT = 1
     TRANSFER = 2
     UNMATCHED = 3
     BLOCKED_ON_GPU = 4
-    NOTHING = 5
+    FILE_IO = 5
+    NOTHING = 6
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,7 @@ def _host_steps(analysed: AnalysedTrace, segments: Pieces) -> LaneSteps:
     )
     call = pick(timeline.host_calls, segments.step)
     name = np.where(in_call, pick(events.calls.name, call), pick(events.ranges.name, segments.range))
+    doing[(doing == Doing.TRANSFER) & events.names.map(is_file_call)[name]] = Doing.FILE_IO
     steps = LaneSteps.of(lane=segments.rank * lanes_per_rank(analysed), start=segments.start, doing=doing, name=name)
     return steps[run_starts(steps.lane, doing, np.where(in_call, call, segments.range))]
 

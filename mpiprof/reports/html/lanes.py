@@ -5,17 +5,18 @@ around one typical wait. For the rest of the run it keeps the share of each stat
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mpiprof.analysis.analysed import AnalysedTrace
-from mpiprof.analysis.timeline.iterations import Iterations
 from mpiprof.columnar import scratch
 from mpiprof.columnar.arrays import covered, group_count, group_ids, group_max, group_sum, rows_in
 from mpiprof.columnar.table import Array
 from mpiprof.reports.html.lane_steps import Doing, LaneSteps, lane_steps, lanes_per_rank
+from mpiprof.reports.html.typical_waits import Focus, typical_wait, typical_wait_of
+from mpiprof.results.timeline import Cause
 from mpiprof.trace.merged import RankChunk
 
 # Together these four limits keep the page under 15 MB.
@@ -29,18 +30,9 @@ _MOST_LABELS = 1000
 _LONGEST_LABEL = 120
 _MOST_TICKS = 4_000_000_000  # the detail's times are stored as ticks, which must fit in 32 bits
 _FULL_SHARE = 255  # a share is stored in one byte
-_COSTLY_WAITS_SHARE = 0.8  # the costly waits are the longest ones that make up this share of all waiting
 
 _NO_NAME = -1
 _NAME_LEFT_OUT = -2
-
-
-class _Focus(NamedTuple):
-    """The stretch of time that the timeline shows at first, in nanoseconds, and the rank that is late in it."""
-
-    begin: int
-    end: int
-    late_rank: int | None
 
 
 class _Span(NamedTuple):
@@ -75,13 +67,16 @@ class _Lanes:
         return self._steps[rows_in(self._steps.lane, self.numbers_of(chunk))]
 
 
-def timeline_chart(analysed: AnalysedTrace, iterations: Iterations | None, is_suspected: Array) -> dict[str, Any]:
-    """Return the timeline's data. `is_suspected` says of each rank whether it is in the top cause."""
+def timeline_chart(analysed: AnalysedTrace, step_ns: int, causes: Sequence[Cause], first_leads: bool) -> dict[str, Any]:
+    """Return the timeline's data. `first_leads` says that the answer, and so the timeline, opens with a cause."""
     trace = analysed.trace
     lanes = _Lanes(analysed)
-    focus = _focus(analysed, iterations, is_suspected)
+    leading = typical_wait_of(analysed, causes[0], step_ns, analysed.extent) if first_leads else None
+    focus = leading or typical_wait(analysed, step_ns)
     middle = (focus.begin + focus.end) // 2
     detail = _detail_around(analysed, lanes, middle)
+    focus_of_cause = [leading] if first_leads else []
+    focus_of_cause += [typical_wait_of(analysed, cause, step_ns, detail) for cause in causes[len(focus_of_cause) :]]
     steps = LaneSteps.concat(list(trace.each_chunk(lambda chunk: lanes.steps_of(chunk).between(*detail))))
     label_of_step, labels = _labels(analysed, steps, detail.end)
     shares = None
@@ -91,9 +86,14 @@ def timeline_chart(analysed: AnalysedTrace, iterations: Iterations | None, is_su
     def seconds(time: int) -> float:
         return (time - analysed.extent[0]) / 1e9
 
+    def view(focus: Focus) -> dict[str, Any]:
+        waiting_at = None if focus.waiting_at is None else seconds(focus.waiting_at)
+        return focus._asdict() | {"begin": seconds(focus.begin), "end": seconds(focus.end), "waiting_at": waiting_at}
+
     return {
         "lanes_per_rank": lanes.per_rank,
-        "focus": {"begin": seconds(focus.begin), "end": seconds(focus.end), "rank": focus.late_rank},
+        "focus": view(focus),
+        "causes": [view(of_cause) if of_cause else None for of_cause in focus_of_cause],
         "detail": {"begin": seconds(detail.begin), "end": seconds(detail.end), "tick": detail.tick_ns / 1e9},
         "first": np.searchsorted(steps.lane, np.arange(lanes.count + 1)).astype(np.uint32),  # each lane's first step
         "events": detail.ticks(steps.start),
@@ -105,59 +105,13 @@ def timeline_chart(analysed: AnalysedTrace, iterations: Iterations | None, is_su
     }
 
 
-def _focus(analysed: AnalysedTrace, iterations: Iterations | None, is_suspected: Array) -> _Focus:
-    """Choose a few iterations around a typical one of the costly waits."""
-    begin, end = analysed.extent
-    iteration_ns = int(np.median(np.diff(iterations.common_edges))) if iterations else 0
-    middle = (begin + end) // 2
-    reach = _reach(iteration_ns)
-    late_rank = None
-
-    wait_starts, wait_ends, late_ranks = _costly_waits(analysed, is_suspected)
-    if len(wait_starts):
-        middles = (wait_starts + wait_ends) // 2
-        reaches = _reach(np.maximum(wait_ends - wait_starts, iteration_ns))
-        # Near the run's start or end the view would be cut, and the wait would no longer be in its middle.
-        with_room = np.flatnonzero(np.minimum(middles - begin, end - middles) >= reaches)
-        typical = with_room[len(with_room) // 2] if len(with_room) else len(middles) // 2
-        middle = int(middles[typical])
-        reach = int(reaches[typical])
-        late_rank = int(late_ranks[typical])
-
-    if reach == 0:
-        reach = end - begin
-    focus_begin = min(max(middle - reach, begin), end - 1)
-    focus_end = max(min(middle + reach, end), focus_begin + 1)
-    return _Focus(focus_begin, focus_end, late_rank)
-
-
-def _reach(length: Any) -> Any:
-    """Return how far the view must reach to each side, to show three times this length (a number or an array)."""
-    return length * 3 // 2
-
-
-def _costly_waits(analysed: AnalysedTrace, is_suspected: Array) -> tuple[Array, Array, Array]:
-    """Return the start, end and late rank of the costly waits, the most costly first.
-
-    If any rank waits for a suspected rank, only such waits count.
-    """
-    waits = analysed.delay_costs.intervals
-    has_cost = waits.cost > 0
-    is_for_suspect = has_cost & is_suspected.take(waits.late)
-    waits = waits[is_for_suspect if is_for_suspect.any() else has_cost]
-    order = np.argsort(-waits.cost, kind="stable")
-    count = np.searchsorted(np.cumsum(waits.cost[order]), waits.cost.sum() * _COSTLY_WAITS_SHARE) + 1
-    costly = waits[order[:count]]
-    return costly.start, costly.end, costly.late
-
-
 def _detail_around(analysed: AnalysedTrace, lanes: _Lanes, middle: int) -> _Span:
     """Return the stretch of time around the middle whose steps and messages all fit on the page."""
     trace = analysed.trace
 
     def send_times(chunk: RankChunk) -> Array:
-        sending_calls, _ = _calls_of_messages(analysed, chunk)
-        return trace.events.calls.start.take(sending_calls)
+        sends, _ = analysed.messages_to(chunk)
+        return trace.events.calls.start.take(trace.events.transfers.posted.take(sends))
 
     step_starts = trace.each_chunk(lambda chunk: lanes.steps_of(chunk).start)
     span = _narrowed(_Span(*analysed.extent), step_starts, middle, MOST_EVENTS)
@@ -196,33 +150,31 @@ def _times_near(span: _Span, times_by_chunk: Iterable[Array], middle: int, most:
     return times
 
 
-def _calls_of_messages(analysed: AnalysedTrace, chunk: RankChunk) -> tuple[Array, Array]:
-    """Return the call that sent each message to this chunk's ranks, and the call that completed its receive."""
-    transfers = analysed.trace.events.transfers
-    sends, receives = analysed.messages_to(chunk)
-    return transfers.posted.take(sends), transfers.done.take(receives)
-
-
 def _message_arrows(analysed: AnalysedTrace, lanes: _Lanes, detail: _Span) -> dict[str, Array]:
-    """Return the lanes and times of both ends of each message that lies within the detail."""
+    """Return the size of each message that lies within the detail, and the lanes and times of both its ends."""
     calls = analysed.trace.events.calls
+    transfers = analysed.trace.events.transfers
 
     def within_detail(chunk: RankChunk) -> tuple[Array, Array]:
-        sending, receiving = _calls_of_messages(analysed, chunk)
-        sent_at = calls.start[sending]
-        is_within = (sent_at >= detail.begin) & (sent_at < detail.end) & (calls.end[receiving] <= detail.end)
-        return sending[is_within], receiving[is_within]
+        sends, receives = analysed.messages_to(chunk)
+        sent_at = calls.start[transfers.posted[sends]]
+        received_at = calls.end[transfers.done[receives]]
+        is_within = (sent_at >= detail.begin) & (sent_at < detail.end) & (received_at <= detail.end)
+        return sends[is_within], receives[is_within]
 
     def lane_of(call: Array) -> Array:
         is_on_gpu = calls.gpu_op[call] >= 0
         return (calls.rank[call] * lanes.per_rank + is_on_gpu).astype(np.uint32)
 
-    sending, receiving = scratch.joined_pairs(analysed.trace.each_chunk(within_detail), np.int64)
+    sends, receives = scratch.joined_pairs(analysed.trace.each_chunk(within_detail), np.int64)
+    sending = transfers.posted[sends]
+    receiving = transfers.done[receives]
     return {
         "from": lane_of(sending),
         "to": lane_of(receiving),
         "sent": detail.ticks(calls.start[sending]),
         "received": detail.ticks(calls.end[receiving]),
+        "size": transfers.size[sends].astype(np.float32),  # negative if unknown
     }
 
 

@@ -10,6 +10,7 @@ from mpiprof import merge
 from mpiprof.analysis.analysed import analysed_trace_of
 from mpiprof.columnar import compiled, parallel, processes, scratch
 from mpiprof.reports.html.charts import chart_data
+from mpiprof.results.result import merged_run_of
 from tests.simulated_runs import result_of
 from tests.simulation import patterns
 from tests.simulation.cases import Case
@@ -34,7 +35,7 @@ def flattened(value):
 
 
 def figures_and_charts(result):
-    charts = chart_data(analysed_trace_of(result), [cause.ranks for cause in result.causes])
+    charts = chart_data(analysed_trace_of(result), merged_run_of(result).timeline)
     return flattened([result.to_dict(), charts])
 
 

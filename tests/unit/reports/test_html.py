@@ -4,11 +4,10 @@ import dataclasses
 import os
 import sys
 
-import numpy as np
-
 import mpiprof as api
 from mpiprof.analysis.analysed import analysed_trace_of
 from mpiprof.reports.html import lanes
+from mpiprof.reports.html.typical_waits import typical_wait
 from mpiprof.reports.next_steps import Step, next_steps
 from mpiprof.results.result import merged_run_of
 from mpiprof.run.folder import RunFolder
@@ -58,7 +57,7 @@ def test_the_next_step_fits_the_run():
 
 def test_the_largest_page_is_under_15_mb():
     """Each part at its limit, in base64, with Plotly and 2 MB for the rest."""
-    raw = 6 * lanes.MOST_EVENTS + 16 * lanes.MOST_MESSAGES + 20 * lanes.MOST_PATH_STEPS + 5 * lanes.MOST_CELLS
+    raw = 6 * lanes.MOST_EVENTS + 20 * lanes.MOST_MESSAGES + 20 * lanes.MOST_PATH_STEPS + 6 * lanes.MOST_CELLS
     assert raw * 4 / 3 + exporting.page.find_plotly().stat().st_size + 2e6 < 15e6
 
 
@@ -81,6 +80,6 @@ def test_the_first_view_is_not_cut_by_the_end_of_the_run():
             yield from rank.collective("MPI_Barrier")
 
     analysed = analysed_trace_of(run_program(2, program))
-    begin, end, late = lanes._focus(analysed, None, np.array([False, True]))
+    begin, end, late, *_ = typical_wait(analysed, step_ns=0)
     assert analysed.extent[0] < begin < end < analysed.extent[1]
     assert late == 1

@@ -1,65 +1,77 @@
-// The charts of one run, other than the timeline.
+// The charts of one run that have a row for each rank or a point for each step.
 
-// Okabe and Ito's colours, which stay apart with any kind of colour blindness. The order is that of `Doing`.
-const STATES = [
-  { name: "work", colour: "#0072b2", ink: "#fff" },
-  { name: "wait", colour: "#e69f00", ink: "#000" },
-  { name: "transfer", colour: "#8fd0f5", ink: "#000" },
-  { name: "unmatched", colour: "#cc79a7", ink: "#000" },
-  { name: "blocked on GPU", colour: "#c8c8c8", ink: "#000" },
-];
+const [WORK, WAIT, TRANSFER, UNMATCHED, , FILE_IO] = STATES;
 // The parts of a rank's bar, in the order of TimeParts.
-const BAR_PARTS = [...STATES.slice(0, 3), { name: "I/O", colour: "#009e73" }, STATES[3]];
-const ARRAYS = { uint8: Uint8Array, uint16: Uint16Array, uint32: Uint32Array, float64: Float64Array };
-
-function unpack(_, value) {
-  if (value?.base64 === undefined) return value;
-  const text = atob(value.base64);
-  const bytes = new Uint8Array(text.length);
-  for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
-  return new ARRAYS[value.dtype](bytes.buffer);
-}
+const TIME_PARTS = [WORK, WAIT, TRANSFER, FILE_IO, UNMATCHED];
+const STEP_PARTS = [
+  { name: "input", colour: "#009e73", ink: "#000", pattern: "\\" },
+  { name: "forward", colour: "#0072b2", ink: "#fff" },
+  { name: "backward", colour: "#003a5c", ink: "#fff", pattern: "-" },
+  { name: "optimizer", colour: "#cc79a7", ink: "#000", pattern: "x" },
+  { name: "other", colour: "#c8c8c8", ink: "#000", pattern: "|" },
+  WAIT,
+  TRANSFER,
+];
+const MOST_LATE_TICKS = 8;
+const LEAST_SHARE_DRAWN = 0.001; // a part of a bar that is shorter on all ranks would only crowd the legend
 
 function rowNames(rows) {
   return rows.first.map((first, row) => (first === rows.last[row] ? `${first}` : `${first}–${rows.last[row]}`));
 }
 
-// At most so many ticks, and those of late ranks for certain.
+const rowPhrases = (rows) => rowNames(rows).map((name, row) => `${rows.sizes[row] > 1 ? "ranks" : "rank"} ${name}`);
+const rowsHeight = (rows) => 80 + rows.sizes.length * (rows.sizes.length > 12 ? 15 : 26);
+
+// The places that get a tick, at least `step` apart. If the late places are few, they come first.
+function spacedTicks(places, late, step) {
+  const ticks = [];
+  const regular = places.filter((place) => place % step === 0);
+  for (const place of late.length > MOST_LATE_TICKS ? regular : [...late, ...regular]) {
+    if (ticks.every((tick) => Math.abs(tick - place) >= step)) ticks.push(place);
+  }
+  return ticks.sort((a, b) => a - b);
+}
+
+// An axis of ranks with at most so many ticks.
 function rankAxis(title, rows, most, more) {
   const names = rowNames(rows);
-  const step = Math.ceil(names.length / most);
-  const late = step > 1 && rows.late.filter(Boolean).length > 8 ? [] : count(names.length).filter((row) => rows.late[row]);
-  const isClear = (row) => late.every((other) => Math.abs(other - row) >= step);
-  const ticks = count(names.length).filter((row) => late.includes(row) || (row % step === 0 && isClear(row)));
-  const ticktext = ticks.map((row) => (rows.late[row] ? `<b>late: ${names[row]}</b>` : names[row]));
-  return axis(title, { tickvals: ticks, ticktext, showgrid: false, range: [names.length - 0.5, -0.5], ...more });
+  const all = count(names.length);
+  const tickvals = spacedTicks(all, all.filter((row) => rows.late[row]), Math.ceil(names.length / most));
+  const ticktext = tickvals.map((row) => (rows.late[row] ? `<b>late: ${names[row]}</b>` : names[row]));
+  return axis(title, { tickvals, ticktext, showgrid: false, range: [names.length - 0.5, -0.5], ...more });
 }
 
-const rowsHeight = (rows) => 80 + rows.sizes.length * (rows.sizes.length > 12 ? 14 : 26);
-
-function drawTimes({ times, rows }) {
+// A stacked bar for each row of ranks. `times` has a list of seconds for each of the parts.
+async function drawBars(id, rows, parts, times) {
   const unit = timeUnit(largest(times));
-  const bars = times.map((values, state) => ({
+  const bars = times.map((values, part) => ({
     type: "bar",
     orientation: "h",
-    name: BAR_PARTS[state].name,
-    visible: state < 3 || largest(values) > 0,
+    name: parts[part].name,
+    visible: largest(values) > LEAST_SHARE_DRAWN * largest(times),
     x: values.map((value) => value * unit.per),
-    customdata: rowNames(rows).map((name, row) => `rank ${name}: ${BAR_PARTS[state].name} ${duration(values[row])}`),
-    hovertemplate: "%{customdata}",
-    marker: { color: BAR_PARTS[state].colour },
+    customdata: rowPhrases(rows).map((ranks, row) => `${ranks}: ${parts[part].name} ${duration(values[row])}`),
+    marker: fill(parts[part]),
   }));
-  return draw("times", bars, {
+  await draw(id, bars, {
     height: rowsHeight(rows),
     barmode: "stack",
+    showlegend: true,
     xaxis: axis(`time (${unit.name})`),
-    yaxis: rankAxis("rank", rows, 64, { fixedrange: true }),
+    yaxis: rankAxis("rank", rows, 64),
   });
+  readWithKeys(id);
 }
 
-async function drawHeat({ heat, rows, length, ranks }, timeline) {
+const drawTimes = ({ rows, times }) => drawBars("times", rows, TIME_PARTS, times);
+const drawStepParts = ({ rows, step_parts: times }) => drawBars("step-parts", rows, STEP_PARTS, times);
+
+// The heat map always shows the whole run. It steers the timeline, and marks the part that the timeline shows.
+async function drawHeat({ heat, rows, length, ranks, phases }, timeline) {
   const unit = timeUnit(length);
   const slice = length / heat[0].length;
+  const times = heat[0].map((_, column) => duration((column + 0.5) * slice));
+  const waiting = (share) => (share === null ? "outside the window" : `waiting ${Math.round(share)}%`);
   const map = {
     type: "heatmap",
     z: heat,
@@ -70,56 +82,117 @@ async function drawHeat({ heat, rows, length, ranks }, timeline) {
     ygap: 1,
     colorscale: [[0, "#005a8e"], [1, "#ffb524"]],
     colorbar: {
-      title: { text: "waiting" }, ticksuffix: "%", thickness: 12, outlinewidth: 0, ypad: 0,
+      title: { text: "waiting", side: "right" }, ticksuffix: "%", thickness: 12, outlinewidth: 0, ypad: 0,
       dtick: heat.length > 2 ? 50 : 100,
     },
-    text: rowNames(rows).map((name) => heat[0].map(() => name)),
+    customdata: rowPhrases(rows).map((name, row) => times.map((time, column) => `${name} at ${time}: ${waiting(heat[row][column])}`)),
     hoverongaps: false,
-    hovertemplate: `rank %{text} at %{x:.4~r} ${unit.name}: waiting %{z:.0f}%`,
   };
+  const whole = () => [0, length * unit.per];
   const chart = await draw("heat", [map], {
     height: rowsHeight(rows),
-    xaxis: axis(`time since the start (${unit.name})`, { showgrid: false }),
-    yaxis: rankAxis("rank", rows, 64, { fixedrange: true }),
+    xaxis: axis(`time since the start (${unit.name})`, { showgrid: false, fixedrange: false, range: whole() }),
+    yaxis: rankAxis("rank", rows, 64),
+    ...phaseMarks("heat", phases, 0, length, unit),
   });
-  chart.on("plotly_click", ({ points: [point] }) => {
-    const reach = Math.max(slice, timeline.usualSpan / 2);
-    timeline.visit(point.x / unit.per - reach, point.x / unit.per + reach, ranks.indexOf(rows.first[point.y]));
+
+  function visit([row, column]) {
+    const middle = (column + 0.5) * slice;
+    const reach = Math.max(slice, Math.min(timeline.usualSpan, length / 3) / 2);
+    timeline.show({ begin: middle - reach, end: middle + reach, ...timeline.lanesAround(ranks.indexOf(rows.first[row])) });
+  }
+  chart.on("plotly_click", ({ points: [point], event: click }) => click.detail > 1 || visit(point.pointIndex));
+  chart.on("plotly_doubleclick", () => timeline.showAll());
+  chart.on("plotly_relayout", (change) => {
+    if (!("xaxis.range[0]" in change)) return;
+    timeline.show({ ...timeline.view, begin: change["xaxis.range[0]"] / unit.per, end: change["xaxis.range[1]"] / unit.per });
+    Plotly.relayout(chart, { "xaxis.range": whole() });
   });
+  element("heat-all").addEventListener("click", () => timeline.showAll());
+  readWithKeys("heat", (point) => {
+    visit(point);
+    timeline.enter();
+  });
+  markViewOf(timeline, rows, length);
 }
 
-async function drawPacing({ pacing, ranks }, timeline) {
+function markViewOf(timeline, rows, length) {
+  const mark = new Mark("heat");
+  const rowOf = (lane) => rows.last.findIndex((last) => last >= timeline.lanes.rankOf(lane));
+  timeline.onShow = ({ begin, end, top, bottom }) => {
+    const isWhole = end - begin >= length && bottom - top === timeline.lanes.count;
+    const sides = { left: begin / length, right: end / length, top: rowOf(top) / rows.last.length, bottom: (rowOf(bottom - 1) + 1) / rows.last.length };
+    mark.place(isWhole ? null : sides);
+  };
+}
+
+function stepTooltip({ pacing, ranks }, point) {
+  const first = point * pacing.steps_per_point + 1;
+  const last = Math.min(first + pacing.steps_per_point - 1, pacing.count);
+  const length = duration(pacing.length[point]);
+  const lines = [last > first ? `Steps ${first}–${last}: ${length}, and at most ${duration(pacing.longest[point])}.` : `Step ${first}: ${length}.`];
+  if (!pacing.latest) return lines[0];
+  lines.push(`Without waits, the busiest rank takes ${duration(pacing.most_busy[point])}`);
+  lines.push(`and the median rank ${duration(pacing.median_busy[point])}.`);
+  lines.push(pacing.latest[point] === null ? "No rank is late." : `Rank ${ranks[pacing.latest[point]]} is latest.`);
+  return lines.join("<br>");
+}
+
+// The strip below the steps, which has a row for each rank that is the latest in some step.
+function latestRanks({ pacing, ranks }, x) {
+  const timesLatest = new Map();
+  for (const rank of pacing.latest) if (rank !== null) timesLatest.set(rank, (timesLatest.get(rank) ?? 0) + 1);
+  const commonest = [...timesLatest.keys()].sort((a, b) => timesLatest.get(b) - timesLatest.get(a));
+  const named = commonest.slice(0, commonest.length > 6 ? 5 : 6).sort((a, b) => a - b);
+  const ticktext = [...named.map((rank) => `${ranks[rank]}`), ...(named.length < commonest.length ? ["another"] : [])];
+  const rowOf = (rank) => (named.includes(rank) ? named.indexOf(rank) : named.length);
+  const y = pacing.latest.map((rank) => (rank === null ? null : rowOf(rank)));
+  return {
+    trace: { x, y, yaxis: "y2", mode: "markers", marker: { color: INK, symbol: "square", size: 5 }, showlegend: false },
+    rows: { tickvals: count(ticktext.length), ticktext, range: [ticktext.length - 0.5, -0.5] },
+    height: Math.max(16 * ticktext.length, 44),
+  };
+}
+
+async function drawPacing(data, timeline) {
+  const { pacing } = data;
   const unit = timeUnit(largest(pacing.longest));
-  const line = (name, values, style, more = () => "") => ({
-    name,
-    x: values.map((_, point) => point * pacing.step + 1),
-    y: values.map((value) => value * unit.per),
-    mode: values.length > 60 ? "lines" : "lines+markers",
-    line: style,
-    marker: { size: 5 },
-    customdata: values.map((value, point) => `${name}${more(point)}: ${duration(value)}`),
-    hovertemplate: "%{customdata}",
-  });
-  const lines = [
-    line("iteration", pacing.length, { color: "#1b1f24", width: 3 }),
-    line("busiest rank, without waits", pacing.most_busy, { color: "#d55e00", width: 1.5 }, (point) => ` (rank ${pacing.busiest_rank[point]})`),
-    line("median rank, without waits", pacing.median_busy, { color: "#0072b2", width: 1.5, dash: "dot" }),
-  ];
-  if (pacing.step > 1) lines.push(line(`longest of ${pacing.step}`, pacing.longest, { color: "#9aa4af", width: 1 }));
-  const chart = await draw("pacing", lines, {
+  const x = pacing.length.map((_, point) => point * pacing.steps_per_point + 1);
+  const mode = x.length > 60 ? "lines" : "lines+markers";
+  const line = (name, values, style) => ({ name, x, y: values.map((value) => value * unit.per), mode, line: style, marker: { size: 5 } });
+  const traces = [{ ...line("step", pacing.length, { color: INK, width: 3 }), customdata: x.map((_, point) => stepTooltip(data, point)) }];
+  if (pacing.steps_per_point > 1) traces.push(line(`longest of ${pacing.steps_per_point}`, pacing.longest, { color: "#77828e", width: 1, dash: "dash" }));
+  const layout = {
     height: 250,
-    hovermode: "x unified",
-    xaxis: axis("iteration", { tickformat: "d", ...(pacing.count < 12 && { dtick: 1 }) }),
+    hovermode: "x",
+    hoverdistance: -1,
+    xaxis: axis("step", { tickformat: "d", ...(pacing.count < 12 && { dtick: 1 }) }),
     yaxis: axis(`time (${unit.name})`, { rangemode: "tozero" }),
-  });
-  chart.on("plotly_click", ({ points: [{ pointIndex }] }) => {
-    const [begin, end] = pacing.edges.slice(pointIndex, pointIndex + 2);
-    timeline.visit(begin - (end - begin) / 2, end + (end - begin) / 2, ranks.indexOf(pacing.busiest_rank[pointIndex]));
-  });
+  };
+  if (pacing.latest) {
+    const latest = latestRanks(data, x);
+    traces.push(line("busiest rank, without waits", pacing.most_busy, { color: "#d55e00", width: 1.5 }));
+    traces.push(line("median rank, without waits", pacing.median_busy, { color: "#0072b2", width: 1.5, dash: "dot" }));
+    traces.push(latest.trace);
+    layout.height += latest.height + 20;
+    const plotHeight = layout.height - 74;
+    layout.yaxis.domain = [(latest.height + 20) / plotHeight, 1];
+    layout.yaxis2 = axis("latest<br>rank", { ...latest.rows, domain: [0, latest.height / plotHeight] });
+    layout.xaxis.anchor = "y2";
+  }
+  const chart = await draw("pacing", traces, layout);
+
+  function visit(point) {
+    const [begin, end] = pacing.edges.slice(point, point + 2);
+    timeline.show({ begin: begin - (end - begin) / 2, end: end + (end - begin) / 2, ...timeline.lanesAround(pacing.latest?.[point] ?? 0) });
+    timeline.enter();
+  }
+  chart.on("plotly_click", ({ points: [point] }) => visit(point.pointIndex));
+  readWithKeys("pacing", visit);
 }
 
-function drawMatrix(id, rows, values, { unit, colours, rowTitle, columnTitle, describe }) {
-  const names = rowNames(rows);
+async function drawMatrix(id, rows, values, { unit, colours, rowTitle, columnTitle, describe }) {
+  const names = rowPhrases(rows);
   const map = {
     type: "heatmap",
     z: values.map((row) => row.map((value) => (value > 0 ? value * unit.per : null))),
@@ -128,18 +201,19 @@ function drawMatrix(id, rows, values, { unit, colours, rowTitle, columnTitle, de
     xgap: 1,
     ygap: 1,
     colorscale: colours.map((colour, index) => [index / (colours.length - 1), colour]),
-    colorbar: { title: { text: unit.name }, thickness: 12, outlinewidth: 0 },
-    text: values.map((row, y) => row.map((_, x) => describe(names[y], names[x], y, x))),
+    colorbar: { title: { text: unit.name, side: "right" }, thickness: 12, outlinewidth: 0, exponentformat: "none" },
+    customdata: values.map((row, y) => row.map((_, x) => describe(names[y], names[x], y, x))),
     hoverongaps: false,
-    hovertemplate: "%{text}",
   };
   const frame = { showline: true, mirror: true, linecolor: "#c5ccd3" };
-  return draw(id, [map], {
+  const isCrowded = names.length > 4;
+  await draw(id, [map], {
     height: names.length > 8 ? 460 : 320,
     margin: { l: 60, r: 16, t: 16, b: 44 },
-    xaxis: rankAxis(columnTitle, rows, 16, { ...frame, range: [-0.5, names.length - 0.5], tickangle: largest(rows.sizes) > 1 ? -90 : 0 }),
+    xaxis: rankAxis(columnTitle, rows, 16, { ...frame, range: [-0.5, names.length - 0.5], tickangle: isCrowded ? -90 : 0 }),
     yaxis: rankAxis(rowTitle, rows, 20, frame),
   });
+  readWithKeys(id);
 }
 
 function drawWaits({ waits, rows }) {
@@ -148,80 +222,18 @@ function drawWaits({ waits, rows }) {
     colours: ["#fff3d9", "#e69f00", "#5c3000"],
     rowTitle: "waiting rank",
     columnTitle: "rank waited for",
-    describe: (waiter, late, y, x) => `rank ${waiter} waits ${duration(waits[y][x])} for rank ${late}`,
+    describe: (waiter, late, y, x) => `${waiter} waiting for ${late}: ${duration(waits[y][x])}`,
   });
 }
 
 function drawTraffic({ traffic, rows }) {
-  const power = Math.min(Math.max(Math.floor(Math.log10(largest(traffic.bytes)) / 3), 0), 4);
-  const unit = { name: ["B", "kB", "MB", "GB", "TB"][power], per: 1000 ** -power };
-  const size = (y, x) => (traffic.sizes_known ? `, ${Number((traffic.bytes[y][x] * unit.per).toPrecision(3))} ${unit.name}` : "");
+  const size = (y, x) => (traffic.sizes_known ? `, ${sizeText(traffic.bytes[y][x])}` : "");
   const bySize = traffic.sizes_known && largest(traffic.bytes) > 0;
   return drawMatrix("traffic", rows, bySize ? traffic.bytes : traffic.messages, {
-    unit: bySize ? unit : { name: "messages", per: 1 },
+    unit: bySize ? sizeUnit(largest(traffic.bytes)) : { name: "messages", per: 1 },
     colours: ["#e3f2fb", "#56b4e9", "#003a5c"],
     rowTitle: "sending rank",
     columnTitle: "receiving rank",
-    describe: (sender, receiver, y, x) => `rank ${sender} to ${receiver}: ${traffic.messages[y][x]} messages${size(y, x)}`,
+    describe: (sender, receiver, y, x) => `${sender} to ${receiver}: ${traffic.messages[y][x]} messages${size(y, x)}`,
   });
 }
-
-function drawRoofline({ roofline }) {
-  const places = roofline.flatMap((point) => [point.flop_per_byte, point.peak_flop_per_s / point.peak_bytes_per_s]);
-  const [left, right] = [Math.min(...places) / 5, Math.max(...places) * 5];
-  const styles = [
-    ["#0072b2", "circle", "solid"], ["#d55e00", "diamond", "dash"], ["#009e73", "square", "dot"],
-    ["#cc79a7", "triangle-up", "dashdot"],
-  ];
-  const traces = [...new Set(roofline.map((point) => point.precision))].flatMap((precision, index) => {
-    const points = roofline.filter((point) => point.precision === precision);
-    const [color, symbol, dash] = styles[index % styles.length];
-    const [peak, bandwidth] = ["peak_flop_per_s", "peak_bytes_per_s"].map((key) => largest(points.map((point) => point[key])));
-    const corners = [left, peak / bandwidth, right];
-    const isFirst = (point) => points.length < 40 && points.find((other) => other.name === point.name) === point;
-    return [
-      {
-        name: `${asText(precision)} ceiling: ${(bandwidth / 1e9).toFixed(0)} GB/s, ${(peak / 1e9).toFixed(0)} GFLOP/s`,
-        x: corners,
-        y: corners.map((intensity) => Math.min(intensity * bandwidth, peak) / 1e9),
-        mode: "lines",
-        line: { color, dash },
-        hoverinfo: "skip",
-      },
-      {
-        showlegend: false,
-        x: points.map((point) => point.flop_per_byte),
-        y: points.map((point) => point.flop_per_s / 1e9),
-        mode: "markers+text",
-        marker: { color, symbol, size: 10, line: { color: "#fff", width: 1 } },
-        text: points.map((point) => (isFirst(point) ? asText(point.name.slice(0, 40)) : "")),
-        textposition: "top right", // a good kernel lies just under its line
-        customdata: points.map((point) => `${asText(point.name)}, rank ${point.rank}, bound by ${point.bound ?? "?"}`),
-        hovertemplate: "%{customdata}<br>%{x:.3~r} FLOP/byte, %{y:.3~r} GFLOP/s",
-      },
-    ];
-  });
-  const logarithmic = { type: "log", dtick: 1, tickformat: ",~r" };
-  return draw("roofline", traces, {
-    height: 420,
-    showlegend: true,
-    xaxis: axis("arithmetic intensity (FLOP/byte)", logarithmic),
-    yaxis: axis("performance (GFLOP/s)", logarithmic),
-  });
-}
-
-async function drawAll() {
-  const data = JSON.parse(element("data").textContent, unpack);
-  const timeline = data.timeline && new Timeline(data);
-  const charts = {
-    roofline: drawRoofline, times: drawTimes, heat: drawHeat, pacing: drawPacing,
-    timeline: () => timeline.start(), waits: drawWaits, traffic: drawTraffic,
-  };
-  for (const [id, drawChart] of Object.entries(charts)) {
-    await new Promise((resume) => setTimeout(resume)); // so that the answer shows at once
-    if (element(id)) await drawChart(data, timeline);
-  }
-  document.body.dataset.drawn = "yes";
-}
-
-drawAll();

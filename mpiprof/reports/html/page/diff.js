@@ -14,14 +14,13 @@ function drawChanges({ changes }) {
     name: run.name,
     x: changes.map((change) => change.times[side] * unit.per),
     customdata: changes.map((change) => `${asText(change.name)} in ${run.name}: ${duration(change.times[side])}`),
-    hovertemplate: "%{customdata}",
-    marker: { color: run.colour, pattern: { shape: run.pattern } },
+    marker: fill(run),
   }));
   const rows = { tickvals: count(changes.length), ticktext: changes.map((change) => asText(change.name)) };
   return draw("changes", bars, {
     height: 90 + 40 * changes.length,
-    xaxis: axis(`time (${unit.name})`, { fixedrange: true }),
-    yaxis: axis("", { ...rows, autorange: "reversed", showgrid: false, fixedrange: true }),
+    xaxis: axis(`time (${unit.name})`),
+    yaxis: axis("", { ...rows, autorange: "reversed", showgrid: false }),
   });
 }
 
@@ -33,12 +32,12 @@ function drawSteps({ steps }) {
     x: steps[side].steps.map((step) => step + 1),
     y: steps[side].lengths_s.map((length) => length * unit.per),
     line: { color: run.colour, dash: run.dash, width: 1.5 },
-    hovertemplate: `${run.name}, step %{x}: %{y:.3~r} ${unit.name}`,
+    customdata: steps[side].steps.map((step, point) => `${run.name}, step ${step + 1}: ${duration(steps[side].lengths_s[point])}`),
   }));
   return draw("steps", lines, {
     height: 320,
-    xaxis: axis("step", { fixedrange: true }),
-    yaxis: axis(`length (${unit.name})`, { rangemode: "tozero", fixedrange: true }),
+    xaxis: axis("step"),
+    yaxis: axis(`length (${unit.name})`, { rangemode: "tozero" }),
   });
 }
 

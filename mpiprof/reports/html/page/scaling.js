@@ -1,4 +1,4 @@
-// The charts of a scaling study. They do not zoom, since each has only a point for each size.
+// The charts of a scaling study.
 
 // Okabe and Ito's colours. Each line has a symbol of its own too.
 const COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"];
@@ -8,7 +8,7 @@ const MARGIN = { l: 60, r: 16, t: 30, b: 44 };
 
 function sizeAxis(sizes) {
   const ranks = sizes.map((size) => size.ranks);
-  return axis("ranks", { type: "log", tickvals: ranks, ticktext: ranks.map(String), fixedrange: true });
+  return axis("ranks", { type: "log", tickvals: ranks, ticktext: ranks.map(String) });
 }
 
 // Times span orders of magnitude, so each tick has a unit of its own.
@@ -19,12 +19,12 @@ function timeAxis(times) {
   const digits = span > 3 ? [1] : span > 1 ? [1, 2, 5] : [1, 1.5, 2, 3, 5, 7];
   const decades = count(Math.ceil(span) + 1).map((step) => 10 ** (Math.floor(range[0]) + step));
   const tickvals = decades.flatMap((decade) => digits.map((digit) => digit * decade));
-  return axis("time", { type: "log", range, tickvals, ticktext: tickvals.map(duration), fixedrange: true });
+  return axis("time", { type: "log", range, tickvals, ticktext: tickvals.map(duration) });
 }
 
 function guide(name, sizes, values, dash) {
   const line = { color: GREY, dash, width: 1.5 };
-  return { name, x: sizes.map((size) => size.ranks), y: values, mode: "lines", line, hoverinfo: "skip" };
+  return { name, x: sizes.map((size) => size.ranks), y: values, mode: "lines", line };
 }
 
 // A line through the sizes. `number` chooses its colour and its symbol, and `asWords` writes a value for the tooltip.
@@ -36,8 +36,7 @@ function series(name, sizes, values, asWords, number = 0) {
     mode: "lines+markers",
     line: { color: COLOURS[number] },
     marker: { size: 9, symbol: sizes.map((size) => (size.spoiled ? "x" : SYMBOLS[number])) },
-    customdata: sizes.map((size, index) => `${asText(name)} on ${size.ranks}: ${asWords(values[index])}`),
-    hovertemplate: "%{customdata}",
+    customdata: sizes.map((size, index) => `${asText(name)} on ${size.ranks}: ${asText(asWords(values[index]))}`),
   };
 }
 
@@ -54,10 +53,9 @@ function drawTime({ sizes }) {
 }
 
 function drawEfficiency({ sizes, wanted }) {
-  const percent = (share) => `${Math.round(100 * share)}%`;
   const shares = sizes.map((size) => size.efficiency);
   const lines = [series("efficiency", sizes, shares, percent), guide(percent(wanted), sizes, sizes.map(() => wanted), "dot")];
-  const yaxis = axis("efficiency", { range: [0, 1.08 * largest(shares)], tickformat: ".0%", fixedrange: true });
+  const yaxis = axis("efficiency", { range: [0, 1.08 * largest(shares)], tickformat: ".0%" });
   return draw("efficiency", lines, { height: 320, margin: MARGIN, xaxis: sizeAxis(sizes), yaxis });
 }
 

@@ -1,275 +1,248 @@
-// The timeline is drawn anew for each view: as bars where they are few, and otherwise as shares of each pixel.
+// The timeline's view and its picked event, with the buttons, keys and gestures that change them.
 
-const MOST_BARS = 2500;
-const MOST_ARROWS = 600;
-const MOST_PATH_STEPS = 1500;
 const RANKS_IN_FOCUS = 16;
-const NOTHING = 5;
+const ZOOM_FACTOR = 3;
+const SHORTEST_SPAN_S = 1e-8;
 
 class Timeline {
-  constructor({ timeline, ranks, late, length }) {
-    Object.assign(this, timeline, { ranks, late, length, unit: timeUnit(length) });
-    this.lanes = ranks.length * this.lanes_per_rank;
-    this.usualSpan = this.focus.end - this.focus.begin;
-    this.height = Math.min(this.lanes, RANKS_IN_FOCUS * this.lanes_per_rank) * (this.lanes_per_rank > 1 ? 20 : 30);
-    this.height = Math.max(this.height, Math.min(this.lanes * 44, 200));
+  constructor(data) {
+    this.lanes = new Lanes(data);
+    this.phases = data.phases;
+    const perRank = this.lanes.lanes_per_rank;
+    this.lateLanes = new Set(data.late.flatMap((rank) => count(perRank).map((lane) => rank * perRank + lane)));
+    this.usualSpan = this.lanes.focus.end - this.lanes.focus.begin;
+    this.lanesInFocus = Math.min(this.lanes.count, RANKS_IN_FOCUS * perRank);
+    this.height = Math.max(this.lanesInFocus * (perRank > 1 ? 20 : 30), Math.min(this.lanes.count * 44, 200));
+    this.picked = null; // a lane and an event
+    this.onShow = () => {};
   }
 
   async start() {
-    const showFocus = () => this.show(this.focus.begin, this.focus.end, ...this.lanesAround(this.focus.rank ?? 0));
-    const move = (by) => this.show(this.begin + by * this.span, this.end + by * this.span, this.top, this.bottom);
+    const chart = await this.showWait(this.lanes.focus);
+    this.mark = new Mark("timeline");
+    this.pick(this.picked);
+    this.listenToButtons();
+    this.listenToKeys(chart);
+    this.listenToMouse(chart);
+  }
+
+  listenToButtons() {
     const actions = {
-      "show-focus": showFocus,
+      "show-focus": () => this.showWait(this.lanes.focus),
       "show-all": () => this.showAll(),
-      "zoom-out": () => {
-        const lanes = this.bottom - this.top;
-        this.show(this.begin - this.span, this.end + this.span, this.top - lanes, this.bottom + lanes);
-      },
-      earlier: () => move(-0.5),
-      later: () => move(0.5),
-      "with-messages": () => move(0),
-      "with-path": () => move(0),
+      "zoom-in": () => this.zoom(1 / ZOOM_FACTOR),
+      "zoom-out": () => this.zoom(ZOOM_FACTOR),
+      earlier: () => this.pan(-0.5, 0),
+      later: () => this.pan(0.5, 0),
+      "lower-ranks": () => this.pan(0, -0.5),
+      "higher-ranks": () => this.pan(0, 0.5),
+      "with-messages": () => this.redraw(),
+      "with-path": () => this.redraw(),
     };
-    for (const [id, action] of Object.entries(actions)) element(id).addEventListener("click", action);
-    STATES.forEach(({ name, colour }, state) => {
-      if (!this.labels.some(([doing]) => doing === state)) return;
-      const swatch = document.createElement("i");
-      swatch.style.background = colour;
-      element("key").append(swatch, name);
-    });
-    const chart = await showFocus();
-    chart.on("plotly_relayout", (change) => {
-      if (change["xaxis.autorange"]) return this.showAll();
-      const [{ range: times }, { range: lanes }] = [chart.layout.xaxis, chart.layout.yaxis];
-      this.show(times[0] / this.unit.per, times[1] / this.unit.per, Math.round(lanes[1] + 0.5), Math.round(lanes[0] + 0.5));
-    });
-    chart.on("plotly_click", ({ points: [point] }) => {
-      const event = point.customdata?.[0] ?? this.eventAt(Math.round(point.y), point.x / this.unit.per);
-      element("picked").textContent = event < 0 ? "" : this.describe(Math.round(point.y), event);
+    for (const [id, action] of Object.entries(actions)) element(id)?.addEventListener("click", action);
+  }
+
+  listenToKeys(chart) {
+    onKeys(chart, {
+      "+": () => this.zoom(1 / ZOOM_FACTOR),
+      "=": () => this.zoom(1 / ZOOM_FACTOR),
+      "-": () => this.zoom(ZOOM_FACTOR),
+      0: () => this.showAll(),
+      ArrowLeft: () => this.pickAlong(-1),
+      ArrowRight: () => this.pickAlong(1),
+      ArrowUp: () => this.pickAcross(-1),
+      ArrowDown: () => this.pickAcross(1),
+      "Shift+ArrowLeft": () => this.pan(-0.5, 0),
+      "Shift+ArrowRight": () => this.pan(0.5, 0),
+      "Shift+ArrowUp": () => this.pan(0, -0.5),
+      "Shift+ArrowDown": () => this.pan(0, 0.5),
+      Enter: () => this.zoomToPicked(),
+      Escape: () => this.pick(null),
     });
   }
 
-  get span() {
-    return this.end - this.begin;
+  listenToMouse(chart) {
+    const { per } = this.lanes.unit;
+    chart.on("plotly_doubleclick", () => this.showAll());
+    chart.on("plotly_relayout", (change) => {
+      if (!Object.keys(change).some((key) => key.includes("axis.range"))) return;
+      const [begin, end] = chart.layout.xaxis.range.map((time) => time / per);
+      const [bottom, top] = chart.layout.yaxis.range.map((lane) => Math.round(lane + 0.5));
+      this.show({ begin, end, top, bottom });
+    });
+    // The event under the pointer counts, even if Plotly reports a message that is near it.
+    chart.on("plotly_click", ({ event: click }) => {
+      if (click.detail > 1) return;
+      const { begin, end, top, bottom } = this.view;
+      const area = chart.querySelector(".nsewdrag").getBoundingClientRect();
+      const lane = Math.floor(top + ((click.clientY - area.top) / area.height) * (bottom - top));
+      this.pickAt(clamp(lane, top, bottom - 1), begin + ((click.clientX - area.left) / area.width) * (end - begin));
+      chart.focus({ preventScroll: true });
+    });
   }
+
+  // Choosing the view
 
   showAll() {
-    return this.show(0, this.length, 0, this.lanes);
+    return this.show({ begin: 0, end: this.lanes.length, top: 0, bottom: this.lanes.count });
   }
 
-  visit(begin, end, rank) {
-    this.show(begin, end, ...this.lanesAround(rank));
-    element("timeline-section").scrollIntoView({ behavior: "smooth" });
+  // Show a typical wait, and pick it. If the waiting rank is too far from the late one, pick the late rank's work.
+  showWait({ begin, end, late_rank: late, waiting_rank: waiting, waiting_at: time }) {
+    const drawn = this.show({ begin, end, ...this.lanesAround(late ?? 0) });
+    if (late === null) return drawn;
+    const lanesOf = (rank) => count(this.lanes.lanes_per_rank).map((lane) => rank * this.lanes.lanes_per_rank + lane);
+    const waitsThere = (lane) => {
+      const event = this.lanes.eventAt(lane, time);
+      return event >= 0 && STATES[this.lanes.stateOf(event)]?.name === "wait";
+    };
+    const waitingLane = lanesOf(waiting).find((lane) => lane >= this.view.top && lane < this.view.bottom && waitsThere(lane));
+    this.pickAt(waitingLane ?? lanesOf(late)[0], time);
+    return drawn;
+  }
+
+  // Bring the timeline into the window, and give it the keyboard.
+  enter() {
+    element("timeline-section").scrollIntoView();
+    element("timeline").focus({ preventScroll: true });
   }
 
   lanesAround(rank) {
-    const first = Math.max(Math.min(rank - RANKS_IN_FOCUS / 2, this.ranks.length - RANKS_IN_FOCUS), 0);
-    return [first * this.lanes_per_rank, (first + RANKS_IN_FOCUS) * this.lanes_per_rank];
+    const top = (rank - RANKS_IN_FOCUS / 2) * this.lanes.lanes_per_rank;
+    return { top, bottom: top + this.lanesInFocus };
   }
 
-  seconds(ticks) {
-    return this.detail.begin + ticks * this.detail.tick;
+  // Zoom around the picked event, or else around the middle. Few ranks stay as they are, unless some are hidden.
+  zoom(factor) {
+    const { begin, end, top, bottom } = this.view;
+    const time = this.picked ? clamp(this.pickedMiddle(), begin, end) : (begin + end) / 2;
+    const lane = this.picked ? this.picked.lane : (top + bottom) / 2;
+    const reach = ((end - begin) * factor) / 2;
+    const wanted = Math.round((bottom - top) * factor);
+    const laneCount = factor > 1 ? wanted : Math.max(wanted, Math.min(bottom - top, this.lanesInFocus));
+    const newTop = laneCount === bottom - top ? top : Math.round(lane - laneCount / 2);
+    return this.show({ begin: time - reach, end: time + reach, top: newTop, bottom: newTop + laneCount });
   }
 
-  endOf(lane, event) {
-    return event + 1 < this.first[lane + 1] ? this.seconds(this.events[event + 1]) : this.detail.end;
+  zoomToPicked() {
+    if (!this.picked) return;
+    const { lane, event } = this.picked;
+    const [start, end] = [this.lanes.startOf(event), this.lanes.endOf(lane, event)];
+    const hasManyLanes = this.view.bottom - this.view.top > this.lanesInFocus;
+    const lanes = hasManyLanes ? this.lanesAround(Math.floor(lane / this.lanes.lanes_per_rank)) : this.view;
+    this.show({ ...lanes, begin: start - (end - start), end: end + (end - start) });
   }
 
-  // The lane's last event that has begun by then, or its first.
-  search(lane, time) {
-    let [low, high] = [this.first[lane], this.first[lane + 1] - 1];
-    while (low < high) {
-      const middle = (low + high + 1) >> 1;
-      if (this.seconds(this.events[middle]) <= time) low = middle;
-      else high = middle - 1;
-    }
-    return low;
+  // Move by shares of the view's width and height.
+  pan(across, down) {
+    const { begin, end, top, bottom } = this.view;
+    const time = across * (end - begin);
+    const lanes = Math.sign(down) * Math.ceil(Math.abs(down) * (bottom - top));
+    return this.show({ begin: begin + time, end: end + time, top: top + lanes, bottom: bottom + lanes });
   }
 
-  eventAt(lane, time) {
-    return time < this.detail.begin || time > this.detail.end ? -1 : this.search(lane, time);
+  // Show a view, after moving it to lie within the run.
+  show({ begin, end, top, bottom }) {
+    const span = clamp(end - begin, SHORTEST_SPAN_S, this.lanes.length);
+    const laneCount = clamp(bottom - top, 1, this.lanes.count);
+    const first = clamp(begin, 0, this.lanes.length - span);
+    const firstLane = clamp(top, 0, this.lanes.count - laneCount);
+    this.view = { begin: first, end: first + span, top: firstLane, bottom: firstLane + laneCount };
+    this.pick(this.picked && this.isInView(this.picked) ? this.picked : null);
+    this.onShow(this.view);
+    return this.redraw();
   }
 
-  forEachEvent(lane, action) {
-    for (let event = this.search(lane, this.begin); event < this.first[lane + 1]; event++) {
-      const [start, end] = [this.seconds(this.events[event]), this.endOf(lane, event)];
-      if (start >= this.end) break;
-      const [state, name] = this.labels[this.label[event]];
-      if (state !== NOTHING && end > this.begin) action(Math.max(start, this.begin), Math.min(end, this.end), state, name, event);
-    }
-  }
-
-  laneName(lane) {
-    const rank = this.ranks[Math.floor(lane / this.lanes_per_rank)];
-    return this.lanes_per_rank > 1 ? `${rank} ${lane % 2 ? "GPU" : "host"}` : `${rank}`;
-  }
-
-  describe(lane, event) {
-    const [state, name] = this.labels[this.label[event]];
-    const start = this.seconds(this.events[event]);
-    const what = state === NOTHING ? "nothing" : STATES[state].name + (name && ` in ${name}`);
-    const from = Number((start * this.unit.per).toFixed(6));
-    return `Rank ${this.laneName(lane)}: ${what}, ${duration(this.endOf(lane, event) - start)} from ${from} ${this.unit.name}`;
-  }
-
-  async show(begin, end, top, bottom) {
-    const span = Math.min(Math.max(end - begin, 1e-8), this.length);
-    this.begin = Math.max(Math.min(begin, this.length - span), 0);
-    this.end = this.begin + span;
-    this.top = Math.min(Math.max(top, 0), this.lanes - 1);
-    this.bottom = Math.max(Math.min(bottom, this.lanes), this.top + 1);
-    this.notes = [];
-    let events = 0;
-    for (let lane = this.top; lane < this.bottom; lane++) events += this.search(lane, this.end) - this.search(lane, this.begin) + 1;
-    const inDetail = !this.shares || (this.begin >= this.detail.begin && this.end <= this.detail.end);
-    const asBars = inDetail && events <= MOST_BARS && (this.bottom - this.top) * 4 <= this.height;
-    if (!asBars) this.notes.push("The colours show each state's share of the time. Zoom in for single events.");
-    if (!inDetail) {
-      const [from, to] = [this.detail.begin, this.detail.end].map(duration);
-      this.notes.push(`This page has those from ${from} to ${to} only; --perfetto exports them all.`);
-    }
-    const traces = [asBars ? this.bars() : this.pixels(), ...this.arrows(), ...this.criticalPath()];
-    const chart = await draw("timeline", traces, {
-      height: this.height + 60,
-      margin: { l: LEFT_MARGIN, r: 16, t: 16, b: 44 },
-      showlegend: false,
+  redraw() {
+    const { begin, end, top, bottom } = this.view;
+    const { unit } = this.lanes;
+    const picture = new Picture(this.lanes, this.view, element("timeline").clientWidth - LEFT_MARGIN - 16, this.height);
+    const traces = picture.traces(element("with-messages")?.checked, element("with-path")?.checked);
+    element("timeline-note").textContent = picture.notes.join(" ");
+    const zooming = { fixedrange: false, showgrid: false };
+    return draw("timeline", traces, {
+      height: this.height + 94,
+      margin: { l: LEFT_MARGIN, r: 16, t: 22, b: 44 },
+      showlegend: true,
+      legend: { orientation: "h", x: 0, y: 1, yref: "container", yanchor: "top", itemclick: false, itemdoubleclick: false },
+      barmode: "overlay",
       hovermode: "closest",
-      xaxis: axis(`time since the start (${this.unit.name})`, { range: [this.begin * this.unit.per, this.end * this.unit.per], showgrid: false, ticks: "outside" }),
-      yaxis: axis("rank", { range: [this.bottom - 0.5, this.top - 0.5], showgrid: false, ...this.ticks() }),
+      hoverdistance: 6,
+      xaxis: axis(`time since the start (${unit.name})`, { ...zooming, range: [begin * unit.per, end * unit.per], ticks: "outside", tickangle: 0 }),
+      yaxis: axis("rank", { ...zooming, range: [bottom - 0.5, top - 0.5], ...this.ticks() }),
+      ...phaseMarks("timeline", this.phases, begin, end, unit),
     });
-    element("timeline-note").textContent = this.notes.join(" ");
-    return chart;
   }
 
+  // As many ticks as there is room for, and those of late ranks for certain.
   ticks() {
-    const step = 2 ** Math.max(Math.ceil(Math.log2((14 * (this.bottom - this.top)) / this.height)), 0);
-    const lateLanes = new Set(this.late.flatMap((rank) => count(this.lanes_per_rank).map((lane) => rank * this.lanes_per_rank + lane)));
-    const shown = count(this.bottom - this.top).map((lane) => lane + this.top);
-    const marked = shown.filter((lane) => lateLanes.has(lane));
-    const kept = marked.length > 8 ? [] : marked.filter((lane, index) => !(lane - marked[index - 1] < step));
-    const lanes = shown.filter((lane) => kept.includes(lane) || (lane % step === 0 && kept.every((other) => Math.abs(other - lane) >= step)));
-    return { tickvals: lanes, ticktext: lanes.map((lane) => (lateLanes.has(lane) ? `<b>late: ${this.laneName(lane)}</b>` : this.laneName(lane))) };
+    const { top, bottom } = this.view;
+    const step = 2 ** Math.max(Math.ceil(Math.log2((14 * (bottom - top)) / this.height)), 0);
+    const shown = count(bottom - top).map((lane) => lane + top);
+    const lanes = spacedTicks(shown, shown.filter((lane) => this.lateLanes.has(lane)), step);
+    const label = (lane) => (this.lateLanes.has(lane) ? `<b>late: ${this.lanes.name(lane)}</b>` : this.lanes.name(lane));
+    return { tickvals: lanes, ticktext: lanes.map(label) };
   }
 
-  bars() {
-    const bars = { base: [], x: [], y: [], text: [], customdata: [], marker: { color: [], line: { color: "#fff", width: [] } }, textfont: { color: [], size: 11 } };
-    const pixelsPerSecond = (element("timeline").clientWidth - LEFT_MARGIN) / this.span;
-    const isTall = this.height / (this.bottom - this.top) >= 16;
-    for (let lane = this.top; lane < this.bottom; lane++) {
-      this.forEachEvent(lane, (start, end, state, name, event) => {
-        const pixels = (end - start) * pixelsPerSecond;
-        const letters = isTall ? Math.floor(pixels / 7) - 1 : 0;
-        bars.base.push(start * this.unit.per);
-        bars.x.push((end - start) * this.unit.per);
-        bars.y.push(lane);
-        bars.text.push(asText(name.length <= letters ? name : letters > 7 ? `${name.slice(0, letters - 1)}…` : ""));
-        bars.customdata.push([event, asText(this.describe(lane, event))]);
-        bars.marker.color.push(STATES[state].colour);
-        bars.marker.line.width.push(pixels > 4 ? 0.6 : 0);
-        bars.textfont.color.push(STATES[state].ink);
-      });
-    }
-    return { type: "bar", orientation: "h", width: 0.84, textposition: "inside", insidetextanchor: "start", textangle: 0, constraintext: "none", hovertemplate: "%{customdata[1]}", ...bars };
+  // Picking an event
+
+  isInView({ lane, event }) {
+    const { begin, end, top, bottom } = this.view;
+    return lane >= top && lane < bottom && this.lanes.startOf(event) < end && this.lanes.endOf(lane, event) > begin;
   }
 
-  // For each row of lanes and column of time, the seconds in each state.
-  addUp(rows, columns, lanesPerRow) {
-    const sums = new Float64Array(rows * columns * NOTHING);
-    const width = this.span / columns;
-    const slices = this.shares ? this.shares.length / this.lanes / NOTHING : 0;
-    for (let lane = this.top; lane < this.bottom; lane++) {
-      const offset = Math.floor((lane - this.top) / lanesPerRow) * columns;
-      const add = (start, end, state, weight) => {
-        const [from, to] = [Math.max((start - this.begin) / width, 0), Math.min((end - this.begin) / width, columns)];
-        for (let column = Math.floor(from); column < to && from < to; column++) {
-          sums[(offset + column) * NOTHING + state] += weight * (Math.min(to, column + 1) - Math.max(from, column));
-        }
-      };
-      this.forEachEvent(lane, (start, end, state) => add(start, end, state, 1));
-      for (let slice = 0; slice < slices; slice++) {
-        const [start, end] = [(slice * this.length) / slices, ((slice + 1) * this.length) / slices];
-        for (let state = 0; state < NOTHING; state++) {
-          const share = this.shares[(lane * slices + slice) * NOTHING + state] / 255;
-          if (!share) continue;
-          add(start, Math.min(end, this.detail.begin), state, share);
-          add(Math.max(start, this.detail.end), end, state, share);
-        }
-      }
-    }
-    return sums;
+  pickedMiddle() {
+    const { lane, event } = this.picked;
+    return (this.lanes.startOf(event) + this.lanes.endOf(lane, event)) / 2;
   }
 
-  // A pixel's commonest state would hide all others, so each column of a row is a small stacked bar.
-  pixels() {
-    const lanes = this.bottom - this.top;
-    const lanesPerRow = lanes * 4 <= this.height ? 1 : this.lanes_per_rank * Math.ceil((lanes * 2) / this.height / this.lanes_per_rank);
-    const rows = Math.ceil(lanes / lanesPerRow);
-    const columns = Math.max(Math.min(element("timeline").clientWidth - LEFT_MARGIN - 16, 1000), 100);
-    const levels = Math.max(Math.min(Math.floor(this.height / rows / 2), 12), 1);
-    const filled = levels > 3 ? levels - 1 : levels;
-    const sums = this.addUp(rows, columns, lanesPerRow);
-    const z = count(rows * levels).map((line) => {
-      const [row, level] = [Math.floor(line / levels), line % levels];
-      const lanesHere = Math.min(lanesPerRow, lanes - row * lanesPerRow);
-      return count(columns).map((column) => {
-        // Where levels are few, a threshold that varies keeps the shares right over several pixels.
-        const between = filled > 6 ? 0.5 : (0.5 + column * 0.7548777 + row * 0.5698403) % 1;
-        let rest = ((filled - 1 - level + between) / filled) * lanesHere;
-        for (let state = 0; state < NOTHING && level < filled; state++) {
-          rest -= sums[(row * columns + column) * NOTHING + state];
-          if (rest < 0) return state;
-        }
-        return null;
-      });
+  // Mark and describe an event, or none.
+  pick(picked) {
+    this.picked = picked;
+    element("timeline-picked").textContent = picked ? this.lanes.describeFully(picked.lane, picked.event) : "";
+    if (!picked) return this.mark?.place(null);
+    const { begin, end, top, bottom } = this.view;
+    this.mark?.place({
+      left: (this.lanes.startOf(picked.event) - begin) / (end - begin),
+      right: (this.lanes.endOf(picked.lane, picked.event) - begin) / (end - begin),
+      top: (picked.lane - top) / (bottom - top),
+      bottom: (picked.lane + 1 - top) / (bottom - top),
     });
-    const [dx, dy] = [(this.span / columns) * this.unit.per, lanesPerRow / levels];
-    return {
-      type: "heatmap", z, dx, dy, x0: this.begin * this.unit.per + dx / 2, y0: this.top - 0.5 + dy / 2,
-      zmin: 0, zmax: STATES.length - 1, showscale: false, hoverinfo: "none",
-      colorscale: STATES.map(({ colour }, state) => [state / (STATES.length - 1), colour]),
-    };
   }
 
-  arrows() {
-    const { from, to, sent, received } = this.messages;
-    const isShown = (lane) => lane >= this.top && lane < this.bottom;
-    const arrows = { x: [], y: [] };
-    let leaving = 0;
-    for (let message = 0; message < from.length && element("with-messages").checked; message++) {
-      const times = [this.seconds(sent[message]), this.seconds(received[message])];
-      if (times[1] < this.begin || times[0] > this.end) continue;
-      leaving += isShown(from[message]) !== isShown(to[message]);
-      if (!isShown(from[message]) || !isShown(to[message])) continue;
-      arrows.x.push(...times.map((time) => time * this.unit.per), null);
-      arrows.y.push(from[message], to[message], null);
-    }
-    if (leaving) this.notes.push(`${leaving} messages to or from other ranks are not drawn.`);
-    if (arrows.x.length > 3 * MOST_ARROWS) this.notes.push("Zoom in to see the messages.");
-    if (arrows.x.length > 3 * MOST_ARROWS || !arrows.x.length) return [];
-    const marker = { symbol: "arrow", angleref: "previous", size: arrows.x.map((_, index) => (index % 3 === 1 ? 7 : 0)), opacity: 1, line: { width: 0 } };
-    return [{ name: "messages", mode: "lines+markers", line: { color: "#444", width: 0.7 }, marker, hoverinfo: "skip", ...arrows }];
+  pickAt(lane, time) {
+    const event = this.lanes.eventAt(lane, time);
+    this.pick(event < 0 ? null : { lane, event, time });
+    if (event < 0) element("timeline-picked").textContent = `This page has no single events at ${this.lanes.moment(time)}.`;
   }
 
-  criticalPath() {
-    const { rank, start, end, whole } = this.path;
-    if (!whole && (this.begin < start[0] || this.end > end.at(-1))) {
-      this.notes.push(`This page has the critical path from ${duration(start[0])} to ${duration(end.at(-1))} only.`);
+  pickMiddle() {
+    const { begin, end, top, bottom } = this.view;
+    this.pickAt(Math.floor((top + bottom - 1) / 2), (begin + end) / 2);
+  }
+
+  // Pick the lane's next or previous event, and follow it if it is out of view.
+  pickAlong(direction) {
+    if (!this.picked) return this.pickMiddle();
+    const { lane } = this.picked;
+    const event = this.lanes.neighbour(lane, this.picked.event, direction);
+    if (event < 0) return;
+    if (!this.isInView({ lane, event })) {
+      const nearEdge = direction > 0 ? this.lanes.startOf(event) : this.lanes.endOf(lane, event);
+      const reach = (this.view.end - this.view.begin) / 2;
+      this.show({ ...this.view, begin: nearEdge - reach, end: nearEdge + reach });
     }
-    const line = { x: [], y: [] };
-    for (let step = 0; step < rank.length && element("with-path").checked; step++) {
-      const times = [start[step], end[step]];
-      if (times[1] < this.begin || times[0] > this.end) continue;
-      // Under the rank's bar, or between its two, where it covers no name.
-      const y = rank[step] * this.lanes_per_rank + (this.lanes_per_rank > 1 ? 0.5 : 0.4);
-      line.x.push(...times.map((time) => time * this.unit.per));
-      line.y.push(y, y);
-    }
-    if (line.x.length > 2 * MOST_PATH_STEPS) this.notes.push("Zoom in to see the critical path.");
-    if (line.x.length > 2 * MOST_PATH_STEPS || !line.x.length) return [];
-    // Only the stays on a rank are thick: jumps between ranks take no time, and would cover the picture.
-    const withGaps = (values) => values.flatMap((value, index) => (index % 2 ? [value, null] : [value]));
-    const shared = { mode: "lines", hoverinfo: "skip" };
-    const jumps = { ...shared, ...line, line: { color: "#000", width: 1, dash: "dot" }, visible: line.x.length <= 120 };
-    return [jumps, { ...shared, name: "critical path", x: withGaps(line.x), y: withGaps(line.y), line: { color: "#000", width: 4 } }];
+    const start = Math.max(this.lanes.startOf(event), this.view.begin);
+    const end = Math.min(this.lanes.endOf(lane, event), this.view.end);
+    this.pick({ lane, event, time: (start + end) / 2 });
+  }
+
+  // Pick what the next or previous lane does at the same time.
+  pickAcross(direction) {
+    if (!this.picked) return this.pickMiddle();
+    const lane = clamp(this.picked.lane + direction, 0, this.lanes.count - 1);
+    const time = clamp(this.picked.time, this.view.begin, this.view.end);
+    if (lane < this.view.top || lane >= this.view.bottom) this.pan(0, direction / 2);
+    this.pickAt(lane, time);
   }
 }

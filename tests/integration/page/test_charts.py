@@ -1,12 +1,10 @@
-"""The HTML report, in a real browser with no network."""
+"""The charts of a run's page."""
 
 import dataclasses
 import re
 import shutil
-from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 import mpiprof as api
 from mpiprof.ingest.reading import load_run
@@ -15,85 +13,23 @@ from mpiprof.results.result import merged_run_of
 from mpiprof.results.stacks import GroupState, StackGroup, Stacks, StacksVerdict
 from mpiprof.trace.events import Role
 from mpiprof.workflows.merge import result_of as result_of_run
-from tests.helpers.needs import PATH, need
-from tests.helpers.studies import run_of, study_of
-from tests.simulated_runs import named, result_of, run_program
-from tests.simulation.cases import Case
+from tests.helpers.pages import (
+    NARROW,
+    assert_readable_by_all,
+    click,
+    point,
+    press,
+    row_names,
+    text,
+    tooltip,
+    traces,
+    view,
+)
+from tests.helpers.paths import ROOT
+from tests.simulated_runs import named, run_program
 
-CHARTS = ["times", "heat", "pacing", "timeline", "waits", "traffic"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    programs = (shutil.which(name, path=PATH) for name in ("chromium-headless-shell", "chromium", "google-chrome"))
-    program = next(filter(None, programs), None)
-    need("Chromium", program)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
-
-
-@pytest.fixture
-def open_page(browser, tmp_path):
-    """A function that opens a page or a result. Afterwards the page must have had no error and made no request."""
-    context = browser.new_context(offline=True, viewport={"width": 1200, "height": 900})
-    trouble = []
-    page = context.new_page()
-
-    def note_message(message):
-        if message.type in ("error", "warning"):
-            trouble.append(message.text)
-
-    def note_request(request):
-        if not request.url.startswith(("file:", "data:")):
-            trouble.append(request.url)
-
-    page.on("console", note_message)
-    page.on("pageerror", lambda error: trouble.append(error.stack))
-    page.on("request", note_request)
-
-    def opened(source, charts=True):
-        if not isinstance(source, Path):
-            api.export(source, html=tmp_path / "page.html")
-            source = tmp_path / "page.html"
-        assert source.stat().st_size < 15e6
-        page.goto(source.as_uri())
-        if charts:
-            page.wait_for_selector("body[data-drawn]")
-        return page
-
-    yield opened
-    context.close()
-    assert trouble == []
-
-
-def traces(page, chart):
-    """Return the data of a Plotly chart."""
-    return page.evaluate("id => document.getElementById(id).data", chart)
-
-
-def view(page):
-    """Return the timeline's ranges of time and of ranks."""
-    return page.evaluate("() => ['xaxis', 'yaxis'].map(axis => document.getElementById('timeline').layout[axis].range)")
-
-
-def point(page, chart, across, down):
-    """Return the position of a point in a chart, given as shares of the chart's width and height."""
-    area = page.locator(f"#{chart} .nsewdrag")
-    area.evaluate("element => element.scrollIntoView({block: 'center', behavior: 'instant'})")
-    box = area.bounding_box()
-    return box["x"] + across * box["width"], box["y"] + down * box["height"]
-
-
-def click(page, chart, across, down):
-    """Plotly reports a click on the point that the mouse hovers over, which it looks up a moment after a move."""
-    page.mouse.move(*point(page, chart, across, down))
-    page.wait_for_function("id => document.getElementById(id)._hoverdata?.length", arg=chart)
-    page.mouse.down()
-    page.mouse.up()
-
-
-def row_names(page, chart):
-    return page.locator(f"#{chart} .ytick").all_text_contents()
+CHARTS = ["times", "pacing", "heat", "timeline", "waits", "traffic"]
+RECORDED = ROOT / "examples/labs/recorded"
 
 
 def test_submit_leaves_a_page_that_can_be_zoomed_and_clicked(mpiprof, open_page):
@@ -104,7 +40,7 @@ def test_submit_leaves_a_page_that_can_be_zoomed_and_clicked(mpiprof, open_page)
     assert page.inner_text("h1").startswith("Rank 2 is late in 'compute'")
     assert "mpiprof diff" in page.inner_text("#next")
     assert "load balance" in page.inner_text("#efficiency")
-    assert [chart.get_attribute("id") for chart in page.locator(".js-plotly-plot").all()] == CHARTS
+    assert [chart.get_attribute("id") for chart in page.locator(".chart.js-plotly-plot").all()] == CHARTS
     for chart in CHARTS:
         assert len(page.locator(f"#{chart}-section .how").first.inner_text()) > 40
         titles = page.locator(f"#{chart} .xtitle, #{chart} .ytitle, #{chart} .cbtitle").all_text_contents()
@@ -113,7 +49,7 @@ def test_submit_leaves_a_page_that_can_be_zoomed_and_clicked(mpiprof, open_page)
     # The first view has a typical wait in its middle.
     (begin, end), _ = view(page)
     click(page, "timeline", 0.5, 2.5 / 4)
-    assert page.inner_text("#picked").startswith("Rank 2: work in compute, ")
+    assert page.inner_text("#timeline-picked").startswith("Rank 2: work in compute, ")
     page.mouse.move(*point(page, "timeline", 0.4, 0.05))
     page.mouse.down()
     page.mouse.move(*point(page, "timeline", 0.6, 0.7), steps=4)
@@ -121,14 +57,14 @@ def test_submit_leaves_a_page_that_can_be_zoomed_and_clicked(mpiprof, open_page)
     page.wait_for_function("() => document.getElementById('timeline').layout.yaxis.range[0] === 2.5")
     (zoomed_begin, zoomed_end), _ = view(page)
     assert zoomed_end - zoomed_begin == pytest.approx(0.2 * (end - begin), rel=0.05)
-    assert set(traces(page, "timeline")[0]["y"]) == {0, 1, 2}
+    assert {lane for bars in traces(page, "timeline") if "base" in bars for lane in bars["y"]} == {0, 1, 2}
 
     page.click("#show-all")
     (_, length), ranks = view(page)
     assert ranks == [3.5, -0.5]
-    assert {"messages", "critical path"} <= {trace.get("name") for trace in traces(page, "timeline")}
+    assert {"message", "critical path"} <= {trace.get("name") for trace in traces(page, "timeline")}
     page.uncheck("#with-messages")
-    assert "messages" not in {trace.get("name") for trace in traces(page, "timeline")}
+    assert "message" not in {trace.get("name") for trace in traces(page, "timeline")}
     click(page, "heat", 0.75, 0.1)
     (begin, end), _ = view(page)
     assert begin < 0.75 * length < end
@@ -149,7 +85,8 @@ def test_1024_ranks_are_grouped_but_the_late_one_is_not(open_page, monkeypatch):
             parts = [rank.part(Role.SEND, other, "MPI_Send_init") for other in rank.world if other != 517]
             yield from rank.blocking("MPI_Startall", *parts)
 
-    page = open_page(run_program(1024, program))
+    page = open_page(run_program(1024, program), width=NARROW)
+    assert_readable_by_all(page)
     assert page.inner_text("h1").startswith("Rank 517 is late in 'solve'")
     rows = row_names(page, "times")
     assert len(rows) == 34
@@ -174,6 +111,9 @@ def test_1024_ranks_are_grouped_but_the_late_one_is_not(open_page, monkeypatch):
         "return z.filter(state => state === 1).length / z.length }"
     )
     assert share == pytest.approx(1 / 3, abs=0.01)
+    page.focus("#timeline")
+    press(page, "+", "+", "+", "+")
+    assert row_names(page, "timeline")[0] == "508"  # zooming in ends at 16 ranks, around the picked wait of rank 516
 
 
 def test_names_stay_text_inside_a_notebook(open_page, tmp_path):
@@ -197,7 +137,8 @@ def test_a_gpu_run_with_the_output_of_every_tool(open_page, recording):
     group = StackGroup([0], "rank 0 in f", GroupState.STILL, None, "f", None, None, ["f<int>", "main"])
     stacks = Stacks(1, "run", "2026-01-01T00:00:00+00:00", 9, 3, StacksVerdict.STUCK, "Stuck.", [], [group])
     tools = dataclasses.replace(loaded_run.tools, sanitizer=findings, stacks=stacks)
-    page = open_page(result_of_run(dataclasses.replace(loaded_run, tools=tools)))
+    page = open_page(result_of_run(dataclasses.replace(loaded_run, tools=tools)), width=NARROW)
+    assert_readable_by_all(page)
     assert "relax.1.cu:15" in page.inner_text("#sanitizer")
     assert "f<int>\nmain" in page.inner_text("#stacks")
     assert "read batch" in page.inner_text("#gpu")
@@ -209,10 +150,31 @@ def test_a_gpu_run_with_the_output_of_every_tool(open_page, recording):
     assert sorted(y for points in lines[1::2] for y in points["y"]) == sorted(measured)
 
 
-def test_one_rank_gets_no_charts_of_waiting(open_page):
-    page = open_page(result_of(Case(size=1, slow=(0,)).processes()))
-    assert "two or more ranks" in page.inner_text("body")
-    assert page.locator("#heat, #traffic").count() == 0
+def test_a_gpu_finding_has_its_kind_and_share_and_one_rank_hears_of_no_others(open_page):
+    result = api.merge(RECORDED / "exposed")
+    page = open_page(result)
+    finding, cost, share = page.locator("#gpu tbody tr").nth(1).locator("td").all_inner_texts()
+    assert finding.startswith("Exposed communication")
+    assert "idles for another 11" in finding
+    assert 0.95 < float(cost.split()[0]) / (1e3 * result.operations.transfer_s.sum()) <= 1
+    assert share == "22%"
+    assert page.locator("#heat, #waits, #traffic, #with-path").count() == 0
+    captions = " ".join(page.locator("h2, .how, th, .factor, .legendtext").all_text_contents())
+    assert re.findall(r"\b(?:ranks?|others|partners?|busiest|balance)\b", captions) == []
+    assert "µ" not in page.inner_text("body")
+
+
+def test_the_kernel_to_mend_leads_and_the_roofline_agrees_with_the_words(open_page):
+    page = open_page(api.merge(RECORDED / "before-ncu"), width=NARROW)
+    assert text(page, "h1").startswith("diffuse is far below both ceilings, at 8%")
+    assert "Stop tuning" not in text(page, "header")
+    assert "diffuse" in text(page, "#next")
+    assert text(page, "#kernels tbody tr >> nth=0").endswith("73% instruction issue 57%")
+    page.focus("#roofline")
+    press(page, "ArrowRight")
+    assert tooltip(page, "roofline").startswith("react: 57% of the roofline.")
+    assert text(page, "#roofline-picked").startswith("react: 57% of the roofline. 70.3 FLOP/byte")
+    assert_readable_by_all(page)
 
 
 def test_a_run_without_a_timeline_needs_no_script(mpiprof, open_page, recording):
@@ -221,38 +183,3 @@ def test_a_run_without_a_timeline_needs_no_script(mpiprof, open_page, recording)
     assert page.inner_text("h1").startswith("Race between")
     assert page.locator("script").count() == 0
     assert "relax.1.cu,15" in (mpiprof.folder / "tables/sanitizer_findings.csv").read_text()
-
-
-MARKUP = "<img src=x onerror=alert(1)></script>"
-
-
-def fits_a_narrow_window(page):
-    page.set_viewport_size({"width": 640, "height": 900})
-    return page.wait_for_function("() => document.documentElement.scrollWidth <= 640")
-
-
-def test_the_page_of_a_study(open_page):
-    study = study_of(lambda size, rank: {"solve": 32 / size, MARKUP: 8}, cores=4)
-    page = open_page(study)
-    assert page.inner_text("h1") == study.headline
-    measured, ideal = traces(page, "time")
-    assert (measured["y"], ideal["y"]) == (list(study.runs["elapsed_s"]), list(study.runs["ideal_s"]))
-    assert measured["marker"]["symbol"] == ["circle", "circle", "circle", "x"]
-    assert MARKUP in page.inner_text("#limits")
-    assert MARKUP in page.text_content("#parts .legend")
-    assert "computation scalability" in page.inner_text("#factors")
-    assert fits_a_narrow_window(page)
-
-
-def test_the_page_of_a_diff(open_page, recording):
-    before, after = (run_of(2, lambda size, rank, ms=ms: {"solve": 4, MARKUP: ms}) for ms in (8, 2))
-    page = open_page(api.diff(before, after))
-    assert page.inner_text("h1").startswith("B is faster")
-    assert [line["y"] for line in traces(page, "steps")] == [pytest.approx([ms] * 20, rel=0.01) for ms in (12, 6)]
-    assert MARKUP[:20] in page.text_content("#changes .ytick")
-    assert MARKUP in page.inner_text("table")
-    assert fits_a_narrow_window(page)
-
-    logs = recording("sanitizer")
-    page = open_page(api.diff(logs / "memcheck-bad-write", logs / "memcheck-clean"), charts=False)
-    assert "Gone: Invalid __global__ write" in page.inner_text("#answer")
