@@ -76,7 +76,8 @@ def io_line(timeline: TimelineSummary) -> str | None:
     io = timeline.io
     if io is None or (io.share < _NOTABLE_IO_SHARE and not io.mpi_io_s):
         return None
-    parts = [f"File I/O {percent(io.share)} ({duration(io.total_s)} over all ranks)"]
+    scope = " over all ranks" if len(timeline.per_rank) > 1 else ""
+    parts = [f"File I/O {percent(io.share)} ({duration(io.total_s)}{scope})"]
     if data := _data_text(io):
         parts.append(f"MPI-IO {data}")
     elif io.mpi_io_s and io.bytes_written is None:

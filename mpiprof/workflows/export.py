@@ -169,11 +169,8 @@ def _page(subject: Result | Comparison | Study) -> bytes:
     if merged.timeline and analysed:
         charts = chart_data(analysed, merged.timeline)
         places = set(places_on_page(merged.timeline))
-        frames = (
-            frame
-            for frame in analysed.trace.events.call_paths.frames
-            if (frame.function, frame.file, frame.line) in places
-        )
+        all_frames = analysed.trace.events.call_paths.frames
+        frames = [frame for frame in all_frames if (frame.function, frame.file, frame.line) in places]
         excerpts = excerpts or read_excerpts(frames, merged.run.started_s)
     return render_run(merged, charts, excerpts, how_to_open(merged.timeline, Path(merged.run.folder)))
 

@@ -25,10 +25,9 @@ MARK = '<meta name="generator" content="mpiprof">'
 _FOLDER = Path(__file__).with_name("page")
 _EMBEDDED = (".css", ".js")
 _SPACE_BEFORE_TIME_UNIT = re.compile(r"(?<=\d) (?=[mu]?s\b)")
-# A name may be wrapped after these signs. A long word may be wrapped after an underscore too, and a huge one anywhere.
-_NAME_PART = re.compile(r".*?(?:::|[/<,]|$)", re.DOTALL)
-_LONG_WORD = 30
-_WORD_PART = re.compile(r"_*[^_]{1,60}_?|_+", re.DOTALL)
+_LONG_NAME = re.compile(r"(\S{25,})")
+# A long name is best wrapped after a scope, a folder or an argument, then after an underscore, and else anywhere.
+_NAME_PART = re.compile(r".{1,40}?(?:::|[/<,]|$)|.{1,60}?(?:::|[/<,_]|$)|.{60}")
 
 
 def find_plotly() -> Path:
@@ -91,12 +90,12 @@ def _with_units(text: str) -> str:
     return _SPACE_BEFORE_TIME_UNIT.sub("\N{NO-BREAK SPACE}", text)
 
 
-def _breakable(name: str) -> Markup:
-    """Return a name as HTML that a narrow window can wrap between its words."""
-    parts = []
-    for part in filter(None, _NAME_PART.findall(name)):
-        parts += _WORD_PART.findall(part) if max(map(len, part.split()), default=0) > _LONG_WORD else [part]
-    return Markup("<wbr>").join(parts)
+def _breakable(text: str) -> Markup:
+    """Return a text as HTML in which a narrow window can wrap long names between their words."""
+    html = Markup()
+    for piece in _LONG_NAME.split(text):
+        html += Markup("<wbr>").join(_NAME_PART.findall(piece)) if _LONG_NAME.fullmatch(piece) else piece
+    return html
 
 
 def _template_cache() -> jinja2.BytecodeCache | None:

@@ -1,12 +1,15 @@
 """File I/O is told from work and from waiting, and idle workers from helper threads."""
 
 import dataclasses
+import html
 
 import numpy as np
 import pytest
 from rich.console import Console
 
+from mpiprof import show
 from mpiprof.reports.answer import headline
+from mpiprof.reports.html.lane_steps import Doing
 from mpiprof.reports.next_steps import next_steps
 from mpiprof.reports.text.merged_run import print_report
 from mpiprof.results.gates import CannotBeChecked
@@ -64,6 +67,12 @@ def test_a_run_of_file_calls_is_io_bound_with_bytes_and_a_rate():
     console = Console(record=True, width=80)
     print_report(merged_run_of(result), console)
     assert "#####ooooooooooooooo" in console.export_text()
+
+
+def test_the_page_shows_the_io_in_a_section_and_in_the_timeline():
+    page = html.unescape(show(writers())._repr_html_())
+    assert "File I/O 75% (600 ms over all ranks); MPI-IO wrote 60 MB at 0.2 GB/s." in page
+    assert f'[{Doing.FILE_IO:d},"{WRITE}"]' in page
 
 
 def test_waiting_for_a_late_writer_is_not_io():
@@ -166,6 +175,7 @@ def test_idle_threads_are_split_into_serial_time_and_imbalance(runtime):
     assert (use["most_threads"], use["crowded"]) == (2, [])
     assert answer(result).startswith("The threads of rank 0")
     assert "Run setup in parallel" in answer(result)
+    assert "Most of the serial time is in setup." in show(result)._repr_html_()
 
 
 @pytest.mark.parametrize("helper", HELPERS)

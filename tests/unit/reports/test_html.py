@@ -6,13 +6,15 @@ import sys
 
 import mpiprof as api
 from mpiprof.analysis.analysed import analysed_trace_of
-from mpiprof.reports.html import lanes
+from mpiprof.reports.further_causes import further_causes
+from mpiprof.reports.html import document, lanes
 from mpiprof.reports.html.typical_waits import typical_wait
 from mpiprof.reports.next_steps import Step, next_steps
 from mpiprof.results.result import merged_run_of
 from mpiprof.run.folder import RunFolder
 from mpiprof.workflows import export as exporting
 from mpiprof.workflows.results import save_results
+from tests.helpers.comparisons import altered
 from tests.helpers.exports import edit
 from tests.helpers.paths import ROOT
 from tests.simulated_runs import named, result_of, run_program
@@ -83,3 +85,20 @@ def test_the_first_view_is_not_cut_by_the_end_of_the_run():
     begin, end, late, *_ = typical_wait(analysed, step_ns=0)
     assert analysed.extent[0] < begin < end < analysed.extent[1]
     assert late == 1
+
+
+def test_a_cause_with_a_larger_gain_than_the_first_is_not_called_minor():
+    result = named("solve")
+    (first,) = result.causes
+    others = [
+        dataclasses.replace(first, region=region, predicted_gain_s=gain_s, rebalanced_gain_s=gain_s)
+        for region, gain_s in (("large", 1.0), ("small", 0.001))
+    ]
+    timeline = merged_run_of(altered(result, "timeline", minor_causes=others)).timeline
+    assert [further.label for further in further_causes(timeline)] == ["Also", "Minor"]
+
+
+def test_only_long_names_are_wrapped_and_lose_nothing():
+    assert document._breakable("1,024 in I/O & a::b") == "1,024 in I/O &amp; a::b"
+    assert document._breakable("in Integrator::advance<Particle>") == "in Integrator::<wbr>advance&lt;<wbr>Particle&gt;"
+    assert document._breakable("x" * 130).split("<wbr>") == ["x" * 60, "x" * 60, "x" * 10]
