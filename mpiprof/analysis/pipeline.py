@@ -141,10 +141,12 @@ def analyse(
     per_rank = with_off_core(run, summaries.per_rank_rows(trace, times, useful_ns, gpu_times.kernel_ns))
     # Where nothing measures the untraced calls, their waiting would count as useful.
     knows_useful_time = judgement.reason is None or judgement.reason.code is not ReasonCode.UNTRACED_IMPORTS
-    efficiencies = efficiency.efficiencies(useful_ns, gpu_times, window_ns, shows_waiting and knows_useful_time)
+    shows_useful_time = shows_waiting and knows_useful_time
     training = summarise_training(run)
     if training:
-        efficiencies = efficiency.training_efficiencies(trace, run.judged, training, shows_waiting)
+        efficiencies = efficiency.training_efficiencies(trace, run.judged, training, shows_useful_time)
+    else:
+        efficiencies = efficiency.efficiencies(useful_ns, gpu_times, window_ns, shows_useful_time)
     profile = profile_of(trace, window, code)
     warnings = timeline_warnings(trace, waits, times, evidence, judgement)
     warnings += missing_name_warnings(trace, profile, causes.headline, causes.minor, window_ns / 1e9)

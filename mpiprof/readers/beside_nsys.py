@@ -30,7 +30,7 @@ def functions_missed(report: RankTrace, recording: RankTrace) -> list[str]:
     recorded_names = set(recording.events.names)
 
     def is_lacking(name: str) -> bool:
-        is_wrapped = name.startswith("MPI_") and (operations.is_collective(name) or bool(_MESSAGE.fullmatch(name)))
+        is_wrapped = operations.is_mpi(name) and (operations.is_collective(name) or bool(_MESSAGE.fullmatch(name)))
         return is_wrapped and name not in recorded_names
 
     lacking = report.events.calls[names.map(is_lacking)[report.events.calls.name]]
@@ -47,7 +47,7 @@ def functions_missed(report: RankTrace, recording: RankTrace) -> list[str]:
 def with_recorded_calls(report: RankTrace, recording: RankTrace) -> RankTrace:
     """Return the report with the recording's MPI calls in place of its own."""
     events = report.events
-    is_nccl = ~events.names.map(lambda name: name.startswith("MPI_"))[events.calls.name]
+    is_nccl = ~events.names.map(operations.is_mpi)[events.calls.name]
     paths = CallPaths()
     events = events.with_paths_in(PathCopier(events.call_paths, paths))
     recorded = _with_names_of(events, recording.events.with_paths_in(PathCopier(recording.events.call_paths, paths)))

@@ -92,6 +92,11 @@ def progresses_alone(name: str) -> bool:
     return name.startswith("gloo:")
 
 
+def is_mpi(name: str) -> bool:
+    """Whether an operation is MPI's, and not NCCL's or gloo's."""
+    return name.startswith("MPI_")
+
+
 def is_init(name: str) -> bool:
     return name in ("MPI_Init", "MPI_Init_thread")
 

@@ -33,6 +33,11 @@ class Job:
     data: object = lambda rank, step: 1  # the size of the batch, which also sets the kernels' thread blocks
     gpu_slowdown: object = lambda rank, step: 1
 
+    # Each of these is a further part of the program: a generator function of the rank.
+    before: object = lambda rank: ()
+    after_each_step: object = lambda rank: ()
+    after: object = lambda rank: ()
+
     def run(self):
         """Return the ranks' traces and the seconds that the job took."""
         machine = Machine(self.ranks, nvtx=self.has_ranges)
@@ -71,6 +76,7 @@ class Job:
                         collective("ncclAllReduce")
 
         rank.work(generator.uniform(2000, 2400) * MS)  # imports
+        yield from self.before(rank)
         for step in range(self.steps):
             for micro_batch in range(self.micro_batches):
                 passes(step, reduces=micro_batch == self.micro_batches - 1)
@@ -79,7 +85,9 @@ class Job:
                 rank.launch("multi_tensor_apply_kernel", varied(KERNEL_NS))
             if self.synchronises or step == 0:
                 yield from rank.synchronize()
+            yield from self.after_each_step(rank)
         yield from rank.synchronize()
+        yield from self.after(rank)
 
     def _as_pytorchs(self, trace):
         """Move the backward pass to its own thread, and give the kernels their grids."""

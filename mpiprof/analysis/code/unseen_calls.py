@@ -16,6 +16,7 @@ from mpiprof.analysis.timeline.window import Window
 from mpiprof.columnar import parallel
 from mpiprof.columnar.arrays import containing, count_up_to, covered, group_sum, pick, union
 from mpiprof.columnar.table import Array, Table, column
+from mpiprof.trace import operations
 from mpiprof.trace.events import Spans
 from mpiprof.trace.merged import Trace
 from mpiprof.trace.mpi_symbols import is_poll, is_probe
@@ -89,7 +90,7 @@ def _traced_calls(trace: Trace) -> set[str]:
     is_called = np.zeros(len(names) + 1, bool)
     for called in trace.each_chunk(lambda chunk: np.flatnonzero(np.bincount(name_column[chunk.calls]))):
         is_called[called] = True
-    return {names[name] for name in np.flatnonzero(is_called).tolist() if names[name].startswith("MPI_")}
+    return {names[name] for name in np.flatnonzero(is_called).tolist() if operations.is_mpi(names[name])}
 
 
 def _sampled_calls(trace: Trace, timeline: Timeline, paths: UntracedPaths, threads: Array) -> UnseenSpans:

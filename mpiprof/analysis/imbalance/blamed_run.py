@@ -10,6 +10,7 @@ from mpiprof.analysis.code.work_samples import SampledCode
 from mpiprof.analysis.delay.delay_costs import DelayCosts
 from mpiprof.analysis.imbalance.off_core import OffCore
 from mpiprof.analysis.loop.main_loop import Loop
+from mpiprof.analysis.thresholds.training import MIN_WHOLE_STEP_SHARE
 from mpiprof.analysis.timeline.activities import Timeline
 from mpiprof.analysis.timeline.gpu_view import launch_times
 from mpiprof.analysis.timeline.window import Window
@@ -49,11 +50,15 @@ class BlamedRun:
     @cached_property
     def step_parts(self) -> HostParts | None:
         """The evidence on the parts of each step, or None if the run has no training loop."""
-        if self.loop is None or not may_train(self.trace):
+        loop = self.loop
+        if loop is None or not may_train(self.trace):
             return None
+        if self.judged.length() < MIN_WHOLE_STEP_SHARE * (self.judged.last_moment - self.judged.first_moment):
+            return None  # the user has chosen only a part of each step
         parts = HostParts(self.trace, self.timeline)
-        ranks = range(self.trace.size)
-        is_training = self.loop.host_edges is not None or any(parts.of_rank(rank).shows_steps for rank in ranks)
+        is_training = loop.host_edges is not None or any(
+            parts.of_rank(rank).shows_steps(loop.start, loop.end) for rank in range(self.trace.size)
+        )
         return parts if is_training else None
 
     @cached_property

@@ -14,8 +14,9 @@ from mpiprof.analysis.loop.outer_loop import outer_step_edges
 from mpiprof.analysis.loop.period import typical_step
 from mpiprof.analysis.loop.sequence import Sequence, ranges_of, sequence_of
 from mpiprof.analysis.loop.steps import step_edges, without_pauses
-from mpiprof.analysis.loop.training_steps import TrainingSteps
+from mpiprof.analysis.loop.training_steps import TrainingSteps, may_have_other_loop
 from mpiprof.analysis.thresholds import loop as thresholds
+from mpiprof.analysis.thresholds.training import MIN_STEPS as MIN_TRAINING_STEPS
 from mpiprof.analysis.timeline.activities import Timeline
 from mpiprof.analysis.timeline.window import Window
 from mpiprof.columnar.arrays import count_up_to, group_sum, pick
@@ -67,27 +68,43 @@ class Loop:
 def find_main_loop(trace: Trace, timeline: Timeline, window: Window) -> Loop | None:
     """Return the run's main loop, or None if it has none."""
     by_work = np.argsort(timeline.shares.useful, kind="stable")
-    # The busiest rank sets a training job's pace. The other stages of a pipeline can be many steps ahead or behind.
-    if loop := _training_loop(trace, timeline, window, int(by_work[-1])):
-        log.debug("The main loop is a training loop of %d steps", loop.steps)
-        return loop
+    busiest = int(by_work[-1])
     # A typical rank has no extra tasks, such as output. The busiest is tried next, in case most ranks are idle.
-    for rank in dict.fromkeys([int(by_work[len(by_work) // 2]), int(by_work[-1])]):
+    ranks_to_try = [int(by_work[len(by_work) // 2]), busiest]
+
+    # The busiest rank sets a training job's pace. The other stages of a pipeline can be many steps ahead or behind.
+    steps = TrainingSteps(trace, timeline)
+    host_edges = steps.edges(busiest)
+    if len(host_edges) == 0:
+        return _repeating_loop(trace, timeline, window, ranks_to_try)
+
+    training = _training_loop(steps, host_edges, _when_gpu_is_done(trace, busiest, host_edges), window)
+    if may_have_other_loop(trace, busiest, host_edges):
+        other = _repeating_loop(trace, timeline, window, ranks_to_try)
+        if training is None or (other is not None and other.length > training.length):
+            return other
+    # With too few steps there is no loop. What repeats in them is only the model's layers.
+    return training
+
+
+def _training_loop(steps: TrainingSteps, host_edges: Array, edges: Array, window: Window) -> Loop | None:
+    """Return the training steps in the window, if there are enough. The edges are one rank's, on its host and GPU."""
+    inside = np.flatnonzero((edges >= window.first_moment) & (host_edges <= window.last_moment))
+    if len(inside) <= MIN_TRAINING_STEPS:
+        return None
+    kept = inside[without_pauses(np.diff(edges[inside]))]  # compiling the model can take the first few steps
+    log.debug("The run has a training loop of %d steps", len(kept) - 1)
+    return Loop(edges[kept], steps.edges_of_all(host_edges)[:, kept])
+
+
+def _repeating_loop(trace: Trace, timeline: Timeline, window: Window, ranks: list[int]) -> Loop | None:
+    """Return the loop of the first of these ranks whose calls, ranges or kernels show one."""
+    for rank in dict.fromkeys(ranks):
         loop = _loop_on_rank(trace, timeline, window, rank)
         if loop:
             log.debug("Rank %d shows a main loop of %d steps", trace.ranks[rank].number, loop.steps)
             return loop
     return None
-
-
-def _training_loop(trace: Trace, timeline: Timeline, window: Window, rank: int) -> Loop | None:
-    steps = TrainingSteps(trace, timeline, window)
-    host_edges = steps.edges(rank)
-    if host_edges is None:
-        return None
-    edges = _when_gpu_is_done(trace, rank, host_edges)
-    kept = without_pauses(np.diff(edges))  # compiling the model can take the first few steps
-    return Loop(edges[kept], steps.edges_of_all(host_edges)[:, kept])
 
 
 def _loop_on_rank(trace: Trace, timeline: Timeline, window: Window, rank: int) -> Loop | None:

@@ -8,6 +8,7 @@ from mpiprof.analysis.thresholds import verdict as thresholds
 from mpiprof.analysis.thresholds.imbalance import NOTABLE_OFF_CORE_SHARE
 from mpiprof.analysis.waits.wait_states import Waits
 from mpiprof.results.verdicts import ReasonCode, Verdict
+from mpiprof.trace import operations
 from mpiprof.trace.events import Role
 from mpiprof.trace.merged import ANY, Trace
 from mpiprof.wording import duration, ranks_phrase
@@ -30,7 +31,7 @@ def timeline_warnings(
 
 def ranks_begun_mid_run(trace: Trace, times: CallTimes) -> list[int]:
     """Return the ranks whose trace has MPI calls but no MPI_Init."""
-    if not trace.events.names.map(lambda name: name.startswith("MPI_")).any():  # gloo's calls are the host's too
+    if not trace.events.names.map(operations.is_mpi).any():  # gloo's calls are the host's too
         return []
     has_calls = times.mpi_by_rank.calls > 0
     return trace.numbers(np.flatnonzero(has_calls & ~trace.ranks_with(trace.inits)))
@@ -55,7 +56,7 @@ def _about_the_capture(trace: Trace, times: CallTimes) -> list[str]:
     warnings = []
     if cut_short := [rank.number for rank in trace.ranks if rank.cut_short]:
         who = ranks_phrase(cut_short).capitalize()
-        has_mpi = trace.events.names.map(lambda name: name.startswith("MPI_")).any()
+        has_mpi = trace.events.names.map(operations.is_mpi).any()
         missing = "no MPI_Finalize" if has_mpi else "no end of the program"
         warnings.append(f"{who}: {missing}. The job failed, or the capture stopped early.")
     if begun_mid_run := ranks_begun_mid_run(trace, times):

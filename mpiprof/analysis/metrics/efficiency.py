@@ -58,7 +58,9 @@ def training_efficiencies(trace: Trace, loop: Window, training: Training, shows_
     A host runs ahead while its GPU waits. So useful time is the step without its exposed communication.
     """
     exposed_s = np.array([step.wait_s + step.transfer_s for step in training.per_rank])
-    useful_ns = loop.length() * (1 - exposed_s / training.step_s)
+    # A rank whose trace ends early, or is empty, does nothing useful for the rest of the loop.
+    traced_ns = group_sum(loop.starts // loop.axis.span, loop.ends - loop.starts, trace.size)
+    useful_ns = (traced_ns - loop.length() * exposed_s / training.step_s).clip(min=0)
     return efficiencies(useful_ns, gpu_times(trace, loop), loop.length(), shows_waiting)
 
 

@@ -9,15 +9,13 @@ from mpiprof.analysis.metrics.step_split import split_steps
 from mpiprof.analysis.thresholds import training as thresholds
 from mpiprof.analysis.thresholds.timeline import SCALAR_BYTES
 from mpiprof.analysis.timeline.gpu_view import is_read_back
-from mpiprof.analysis.training.host_parts import HostParts, number_of
+from mpiprof.analysis.training.host_parts import HostParts, RankParts, number_of
 from mpiprof.columnar.arrays import containing, group_sum, pick, union
 from mpiprof.columnar.table import Array
 from mpiprof.results.code import Code
 from mpiprof.results.training import Parallelism, ReadBacks, StepPart, Training
 from mpiprof.trace import operations
-from mpiprof.trace.events import Role
-
-_NEIGHBOURS_OF_A_STAGE = 2
+from mpiprof.trace.events import Events, Role, Transfers
 
 
 def summarise_training(run: BlamedRun) -> Training | None:
@@ -43,28 +41,33 @@ def summarise_training(run: BlamedRun) -> Training | None:
 def _parallelism(run: BlamedRun, loop: Loop, parts: HostParts, exposed_transfer: Array) -> Parallelism | None:
     """Tell the kind of parallelism from the communicator of the most exposed transfers, on the rank with most."""
     events = run.trace.events
-    if not exposed_transfer.any():
-        return None
     rank = int(group_sum(events.calls.rank, exposed_transfer, 1).argmax())
     transfers = events.transfers[run.trace.rows_of_rank("transfers", rank)]
+    # MPI's calls are the program's own, such as a halo exchange, and PyTorch's remedies do not apply to them.
+    transfers = transfers[~events.names.map(operations.is_mpi)[transfers.operation]]
     exposed = pick(exposed_transfer, transfers.done, 0)
     if not exposed.any():
         return None
     is_message = transfers.role != Role.COLLECTIVE
     if exposed[is_message].sum() > exposed[~is_message].sum():
-        is_chain = len(np.unique(transfers.peer[is_message & (exposed > 0)])) <= _NEIGHBOURS_OF_A_STAGE
+        is_chain = len(np.unique(transfers.peer[is_message & (exposed > 0)])) <= thresholds.NEIGHBOURS_OF_A_STAGE
         return Parallelism.PIPELINE if is_chain else None
 
-    in_comm = transfers.comm + 1 == group_sum(transfers.comm + 1, exposed, 1).argmax()
-    transfers = transfers[in_comm & ~is_message & (transfers.size > SCALAR_BYTES)]
-    stems = np.array([operations.stem(events.names[name]) for name in transfers.operation], str)
-    calls = events.calls[transfers.posted]
+    main_comm = group_sum(transfers.comm + 1, exposed, 1).argmax() - 1  # -1 stands for an unknown communicator
+    collectives = transfers[(transfers.comm == main_comm) & ~is_message & (transfers.size > SCALAR_BYTES)]
+    return _kind_of_collectives(events, collectives, parts.of_rank(rank), loop.steps)
+
+
+def _kind_of_collectives(events: Events, collectives: Transfers, parts: RankParts, steps: int) -> Parallelism | None:
+    """Tell the kind of parallelism from one rank's collectives on one communicator."""
+    stems = np.array([operations.stem(events.names[name]) for name in collectives.operation], str)
+    calls = events.calls[collectives.posted]
     on_gpu = calls.gpu_op >= 0
-    part = parts.of_rank(rank).at(calls.start)
-    part[on_gpu] = parts.of_rank(rank).of_launches(events.gpu_ops[calls.gpu_op[on_gpu]])
+    part = parts.at(calls.start)
+    part[on_gpu] = parts.of_launches(events.gpu_ops[calls.gpu_op[on_gpu]])
 
     def is_in_most_steps(wanted: Array) -> bool:
-        return bool(2 * wanted.sum() > loop.steps)
+        return bool(2 * wanted.sum() > steps)
 
     # Gradients are reduced only in the backward pass, so what the forward pass reduces are activations.
     if is_in_most_steps(np.isin(stems, ("allreduce", "reducescatter")) & (part == number_of(StepPart.FORWARD))):

@@ -7,6 +7,8 @@ MIN_BACKWARD_KERNEL_SHARE = 0.02
 MAX_KERNELS_INSIDE_OPTIMIZER = 12
 # PyTorch's own marks are no chance, so this many steps make a loop. A capture of three steps is common.
 MIN_STEPS = 2
+# A chosen region is described in whole steps only if it fills this share of them. The rest would count as part of it.
+MIN_WHOLE_STEP_SHARE = 0.9
 # A part of the step is named as the place of a delay if it holds this share of the excess.
 PART_HOLDS_EXCESS_SHARE = 0.5
 # Ranks are named together if they have this share of the read-backs of the rank with most.
@@ -15,5 +17,7 @@ SIMILAR_READ_BACKS_SHARE = 0.7
 MORE_DATA_BLOCKS_FACTOR = 1.05
 # Neither a shared GPU nor chance explains slow kernels on a rank that launches this many times the thread blocks.
 FAR_MORE_BLOCKS_FACTOR = 1.25
+# A stage of a pipeline exchanges messages with at most this many ranks: the stage before it, and the one after.
+NEIGHBOURS_OF_A_STAGE = 2
 # A gain is believed only from this share of the time that the mean rank waits for its cause.
 MIN_GAIN_SHARE_OF_WAIT = 0.1

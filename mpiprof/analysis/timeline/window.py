@@ -49,6 +49,11 @@ class Window:
         """When the first rank's window begins. Times that users give and get count from here."""
         return int((self.starts % self.axis.span).min()) if len(self.starts) else 0
 
+    @property
+    def last_moment(self) -> int:
+        """When the last rank's window ends."""
+        return int((self.ends % self.axis.span).max(initial=0))
+
     def length(self, starts: Array | None = None, ends: Array | None = None) -> float:
         """Return the window's length in nanoseconds.
 

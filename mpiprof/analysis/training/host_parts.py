@@ -68,10 +68,13 @@ class RankParts:
             self.samples = self.samples[:0]
             self._sample_part = self._sample_part[:0]
 
-    @property
-    def shows_steps(self) -> bool:
-        """Whether the samples show a data loader or backward passes. On a CPU, or in a CUDA graph, nothing else may."""
-        return bool(np.isin(self._sample_part, [number_of(StepPart.INPUT), number_of(StepPart.BACKWARD)]).any())
+    def shows_steps(self, start: int, end: int) -> bool:
+        """Whether the samples between two times show a data loader or backward passes.
+
+        On a CPU, or in a CUDA graph, nothing else may show that a loop trains.
+        """
+        parts = self._sample_part[(self.samples.start >= start) & (self.samples.start < end)]
+        return bool(np.isin(parts, [number_of(StepPart.INPUT), number_of(StepPart.BACKWARD)]).any())
 
     def changes(self) -> Array:
         """Return the times at which the part can change, in no order."""

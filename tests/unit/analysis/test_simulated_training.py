@@ -6,16 +6,18 @@ import random
 import pytest
 
 from mpiprof.reports.answer import headline
+from mpiprof.trace.events import Events
 from tests.helpers.answers import top_cause
 from tests.simulated_runs import result_of
-from tests.simulation.training import Job
+from tests.simulation import patterns
+from tests.simulation.training import MS, Job
 
 WITH_AND_WITHOUT_RANGES = pytest.mark.parametrize("has_ranges", [False, True])
 
 
-def merged(job):
+def merged(job, region=None):
     traces, _ = job.run()
-    return result_of(traces).to_dict()
+    return result_of(traces, region=region).to_dict()
 
 
 def gain_of_mending(job, **mended):
@@ -101,3 +103,60 @@ def test_a_pause_that_moves_from_rank_to_rank_points_to_the_garbage_collector(ra
     cause = top_cause(merged(Job(ranks=ranks, steps=19, input_ms=lambda rank, step: 60 if step % 9 == rank + 1 else 2)))
     assert (cause["ranks"], cause["pattern"]) == (list(range(ranks)), "moving")
     assert "garbage collector" in cause["advice"]
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+@WITH_AND_WITHOUT_RANGES
+def test_a_simulation_that_also_trains_a_model_is_judged_by_its_time_steps(when, has_ranges):
+    def simulation(rank):
+        for _ in range(100):
+            rank.work((60 if rank.number == 1 else 40) * MS)
+            yield from patterns.allreduce(rank)
+
+    result = merged(Job(steps=4, has_ranges=has_ranges, **{when: simulation}))
+    assert result["training"] is None
+    assert result["main_loop"]["iterations"] == pytest.approx(100, abs=1)
+    assert top_cause(result)["ranks"] == [1]
+
+
+def test_the_steps_that_warm_up_a_cuda_graph_are_not_the_loop():
+    def replays(rank):
+        for _ in range(100):
+            rank.work((20 if rank.number == 1 else 2) * MS)
+            for _ in range(10):
+                rank.launch("gemm", MS)
+            yield from patterns.nccl_without_sync(rank)
+            yield from rank.synchronize()
+
+    result = merged(Job(steps=3, after=replays))
+    assert result["main_loop"]["iterations"] >= 100
+    assert top_cause(result)["ranks"] == [1]
+
+
+def test_a_halo_exchange_between_the_steps_is_no_pipeline():
+    training = merged(Job(steps=6, after_each_step=patterns.large_halo_then_allreduce))["training"]
+    assert training["parallelism"] == "data"
+
+
+@WITH_AND_WITHOUT_RANGES
+def test_the_layers_of_two_steps_are_no_loop(has_ranges):
+    assert merged(Job(steps=2, input_ms=on_rank(2, 20, 2), has_ranges=has_ranges))["main_loop"] is None
+
+
+@pytest.mark.parametrize("synchronises", [False, True])
+@WITH_AND_WITHOUT_RANGES
+def test_choosing_the_main_loop_keeps_all_its_steps(synchronises, has_ranges):
+    job = Job(steps=8, input_ms=on_rank(2, 30, 2), synchronises=synchronises, has_ranges=has_ranges)
+    result = merged(job, region="main-loop")
+    assert result["main_loop"]["iterations"] == 7
+    assert top_cause(result)["ranks"] == [2]
+
+
+def test_a_part_of_each_step_gets_no_table_of_whole_steps():
+    assert merged(Job(steps=8, has_ranges=True), region="Optimizer.step#AdamW.step")["training"] is None
+
+
+def test_a_rank_without_events_is_not_the_most_useful():
+    traces, _ = Job(steps=8).run()
+    traces[0] = dataclasses.replace(traces[0], events=Events())
+    assert result_of(traces).to_dict()["efficiency"]["load_balance"] == pytest.approx(3 / 4, abs=0.02)
