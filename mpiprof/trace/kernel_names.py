@@ -53,6 +53,12 @@ def is_generic(name: str) -> bool:
     return bool(_GENERIC_NAME.fullmatch(name))
 
 
+def shown_name(signature: str) -> str:
+    """Return the name under which a kernel is reported: its short name, unless that is only a library's launcher."""
+    name = short_name(signature)
+    return function_name(signature) if is_generic(name) else name
+
+
 def is_nccl_kernel(name: str) -> bool:
     """Whether a short name is that of one of NCCL's kernels."""
     return bool(_NCCL_KERNEL.match(name))

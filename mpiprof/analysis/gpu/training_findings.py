@@ -26,18 +26,24 @@ def host_work(costs: GpuCosts, training: TrainingLoop) -> Iterator[ExplainedCost
         if cost is None:
             continue
         code = _line_in_gaps(costs, training, cost, part, *gaps)
-        place = (
-            ", in ".join(filter(None, [PLACES.get(part), code_text(code) if code else None]))
-            or "code outside the model"
-        )
         per_step = time_text(cost.total_ns / cost.ranks.sum() / training.steps)
         yield ExplainedCost(
             GpuFindingKind.IDLE_GAPS,
             cost,
-            evidence=f"The GPU idles for {per_step} of the mean step while the host is in {place}.",
+            evidence=f"The GPU idles for {per_step} of the mean step while the host is in {_place_text(part, code)}.",
             fix=advice.for_part(part, training.parts.loader_has_workers),
             where=code.function if code and part is StepPart.OTHER else part.value,
         )
+
+
+def _place_text(part: StepPart, code: Code | None) -> str:
+    """Name a part of the step and a line, as far as they are known, to follow "in"."""
+    places = []
+    if part in PLACES:
+        places.append(PLACES[part])
+    if code:
+        places.append(code_text(code))
+    return ", in ".join(places) or "code outside the model"
 
 
 def _idle_by_part(costs: GpuCosts, training: TrainingLoop, rank: int, starts: Array, ends: Array) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 
 from mpiprof.analysis.imbalance.blamed_run import BlamedRun
 from mpiprof.analysis.loop.main_loop import Loop
-from mpiprof.analysis.timeline.activities import Kind
+from mpiprof.analysis.timeline.activities import Kind, Pieces
 from mpiprof.columnar import scratch
 from mpiprof.columnar.arrays import (
     count_up_to,
@@ -114,16 +114,20 @@ def _surplus_in_steps(run: BlamedRun, loop: Loop, numbers: Array) -> Array:
     """Return where in their steps the hosts lose time, by comparing the stretches between launches of NCCL."""
     pieces = run.timeline.pieces(numbers)
     step = loop.step_on_host_at(pieces.rank, pieces.start)
-    launches = count_up_to(run.nccl_launches, run.timeline.axis.at(pieces.rank, pieces.start))
+    launches = _nccl_launches_before(run, pieces)
     rank_step = group_ids(pieces.gpu_name, pieces.rank, step)
-    launches_in_step = (
-        launches - group_min(rank_step, launches, group_count(rank_step), len(run.nccl_launches))[rank_step]
-    )
+    launches_before_step = group_min(rank_step, launches, group_count(rank_step), len(run.nccl_launches))
+    launches_in_step = launches - launches_before_step[rank_step]
     stretch = group_ids(pieces.gpu_name, step, launches_in_step)
     stretch_on_rank = group_ids(stretch, pieces.rank)
     time = group_sum(stretch_on_rank, pieces.duration, 0)[stretch_on_rank]
     fastest = group_min(stretch, time, group_count(stretch), np.inf)[stretch]
     return pieces.duration * (1 - fastest / np.maximum(time, 1)).clip(0, 1)
+
+
+def _nccl_launches_before(run: BlamedRun, pieces: Pieces) -> Array:
+    """Count for each piece the launches of NCCL's kernels that precede it on the flat axis."""
+    return count_up_to(run.nccl_launches, run.timeline.axis.at(pieces.rank, pieces.start))
 
 
 def _is_in_loop(run: BlamedRun, numbers: Array) -> Array:
@@ -144,14 +148,16 @@ def _join_pieces(run: BlamedRun, numbers: Array, by_range: bool, by_training_ste
     pieces = run.timeline.pieces(numbers)
     cost = run.delay_costs.by_piece.take(numbers)
     are_kernels = len(pieces) > 0 and pieces.gpu_name[0] >= 0
-    keys = [pieces.gpu_name, pieces.rank, pieces.step]
-    if len(run.nccl_launches) and not are_kernels:
-        keys.append(count_up_to(run.nccl_launches, run.timeline.axis.at(pieces.rank, pieces.start)))
-    if by_range:
-        keys.append(pieces.range)
+    keys = [pieces.gpu_name, pieces.rank]
     if by_training_step and run.loop:
         # Every rank has each step, whereas the work between two launches can vanish in a wait.
-        keys = [pieces.gpu_name, pieces.rank, run.loop.step_on_host_at(pieces.rank, pieces.start)]
+        keys.append(run.loop.step_on_host_at(pieces.rank, pieces.start))
+    else:
+        keys.append(pieces.step)
+        if len(run.nccl_launches) and not are_kernels:
+            keys.append(_nccl_launches_before(run, pieces))
+        if by_range:
+            keys.append(pieces.range)
     if are_kernels:
         keys.append(np.arange(len(pieces)))
     else:

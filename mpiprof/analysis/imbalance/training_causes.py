@@ -15,6 +15,8 @@ from mpiprof.columnar.arrays import group_sum
 from mpiprof.columnar.table import Array
 from mpiprof.results.timeline import Cause, DelayPattern, Remedy, Spread
 from mpiprof.results.training import StepPart
+from mpiprof.trace import operations
+from mpiprof.trace.events import Role
 
 # A delay in one of these is mended on its rank, and not shared out.
 _BESIDE_THE_MODEL = (StepPart.INPUT, StepPart.CHECKPOINT, StepPart.GARBAGE_COLLECTION)
@@ -28,7 +30,7 @@ def in_training_terms(cause: Cause, run: BlamedRun, finding: Finding, gains: Gai
     if _contradicts_its_waiting(cause, run.trace.size):
         cause = replace(cause, predicted_gain_s=None, rebalanced_gain_s=None)
     if cause.on_gpu:
-        return _in_kernels(cause, finding)
+        return _in_kernels(cause, run, finding)
 
     part = None if finding.spread else _part_with_most_excess(run, parts, finding)
     cause = replace(cause, step_part=part)
@@ -53,7 +55,7 @@ def _contradicts_its_waiting(cause: Cause, rank_count: int) -> bool:
     return cause.predicted_gain_s < thresholds.MIN_GAIN_SHARE_OF_WAIT * cause.wait_caused_s / rank_count
 
 
-def _in_kernels(cause: Cause, finding: Finding) -> Cause:
+def _in_kernels(cause: Cause, run: BlamedRun, finding: Finding) -> Cause:
     """Tell more data from a slow GPU, and count only the kernels' time. The host's passes beside it."""
     candidate = finding.main.candidate
     occurrences = candidate.profile.occurrences
@@ -64,8 +66,18 @@ def _in_kernels(cause: Cause, finding: Finding) -> Cause:
         return cause
     if cause.thread_blocks_ratio >= thresholds.MORE_DATA_BLOCKS_FACTOR:
         remedy = Remedy.REMOVE if cause.rebalanced_gain_s is None else Remedy.REBALANCE
-        return replace(cause, remedy=remedy, advice=advice.FOR_MORE_DATA)
+        what_to_do = advice.FOR_MORE_DATA
+        if cause.pattern is DelayPattern.STEADY and _may_be_pipeline(run):
+            what_to_do += f" {advice.FOR_LARGER_STAGE}"
+        return replace(cause, remedy=remedy, advice=what_to_do)
     return replace(cause, advice=advice.FOR_SLOW_GPU) if cause.spread is Spread.EVERYWHERE else cause
+
+
+def _may_be_pipeline(run: BlamedRun) -> bool:
+    """Whether the ranks send each other tensors. More thread blocks may then mean more layers, and not more data."""
+    events = run.trace.events
+    sends = events.transfers.operation[events.transfers.role == Role.SEND]
+    return not events.names.map(operations.is_mpi)[sends].all()
 
 
 def _part_with_most_excess(run: BlamedRun, parts: HostParts, finding: Finding) -> StepPart | None:

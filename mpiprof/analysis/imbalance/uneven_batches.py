@@ -24,9 +24,8 @@ def with_uneven_batches(run: BlamedRun, findings: list[Finding]) -> list[Finding
     if candidate is None:
         return findings
     in_kernels = [finding for finding in findings if finding.main.candidate.on_gpu and not finding.is_outside_loop]
-    if any(
-        _is_late_for_good(run, finding) and finding.cost >= ONE_PLACE_SHARE * candidate.cost for finding in in_kernels
-    ):
+    costly = [finding for finding in in_kernels if finding.cost >= ONE_PLACE_SHARE * candidate.cost]
+    if any(_is_late_for_good(run, finding) for finding in costly):
         return findings
     whole = Finding([Part(candidate, Phase.MAIN_LOOP, candidate.group)], Spread.EVERYWHERE)
     return [*(finding for finding in findings if finding not in in_kernels), whole]
@@ -41,6 +40,7 @@ def _is_late_for_good(run: BlamedRun, finding: Finding) -> bool:
 
 
 def _candidate(run: BlamedRun) -> CauseCandidate | None:
+    """Return the ranks that take turns at having the larger batch, if at least two make the others wait by that."""
     loop = run.loop
     blocks = run.thread_blocks
     if loop is None or run.step_parts is None or run.trace.is_mpmd or not blocks.all():
@@ -52,8 +52,10 @@ def _candidate(run: BlamedRun) -> CauseCandidate | None:
         return None
 
     all_ranks = np.ones(run.trace.size, bool)
-    profile = ActivityProfile(run.timeline, ALL_WORK, all_ranks, collect_occurrences(run, ALL_WORK, all_ranks, True))
+    collected = collect_occurrences(run, ALL_WORK, all_ranks, in_loop=True)
+    profile = ActivityProfile(run.timeline, ALL_WORK, all_ranks, collected)
     occurrences = profile.occurrences
+    # A cell is one rank's step, as in `blocks`. Its surplus over the median rank is shared among its kernels.
     cell = occurrences.rank.astype(np.int64) * loop.steps + steps_of(loop, occurrences).clip(0, loop.steps - 1)
     kernel_ns = occurrences.duration * (occurrences.gpu_name >= 0)
     in_cell_ns = group_sum(cell, kernel_ns, blocks.size).reshape(blocks.shape)

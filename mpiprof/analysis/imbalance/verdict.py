@@ -25,6 +25,7 @@ class TimeShares:
     unmatched: float  # in calls whose partners are unknown
     hidden: float  # this time may be waiting in untraced calls
     blamed_on_unmatched: float  # waiting for ranks that were in unmatched calls
+    wait_from_outside: float  # waiting inside a chosen part of the run, in calls that began outside it
 
 
 @dataclass(frozen=True)
@@ -183,6 +184,12 @@ def _why_a_cause_may_be_unseen(evidence: Evidence) -> Reason | None:
             ReasonCode.UNTRACED_RANKS,
             f"The trace of {ranks_phrase(untraced)} lacks calls that other ranks made with "
             f"{'it' if len(untraced) == 1 else 'them'}, so any waiting there looks like work.",
+        )
+    if shares.wait < thresholds.IMBALANCED_WAIT_SHARE <= shares.wait_from_outside:
+        return Reason(
+            ReasonCode.NO_CALLS_IN_WINDOW,
+            f"The mean rank waits for {shares.wait_from_outside:.0%} of the part of the run that was analysed, but in "
+            "calls that began outside it. Choose a part that holds whole steps.",
         )
     if reason := _why_untraced_calls_matter(evidence):
         return reason

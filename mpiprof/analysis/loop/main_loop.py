@@ -16,7 +16,7 @@ from mpiprof.analysis.loop.sequence import Sequence, ranges_of, sequence_of
 from mpiprof.analysis.loop.steps import step_edges, without_pauses
 from mpiprof.analysis.loop.training_steps import TrainingSteps, may_have_other_loop
 from mpiprof.analysis.thresholds import loop as thresholds
-from mpiprof.analysis.thresholds.training import MIN_STEPS as MIN_TRAINING_STEPS
+from mpiprof.analysis.thresholds import training as training_thresholds
 from mpiprof.analysis.timeline.activities import Timeline
 from mpiprof.analysis.timeline.window import Window
 from mpiprof.columnar.arrays import count_up_to, group_sum, pick
@@ -75,7 +75,7 @@ def find_main_loop(trace: Trace, timeline: Timeline, window: Window) -> Loop | N
     # The busiest rank sets a training job's pace. The other stages of a pipeline can be many steps ahead or behind.
     steps = TrainingSteps(trace, timeline)
     host_edges = steps.edges(busiest)
-    if len(host_edges) == 0:
+    if len(host_edges) == 0 or host_edges[-1] <= window.first_moment:
         return _repeating_loop(trace, timeline, window, ranks_to_try)
 
     training = _training_loop(steps, host_edges, _when_gpu_is_done(trace, busiest, host_edges), window)
@@ -89,12 +89,20 @@ def find_main_loop(trace: Trace, timeline: Timeline, window: Window) -> Loop | N
 
 def _training_loop(steps: TrainingSteps, host_edges: Array, edges: Array, window: Window) -> Loop | None:
     """Return the training steps in the window, if there are enough. The edges are one rank's, on its host and GPU."""
-    inside = np.flatnonzero((edges >= window.first_moment) & (host_edges <= window.last_moment))
-    if len(inside) <= MIN_TRAINING_STEPS:
+    steps_kept = np.arange(len(edges))[without_pauses(np.diff(edges))][:-1]  # compiling can take the first few steps
+    is_inside = _is_step_inside(edges, window) | _is_step_inside(host_edges, window)
+    steps_kept = steps_kept[is_inside[steps_kept]]
+    if len(steps_kept) < training_thresholds.MIN_STEPS:
         return None
-    kept = inside[without_pauses(np.diff(edges[inside]))]  # compiling the model can take the first few steps
-    log.debug("The run has a training loop of %d steps", len(kept) - 1)
+    log.debug("The run has a training loop of %d steps", len(steps_kept))
+    kept = slice(steps_kept[0], steps_kept[-1] + 2)
     return Loop(edges[kept], steps.edges_of_all(host_edges)[:, kept])
+
+
+def _is_step_inside(edges: Array, window: Window) -> Array:
+    """Return for each step whether nearly all of it lies between the window's first and last moment."""
+    inside_ns = np.diff(edges.clip(window.first_moment, window.last_moment))
+    return (inside_ns > 0) & (inside_ns >= training_thresholds.MIN_WHOLE_STEP_SHARE * np.diff(edges))
 
 
 def _repeating_loop(trace: Trace, timeline: Timeline, window: Window, ranks: list[int]) -> Loop | None:

@@ -76,12 +76,15 @@ def _shares(run: BlamedRun, window: Window, wait_ns: float, by_activity: Array) 
     hidden = union(np.append(timeline.hidden.start, unseen.start), np.append(timeline.hidden.end, unseen.end))
     hidden_ns = covered(window.starts, window.ends, *hidden).sum()
     hidden_ns = max(hidden_ns, run.unseen.time_by_rank(window, run.trace.size).sum())
+    # Only the calls that begin in a window count for its waiting, whereas the timeline shows all.
+    from_outside_ns = 0 if run.window.whole_run else max(by_activity[kinds == Kind.WAIT].sum() - wait_ns, 0)
     return TimeShares(
         wait=wait_ns / all_ranks_ns,
         transfer=float(by_activity[is_transfer].sum() / all_ranks_ns),
         unmatched=float(by_activity[is_unmatched].sum() / all_ranks_ns),
         hidden=float(hidden_ns / all_ranks_ns),
         blamed_on_unmatched=float(run.delay_costs.by_activity[is_unmatched].sum() / all_ranks_ns),
+        wait_from_outside=float(from_outside_ns / all_ranks_ns),
     )
 
 

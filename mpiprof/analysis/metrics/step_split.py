@@ -15,7 +15,7 @@ from mpiprof.analysis.training.host_parts import PARTS, RankParts, number_of
 from mpiprof.columnar.arrays import count_up_to, distinct, group_sum, pick, rows_in
 from mpiprof.columnar.table import Array
 from mpiprof.results.training import RankStep, StepPart
-from mpiprof.trace.events import GpuKind
+from mpiprof.trace.events import GpuKind, GpuOps
 
 # The numbers of the parts go on with these two.
 _WAIT = len(PARTS)
@@ -37,6 +37,7 @@ def split_steps(run: BlamedRun, loop: Loop, parts: RankParts, rank: int) -> Rank
     timeline = run.timeline
     lane = rank * timeline.axis.span
     bounds = timeline.bounds[rows_in(timeline.bounds, slice(lane + loop.start, lane + loop.end))] - lane
+    # Between two cuts, neither the GPU's activity nor the host's part changes.
     cuts = distinct(np.concatenate([bounds, parts.changes(), [loop.start, loop.end]]).clip(loop.start, loop.end))
     start = cuts[:-1]
     duration = np.diff(cuts)
@@ -45,9 +46,9 @@ def split_steps(run: BlamedRun, loop: Loop, parts: RankParts, rank: int) -> Rank
     op_rows = run.trace.rows_of_rank("gpu_ops", rank)
     ops = run.trace.events.gpu_ops[op_rows]
     op = pick(timeline.gpu_ops, view.op) - op_rows.start
+    # The moment between a launch and the operation's start counts for that operation.
     is_queued = view.op == NO_OP
-    by_start = np.argsort(ops.start, kind="stable")
-    op[is_queued] = by_start[np.minimum(count_up_to(ops.start[by_start], start[is_queued]), len(ops) - 1)]
+    op[is_queued] = _next_to_start(ops, start[is_queued])
     part_of_op = np.where(ops.kind == GpuKind.NCCL, _TRANSFER, parts.of_launches(ops))
 
     kind = timeline.activities.kind[view.activity]
@@ -62,6 +63,13 @@ def split_steps(run: BlamedRun, loop: Loop, parts: RankParts, rank: int) -> Rank
 
     seconds = group_sum(part, duration, _TRANSFER + 1) / loop.steps / 1e9
     return RankSplit(_row(run.trace.ranks[rank].number, seconds), exposed_in_calls(_WAIT), exposed_in_calls(_TRANSFER))
+
+
+def _next_to_start(ops: GpuOps, times: Array) -> Array:
+    """Return for each time the first operation that starts after it, or else the last of all."""
+    by_start = np.argsort(ops.start, kind="stable")
+    started = count_up_to(ops.start[by_start], times)
+    return by_start[np.minimum(started, len(ops) - 1)]
 
 
 def _row(rank_number: int, seconds: Array) -> RankStep:

@@ -7,7 +7,7 @@ MIN_BACKWARD_KERNEL_SHARE = 0.02
 MAX_KERNELS_INSIDE_OPTIMIZER = 12
 # PyTorch's own marks are no chance, so this many steps make a loop. A capture of three steps is common.
 MIN_STEPS = 2
-# A chosen region is described in whole steps only if it fills this share of them. The rest would count as part of it.
+# A step counts if the chosen part of the run holds this share of it, since the figures of a step are about all of it.
 MIN_WHOLE_STEP_SHARE = 0.9
 # A part of the step is named as the place of a delay if it holds this share of the excess.
 PART_HOLDS_EXCESS_SHARE = 0.5

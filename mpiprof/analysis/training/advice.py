@@ -19,6 +19,7 @@ _FOR_SLOW_WORKERS = (
 FOR_MOVING_DELAYS = f"A delay that moves from rank to rank is often Python's garbage collector. {_FOR_COLLECTIONS}"
 FOR_READ_BACKS = "Each .item() is a round trip to the GPU. Stack the numbers and fetch them at once, or less often."
 FOR_MORE_DATA = "Give all ranks batches of the same size, or of the same number of tokens."
+FOR_LARGER_STAGE = "In a pipeline, move layers from the late stage to the others."
 FOR_SLOW_GPU = "Look at that GPU's clocks and throttling with nvidia-smi -q -d PERFORMANCE, or use another node."
 
 _FOR_PARALLELISM = {

@@ -57,17 +57,20 @@ class PassFinder:
         return self._passes(kernels, is_backward=kernels.thread != self._working_thread[rank])
 
     def _passes(self, kernels: GpuOps, is_backward: Array) -> Passes:
+        """Cut the two threads' kernels, in the order of their launches, into passes."""
         begins_turn = run_starts(is_backward)
         ends_turn = np.append(begins_turn[1:], True)
         start = kernels.launch[begins_turn & is_backward]
         end = kernels.launch[ends_turn & is_backward]
 
+        # The optimizer's kernels come first in the main thread's turn.
         by_main = kernels[~is_backward]
         pass_before = count_up_to(end, by_main.launch) - 1
         optimizes = self._is_optimizer_kernel[by_main.name] & (pass_before >= 0)
         optimizes &= _is_in_first_burst(optimizes, pass_before)
         optimizer_end = np.maximum(group_max(pass_before[optimizes], by_main.launch[optimizes], len(end)), end)
 
+        # The rest of that turn is the next forward pass.
         pass_after = count_up_to(optimizer_end, by_main.launch - 1)
         is_forward = pass_after < len(start)
         first_launch = group_min(pass_after[is_forward], by_main.launch[is_forward], len(start), start.max())

@@ -8,7 +8,7 @@ from mpiprof.columnar.arrays import distinct, find, for_each_value, pick
 from mpiprof.readers.cuda_calls import CudaEvents, cuda_events, stream_number
 from mpiprof.readers.kineto.rows import Category, Rows, TraceRows
 from mpiprof.trace.events import GpuKind, GpuOps, Names, Route, Spans
-from mpiprof.trace.kernel_names import function_name, is_generic, is_nccl_kernel, short_name
+from mpiprof.trace.kernel_names import is_nccl_kernel, shown_name
 
 # A copy is named like "Memcpy HtoD (Pageable -> Device)". The first pattern that fits gives its route.
 _ROUTES = {
@@ -55,8 +55,7 @@ def _operation_name(text: str, is_copy: bool) -> str:
     """Name an operation as the reader of nsys does, so that the two tools' runs can be compared."""
     if is_copy:
         return "memset" if text.startswith("Memset") else "memcpy"
-    name = short_name(text)
-    return function_name(text) if is_generic(name) else name
+    return shown_name(text)
 
 
 def _kind(name: str) -> GpuKind:

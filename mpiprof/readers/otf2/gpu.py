@@ -10,14 +10,14 @@ from mpiprof.readers.otf2.regions import Regions
 from mpiprof.readers.otf2.visits import Visits
 from mpiprof.trace import otf2_extras
 from mpiprof.trace.events import GpuKind, GpuOps, Names, Spans
-from mpiprof.trace.kernel_names import function_name, is_generic, is_nccl_kernel, short_name
+from mpiprof.trace.kernel_names import is_nccl_kernel, shown_name
 
 
 def read_gpu_ops(records: Records, regions: Regions, visits: Visits, api_calls: Spans, names: Names) -> GpuOps:
     """Return an operation for each of these visits, in their order, and then the copies."""
     if records.definitions.writer is Writer.MPIPROF:
         return _exported_ops(records, regions, visits, names)
-    name = for_each_value(visits.region, lambda region: names.add(_kernel_name(regions[region].name)))
+    name = for_each_value(visits.region, lambda region: names.add(shown_name(regions[region].name)))
     kernels = GpuOps.of(
         start=visits.start,
         end=visits.end,
@@ -28,11 +28,6 @@ def read_gpu_ops(records: Records, regions: Regions, visits: Visits, api_calls: 
     launches = api_calls[names.map(lambda text: "LaunchKernel" in text)[api_calls.name]]
     copy_calls = api_calls[names.map(lambda text: "Memcpy" in text)[api_calls.name]]
     return GpuOps.concat([_with_launches(kernels, launches), _with_launches(_copies(records, names), copy_calls)])
-
-
-def _kernel_name(signature: str) -> str:
-    name = short_name(signature)
-    return function_name(signature) if is_generic(name) else name
 
 
 def _copies(records: Records, names: Names) -> GpuOps:

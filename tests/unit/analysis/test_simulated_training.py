@@ -84,6 +84,12 @@ def test_a_larger_batch_is_told_from_a_slow_gpu(has_ranges):
     assert (cause["ranks"], cause["thread_blocks_ratio"], cause["remedy"]) == ([3], 1.5, "rebalance")
     assert cause["rebalanced_gain_s"] == pytest.approx(gain_of_mending(job, data=lambda *_: 1.125), rel=0.1)
     assert "batches of the same size" in cause["advice"]
+    assert "pipeline" not in cause["advice"]
+
+
+def test_more_thread_blocks_on_a_rank_that_sends_tensors_may_be_more_layers():
+    job = Job(steps=8, data=on_rank(3, 1.5, 1), after_each_step=patterns.nccl_halo)
+    assert "move layers" in top_cause(merged(job))["advice"]
 
 
 @WITH_AND_WITHOUT_RANGES

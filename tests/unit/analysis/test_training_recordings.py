@@ -100,3 +100,14 @@ def test_a_host_that_waits_for_its_gpu_in_an_os_call_is_not_working(merged):
     cause = top_cause(merged("jax"))
     assert (cause["ranks"], cause["code"]["function"]) == ([1], "prepare")
     assert cause["predicted_gain_s"] == pytest.approx(15 * 0.08, rel=0.1)
+
+
+def test_choosing_the_main_loop_keeps_its_first_and_last_step(recording):
+    assert mpiprof.merge(recording("train-gc"), region="main-loop").to_dict()["main_loop"]["iterations"] == 10
+
+
+def test_a_span_that_begins_inside_the_waiting_is_not_balanced(recording):
+    """The span is half of a step, for most of which three ranks wait in a collective that they launched before it."""
+    result = mpiprof.merge(recording("kineto-loader"), from_s=0.81, to_s=0.89).to_dict()
+    assert result["verdict"] == "unknown"
+    assert "calls that began outside it" in result["reason"]
