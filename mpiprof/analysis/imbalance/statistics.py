@@ -11,6 +11,8 @@ from mpiprof.columnar.table import Array
 # For normally distributed values, these turn the median and the mean absolute deviation into the standard deviation.
 MAD_TO_SIGMA = 1.4826
 _MEAN_DEVIATION_TO_SIGMA = 1.2533
+# The difference of two durations scatters this many times as much as each of them.
+_DIFFERENCE_TO_SINGLE_SIGMA = 2**0.5
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,19 @@ class DurationMatrix:
             fastest = self.durations.min(axis=0)[is_long]
             typical_change = float(np.median(abs(np.diff(fastest))))
             robust = min(robust, thresholds.FEW_RANKS_NOISE_FACTOR * MAD_TO_SIGMA * typical_change)
+        if self.runs_in_step:
+            robust = min(robust, self._scatter_over_time(is_long))
         return Scatter(robust, max(robust, _MEAN_DEVIATION_TO_SIGMA * float(deviations.mean())))
+
+    def _scatter_over_time(self, is_long: Array) -> float:
+        """Estimate the scatter from each rank's own turns.
+
+        A delay that strikes half of the ranks in a turn makes all ranks differ from the others. From its own usual
+        turn, only a rank that is struck differs.
+        """
+        durations = self.durations.compress(is_long, axis=1)
+        deviations = abs(durations - np.median(durations, axis=1, keepdims=True))
+        return _DIFFERENCE_TO_SINGLE_SIGMA * MAD_TO_SIGMA * float(np.median(deviations))
 
     def _scatter_between_ranks(self, residuals: Array) -> Scatter:
         """Estimate the scatter where there are too few turns to take out each rank's own level."""

@@ -42,6 +42,8 @@ def running_job(path, host):
 
 def test_nothing_competes_with_a_program_on_this_host(tmp_path, imports, compilers):
     folder = running_job(tmp_path, socket.gethostname())
+    (tmp_path / "logs/progress").mkdir()
+    (tmp_path / "logs/progress/started.0").touch()
     folder.rank_status_file(0).write_text("program=0\n")
     folder.rank_status_file(1).write_text("pid=7\n")
     with head_start.head_start(folder):

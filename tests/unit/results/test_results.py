@@ -31,7 +31,7 @@ def test_the_public_classes_have_only_their_documented_attributes():
     timeline_tables |= {"hotspots", "call_tree"}
     assert public_names(result) == figures | timeline_tables | {"gpu_findings", "kernels", "sanitizer_findings"}
     assert public_names(result.causes[0]) == set(result.to_dict()["causes"][0])
-    diff_tables = {"regions", "kernels", "operations", "efficiency", "predictions"}
+    diff_tables = {"functions", "regions", "kernels", "operations", "efficiency", "predictions"}
     assert public_names(api.diff(result, result)) == {"verdict", "warnings", "to_dict"} | diff_tables
 
 
