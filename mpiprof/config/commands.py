@@ -22,8 +22,10 @@ _MODULE_NAME = re.compile(r"[A-Za-z_]\w*(\.\w+)*")
 def program_name(command: Sequence[str]) -> str:
     """Return the name by which a user would call a command: that of its Python script or module, or of its program."""
     words = list(command)
-    if Path(words[0]).name in SHELLS and "-c" in words:
-        words = " ".join(words).split()
+    if Path(words[0]).name in SHELLS and "-c" in words[:-1]:
+        shell_code, *arguments = words[words.index("-c") + 1 :]
+        only_passes_on = "$@" in shell_code
+        words = [words[0], *(arguments if only_passes_on else shell_code.split())]
     script = next((word for word in words if word.endswith(".py")), None)
     if script:
         return Path(script).stem

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from mpiprof.run.logs import tail
 from mpiprof.run.manifest import Manifest
-from mpiprof.run.outcome import tail
 from mpiprof.run.rank_status import CoreFacts, RankStatus
 
 _LOG_END_BYTES = 1 << 16

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from mpiprof.run.folder import RunFolder
+from mpiprof.run.logs import unloaded_library
 from mpiprof.run.manifest import Manifest
 from mpiprof.run.rank_status import RankStatus
 from mpiprof.wording import ranks_phrase
@@ -42,9 +43,12 @@ def _why_nsys_wrote_nothing(folder: RunFolder, manifest: Manifest, statuses: Map
             f"{ranks_phrase(lost)} with it.{_about_recorded_calls(folder, lost[0])}"
         )
     if raw := [rank for rank in without_report if (folder.path / f"{manifest.name}.{rank}.qdstrm").exists()]:
+        log = folder.profiler_log(raw[0])
+        library = unloaded_library(log)
+        advice = f"Its importer cannot load {library}. Run `mpiprof merge` on a host that has that library."
         return (
             f"nsys could not import its data of {ranks_phrase(raw)}, which are kept as {manifest.name}.RANK.qdstrm. "
-            f"See {folder.profiler_log(raw[0])}"
+            f"{advice if library else f'See {log}'}"
         )
     profiled = manifest.profiled_ranks or statuses
     if killed := [rank for rank in profiled if rank in statuses and statuses[rank].pid and not statuses[rank].saved]:

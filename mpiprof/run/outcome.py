@@ -5,10 +5,10 @@ import re
 import signal
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from mpiprof.errors import ExitStatus
 from mpiprof.run.folder import CollectionStop, JobFacts, RunFolder, Stop, StopReason
+from mpiprof.run.logs import tail, why_mpi_could_not_start
 from mpiprof.run.manifest import Manifest
 from mpiprof.run.missing_reports import where_reports_are, why_reports_are_missing, why_unwritable
 from mpiprof.run.rank_status import RankStatus
@@ -86,6 +86,8 @@ def outcome_of(folder: RunFolder, manifest: Manifest, scheduler_ending: str = ""
     """Say how an ended job went. `scheduler_ending` is the scheduler's word for that, if it has one."""
     statuses = folder.rank_statuses()
     outcome = _ending(folder, manifest, statuses, scheduler_ending)
+    if outcome.state is not Ending.COMPLETED and (fault_of_mpi := why_mpi_could_not_start(folder.log)):
+        outcome = replace(outcome, message=f"{outcome.message}\n{fault_of_mpi}")
     trouble = why_reports_are_missing(folder, manifest, statuses)
     if trouble is None:
         return outcome
@@ -262,16 +264,6 @@ def _profilers_complaint(folder: RunFolder, rank: int) -> str:
     printed = tail(path, _RANK_LOG_TAIL_BYTES).partition("usage: nsys")[0].replace("=========", "")
     one_line = " ".join(printed.split())
     return f"{one_line[:_MOST_QUOTED_CHARACTERS]} (more in {path})"
-
-
-def tail(path: Path, size: int) -> str:
-    """Return the last `size` bytes of a file as text, or nothing if the file cannot be read."""
-    try:
-        with path.open("rb") as file:
-            file.seek(max(path.stat().st_size - size, 0))
-            return file.read().decode(errors="replace")
-    except OSError:
-        return ""
 
 
 def side_notes(folder: RunFolder) -> list[str]:

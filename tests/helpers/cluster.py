@@ -60,6 +60,8 @@ def log_in(mpiprof, slurm_conf):
     mpiprof.env["SLURM_CONF"] = str(slurm_conf)
     # MPI's messages between the two nodes stay on loopback.
     mpiprof.env |= {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo", "UCX_TLS": "self,sm,tcp", "UCX_NET_DEVICES": "lo"}
+    # Over UCX, MPICH 5.0 now and then sends pmi2 a line that is too long. See "MPICH under pmi2" in docs/sites.md.
+    mpiprof.env["MPIR_CVAR_CH4_NETMOD"] = "ofi"
     mpiprof.site("")
     return mpiprof
 

@@ -84,6 +84,8 @@ def text(page, selector):
 
 def tooltip(page, chart):
     """Return all the text of the tooltip that a chart shows."""
+    # Plotly draws at most one tooltip in 50 ms. It draws the latest one before this later timer fires.
+    page.evaluate("() => new Promise((resolve) => setTimeout(resolve, 100))")
     page.wait_for_selector(f"#{chart} .hovertext")
     return "".join(page.locator(f"#{chart} .hovertext").all_text_contents())
 

@@ -36,7 +36,10 @@ def test_sampling_is_the_default_and_asks_only_for_what_nsys_knows(mpiprof, nsys
     old_nsys.write_text("#!/bin/sh\necho --sample= --python-sampling=\n")
     old_nsys.chmod(0o755)
     mpiprof.site(f'scheduler = "local"\nnsys = "{old_nsys}"')
-    assert "--cpuctxsw=process-tree --kill=none" in nsys_line(mpiprof, "--", PROGRAMS / "sampled.py")
+    for_old_nsys = nsys_line(mpiprof, "--", PROGRAMS / "sampled.py")
+    assert "--sample=process-tree" in for_old_nsys
+    assert "backtrace" not in for_old_nsys
+    assert "sampling" not in for_old_nsys.partition(" profile ")[2]
 
 
 @pytest.mark.usefixtures("may_sample")

@@ -37,7 +37,7 @@ def test_a_segfault_in_c_that_a_wrapper_swallows(job):
     done = job.run("segfault", "--on-exception", "core", wrapper=["bash", "-c", '"$@"; true', "wrapper"], status=139)
     assert "mpiprof cores reports/" in done.stderr
     group = sole_group(job.mpiprof)
-    assert (group["summary"], group["files"]) == (f"rank 1: SIGSEGV in main at {line}", ["bash.1.core"])
+    assert (group["summary"], group["files"]) == (f"rank 1: SIGSEGV in main at {line}", ["faults.1.core"])
     assert "There are dumps of rank 1" in job.mpiprof.error("cores", "--open", "0")
     terminal = Terminal(job.mpiprof, "cores", "--open", "1")
     assert line in terminal.read_until("(gdb) ")

@@ -24,7 +24,8 @@ def test_a_short_job_on_nfs_that_shows_new_files_late(slurm, build):
 def test_a_failure_reaches_the_other_node_through_nfs(slurm, build, command):
     like_nfs(slurm)
     slurm.put_on_path()
-    launch = "mpiprof submit -n 2 -N 2" if command == "submit" else "srun -n 2 -N 2 --mpi=pmi2 mpiprof run"
+    # Through NFS, the nodes may learn of the end more than the test cluster's WaitTime of 1 s apart.
+    launch = "mpiprof submit -n 2 -N 2" if command == "submit" else "srun -n 2 -N 2 --wait=0 --mpi=pmi2 mpiprof run"
     began = time.monotonic()
     slurm.line(f"{launch} --tool none -- {build('victim.c')} abort 1 1", status=7)
     assert time.monotonic() - began < 50  # a look-up of a file that came later would have taken a minute
@@ -154,3 +155,9 @@ def test_a_killed_merge_leaves_no_folder(mpiprof, nsys):
     os.kill(int(exporter.read_text()), signal.SIGKILL)
     mpiprof.finish(merge, status=None)
     wait_until(lambda: not list(tmpdir.glob("mpiprof-*")), "the folder's removal", 10)
+
+
+def test_a_line_that_is_too_long_for_pmi2_is_named(mpiprof):
+    complaint = "slurmstepd-n1: error: mpi/pmi2: invalid client request"
+    done = mpiprof("submit", "-n1", "--tool=none", "--", "sh", "-c", f"echo {complaint} >&2; exit 9", status=9)
+    assert "pmi2 plug-in could not read a line from MPI_Init" in done.stderr

@@ -15,6 +15,8 @@ rescue_report() {
         rm -f "$1.${file##*.}"
         keep_on_node "$TMPDIR$file" "${1##*/}" "$2"
     done
+    # nsys does not say why its importer cannot start, whereas the importer does.
+    grep -qa 'Unable to retrieve the importer' "$scratch/profiler.log" && import_raw_data "$1.qdstrm" "$2" && rm "$1.qdstrm"
     [ -s "$1.nsys-rep" ] || note no_report=1
     [ -s "$1.nsys-rep" ] || rm -f "$1.nsys-rep"
 }

@@ -117,6 +117,8 @@ def test_an_executable_script_still_gets_a_python(tmp_path, monkeypatch):
 
 def test_a_command_is_named_after_its_script():
     assert name_of_command(["python3", "my solver%.py"]) == "my_solver"
+    assert name_of_command(["bash", "-c", "cd work && sleep 1"]) == "sleep"
+    assert name_of_command(["bash", "-c", '"$@"; true', "wrapper", "sleep", "1"]) == "sleep"
 
 
 @pytest.mark.parametrize(

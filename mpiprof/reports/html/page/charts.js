@@ -102,7 +102,7 @@ async function drawHeat({ heat, rows, length, ranks, phases }, timeline) {
     timeline.show({ begin: middle - reach, end: middle + reach, ...timeline.lanesAround(ranks.indexOf(rows.first[row])) });
   }
   chart.on("plotly_click", ({ points: [point], event: click }) => click.detail > 1 || visit(point.pointIndex));
-  chart.on("plotly_doubleclick", () => timeline.showAll());
+  onDoubleClick(chart, () => timeline.showAll());
   chart.on("plotly_relayout", (change) => {
     if (!("xaxis.range[0]" in change)) return;
     timeline.show({ ...timeline.view, begin: change["xaxis.range[0]"] / unit.per, end: change["xaxis.range[1]"] / unit.per });

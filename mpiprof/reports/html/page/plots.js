@@ -66,6 +66,12 @@ function onKeys(target, actions) {
   });
 }
 
+// Plotly hides the browser's double clicks, and misses its own if the first click makes it draw for long.
+function onDoubleClick(chart, action) {
+  const whenReleased = () => document.addEventListener("mouseup", action, { once: true });
+  chart.addEventListener("mousedown", (press) => press.detail === 2 && whenReleased(), { capture: true });
+}
+
 // The tooltips of a chart as lines of points. A line is a trace, or a row of a heat map.
 function linesOfPoints(chart) {
   return chart.data.flatMap((trace, curveNumber) => {

@@ -63,7 +63,7 @@ class Timeline {
 
   listenToMouse(chart) {
     const { per } = this.lanes.unit;
-    chart.on("plotly_doubleclick", () => this.showAll());
+    onDoubleClick(chart, () => this.showAll());
     chart.on("plotly_relayout", (change) => {
       if (!Object.keys(change).some((key) => key.includes("axis.range"))) return;
       const [begin, end] = chart.layout.xaxis.range.map((time) => time / per);
