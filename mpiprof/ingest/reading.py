@@ -24,6 +24,7 @@ from mpiprof.results.run import Origin, Ranks, UnreadableFile
 from mpiprof.results.stacks import Stacks
 from mpiprof.run.folder import RunFolder
 from mpiprof.run.manifest import DamagedManifest, Manifest, read_manifest
+from mpiprof.run.missing_reports import about_recorded_calls
 from mpiprof.run.outcome import why_collection_ended
 from mpiprof.run.rank_status import RankStatus
 from mpiprof.trace.events import RankTrace
@@ -106,7 +107,7 @@ def _read_folder(chosen: RunCandidate, cache: bool) -> LoadedRun:
         raise MpiprofError(problems.why_nothing_to_merge(source, manifest, known_causes))
     ranks = _account_for_ranks(expected, ranks_found, unreadable, manifest, statuses)
 
-    warnings += _about_absent_ranks(ranks) + problems.about_unreadable(unreadable)
+    warnings += _about_absent_ranks(ranks, run_folder) + problems.about_unreadable(unreadable)
     warnings += numbering_warnings + tools.warnings + drill_warnings
     warnings += _about_the_ending(source, statuses, ranks.failed)
     return LoadedRun(
@@ -184,13 +185,15 @@ def _account_for_ranks(
     )
 
 
-def _about_absent_ranks(ranks: Ranks) -> list[str]:
+def _about_absent_ranks(ranks: Ranks, folder: RunFolder | None) -> list[str]:
     warnings = []
     if ranks.not_profiled:
         profiled = set(range(ranks.expected)) - set(ranks.not_profiled)
         warnings.append(f"As asked, only {ranks_phrase(profiled)} of {ranks.expected} had the profiler.")
     if ranks.missing:
-        warnings.append(f"This result is partial: there is no usable report of {ranks_phrase(ranks.missing)}.")
+        what_is_left = about_recorded_calls(folder, ranks.missing[0]) if folder else ""
+        missing = ranks_phrase(ranks.missing)
+        warnings.append(f"This result is partial: there is no usable report of {missing}.{what_is_left}")
     return warnings
 
 

@@ -40,7 +40,7 @@ def _why_nsys_wrote_nothing(folder: RunFolder, manifest: Manifest, statuses: Map
     if lost := [rank for rank in without_report if statuses[rank].lost_tmpdir]:
         return (
             f"TMPDIR was emptied on {statuses[lost[0]].host} while the job ran, and nsys's data of "
-            f"{ranks_phrase(lost)} with it.{_about_recorded_calls(folder, lost[0])}"
+            f"{ranks_phrase(lost)} with it.{about_recorded_calls(folder, lost[0])}"
         )
     if raw := [rank for rank in without_report if (folder.path / f"{manifest.name}.{rank}.qdstrm").exists()]:
         log = folder.profiler_log(raw[0])
@@ -48,18 +48,18 @@ def _why_nsys_wrote_nothing(folder: RunFolder, manifest: Manifest, statuses: Map
         advice = f"Its importer cannot load {library}. Run `mpiprof merge` on a host that has that library."
         return (
             f"nsys could not import its data of {ranks_phrase(raw)}, which are kept as {manifest.name}.RANK.qdstrm. "
-            f"{advice if library else f'See {log}'}"
+            f"{advice if library else f'Its messages are in {log}.'}{about_recorded_calls(folder, raw[0])}"
         )
     profiled = manifest.profiled_ranks or statuses
     if killed := [rank for rank in profiled if rank in statuses and statuses[rank].pid and not statuses[rank].saved]:
         return (
             f"nsys was killed on {ranks_phrase(killed)} before it had written its report."
-            f"{_about_recorded_calls(folder, killed[0])}"
+            f"{about_recorded_calls(folder, killed[0])}"
         )
     return None
 
 
-def _about_recorded_calls(folder: RunFolder, rank: int) -> str:
+def about_recorded_calls(folder: RunFolder, rank: int) -> str:
     """Point to what the PMPI library has recorded beside nsys, straight into the run folder."""
     calls = folder.recorded_calls(rank)
     if not calls.exists():

@@ -4,7 +4,12 @@
 # The board's `collection-start` and `collection-stop` ask for that. $collection is waiting, running or over.
 # The built-in recorder drops its rows for as long as the scratch folder's file `paused` holds a 1.
 
-ROOM_LOOK_S=3        # how often the free space in the profiler's TMPDIR is measured
+# The free space in the profiler's TMPDIR is measured as seldom as is safe. Each look uses up a process id, and nsys may
+# fail to import its data once the node's ids have wrapped around.
+FASTEST_FILLING_KB_PER_S=2000000
+LONGEST_ROOM_LOOK_S=60
+
+ROOM_LOOK_S=3        # the time between two looks when room is short
 ROOM_LOOKS_AHEAD=4   # the collection ends if the space would run out within so many looks
 ROOM_KEPT_PERCENT=10 # of the space that was free at first, for writing the reports and for the program
 
@@ -98,13 +103,19 @@ watch_stopper() {
 # Succeeds if the profiler's TMPDIR is about to be full. nsys keeps all its raw data there until it stops.
 runs_out_of_room() {
     ((SECONDS >= ${next_room_look:-0})) || return
+    local free_kb used_kb steady_kb spare_kb
+    measure_room "$profiler_tmp"
     next_room_look=$((SECONDS + ROOM_LOOK_S))
-    local free_kb used_kb steady_kb
-    free_kb=$(free_kb_in "$profiler_tmp")
     [ -n "$free_kb" ] || return
-    used_kb=$((${last_free_kb:-$free_kb} - free_kb))
+    used_kb=$(((${last_free_kb:-$free_kb} - free_kb) * ROOM_LOOK_S / ${room_pause_s:-$ROOM_LOOK_S}))
     # The smaller of two changes counts, since the program may have written one large file.
     steady_kb=$((used_kb < ${last_used_kb:-0} ? used_kb : ${last_used_kb:-0}))
     first_free_kb=${first_free_kb:-$free_kb} last_free_kb=$free_kb last_used_kb=$used_kb
-    ((free_kb - ROOM_LOOKS_AHEAD * steady_kb < first_free_kb * ROOM_KEPT_PERCENT / 100))
+    spare_kb=$((free_kb - first_free_kb * ROOM_KEPT_PERCENT / 100))
+
+    room_pause_s=$((spare_kb / FASTEST_FILLING_KB_PER_S))
+    ((room_pause_s > ROOM_LOOK_S)) || room_pause_s=$ROOM_LOOK_S
+    ((room_pause_s < LONGEST_ROOM_LOOK_S)) || room_pause_s=$LONGEST_ROOM_LOOK_S
+    next_room_look=$((SECONDS + room_pause_s))
+    ((spare_kb < ROOM_LOOKS_AHEAD * steady_kb))
 }

@@ -62,15 +62,18 @@ describe_node() {
     return 0
 }
 
-free_kb_in() {
-    df -Pk -- "$1" 2>/dev/null | awk 'NR == 2 { print $4 }'
+# measure_room FOLDER: set $free_kb to the free space there, or to nothing.
+measure_room() {
+    free_kb=''
+    { read -r _ && read -r _ _ _ free_kb _; } <<<"$(exec df -Pk -- "$1" 2>/dev/null)"
+    return 0
 }
 
 # Makes the scratch folder in the first temporary folder that has room, and sets $scratch.
 make_scratch() {
     local parent free_kb
     for parent in "${TMPDIR:-/tmp}" /tmp /var/tmp /dev/shm; do
-        free_kb=$(free_kb_in "$parent")
+        measure_room "$parent"
         ((${free_kb:-0} >= LEAST_FREE_KB)) || continue
         scratch=$(mktemp -d -- "$parent/mpiprof.XXXXXX" 2>/dev/null) || continue
         if mkfifo "$scratch"/{bell,output,stdout} && echo >"$scratch/status"; then

@@ -43,7 +43,8 @@ SLOW_START_S=30 # a job that stops waits so long for a profiler that is still st
 supervise() {
     local status='' profiler_group='' stopper='' stopper_deadline='' hold='' occupied='' gpu_failed='' restarted=''
     local starter='' collection='' collection_began='' caught='' passed_signal='' awaits='' keeper=''
-    local next_room_look='' first_free_kb='' last_free_kb='' last_used_kb='' profiler_tmp='' own_work_s=0
+    local next_room_look='' room_pause_s='' first_free_kb='' last_free_kb='' last_used_kb=''
+    local profiler_tmp='' own_work_s=0
     local exiting_since='' oom_file='' oom_kills='' was_stopped='' has_failed='' held_connection=''
     local signal
     # shellcheck disable=SC2064
