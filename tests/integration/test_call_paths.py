@@ -25,9 +25,9 @@ def nsys_line(mpiprof, *arguments):
 def test_sampling_is_the_default_and_asks_only_for_what_nsys_knows(mpiprof, nsys, build):
     mpiprof.trace_cuda()
     compiled = nsys_line(mpiprof, "--", build("sampled.c"))
-    assert "--sample=process-tree --cpuctxsw=process-tree --backtrace=dwarf --samples-per-backtrace=1" in compiled
+    assert "--sample=process-tree --cpuctxsw=process-tree --backtrace=dwarf --samples-per-backtrace=2" in compiled
     assert "python-sampling" not in compiled
-    for limit, samples in (("2", 1), ("10", 4), ("24:00:00", 32), ("unlimited", 32)):
+    for limit, samples in (("2", 2), ("10", 4), ("24:00:00", 32), ("unlimited", 32)):
         assert f"--samples-per-backtrace={samples} " in nsys_line(mpiprof, "--time", limit, "--", build("sampled.c"))
     assert "--python-sampling=true" in nsys_line(mpiprof, "--", PROGRAMS / "sampled.py")
     assert "sampling" not in nsys_line(mpiprof, "--no-sample", "--", PROGRAMS / "sampled.py")

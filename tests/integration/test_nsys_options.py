@@ -204,7 +204,7 @@ def test_nsys_gets_the_library_for_its_stop_and_the_program_does_not(mpiprof):
     assert "nsys_stop.so" in preloaded["nsys"]
     assert "nsys_stop.so" not in preloaded["program"]
     assert "endings.so" in preloaded["program"]
-    assert preloaded["program"].split(":")[0].endswith("/nsys_spin_lock.so")
+    assert preloaded["program"].split(":")[0].endswith("/nsys_untraced.so")
 
 
 @pytest.mark.soak

@@ -1,9 +1,10 @@
-# shellcheck shell=bash disable=SC2154  # supervise.sh sets the variables
+# shellcheck shell=bash disable=SC2154,SC2034  # supervise.sh sets the variables
 # Notes where a rank's processes have loaded their code, which turns sampled addresses into lines, and how long they
 # have waited for a core. The supervisor looks from outside, so the notes survive a crash and need no compiler.
 # The supervisor shares the rank's core, so a look starts no process unless more code has been loaded.
 
 MOST_PROCESSES=16 # the program, its wrappers and the first of its children
+LOADING_S=10      # a program loads most of its code within so long
 
 start_process_notes() {
     watched_pids=() loaded_kb=() preempted_ns=()
@@ -58,6 +59,8 @@ note_code() {
         $2 ~ /x/ && $6 ~ /^\// { $0 = "map " process " " $0; if (!($0 in noted)) print }
     ' "$log.processes" "/proc/$1/maps")
     [ -n "$mappings" ] || return
+    # A script that starts one process after another must not keep the ticks quick for ever.
+    ((SECONDS > LOADING_S)) || ticks_since_loading=0
     while read -r _ _ _ _ _ _ _ line; do
         files+=("$line")
     done <<<"$mappings"

@@ -47,6 +47,8 @@ _STACK_COPY_BYTES = 32_768
 _MOST_COPIED_BYTES = 4 << 30
 _MOST_SAMPLES_PER_S = 700
 _MOST_SAMPLES_PER_BACKTRACE = 32
+# Handling a copy for every sample takes 2% of a core for each rank. A sample without one still has its function and line.
+_LEAST_SAMPLES_PER_BACKTRACE = 2
 _RECORDER_LEAD_S = 5  # the supervisors take up to this long to act on a delay
 _WITHOUT_RECORDER = (
     "Without mpiprof's PMPI library, waits in probes, tests and neighbourhood collectives look like work."
@@ -154,7 +156,7 @@ class Nsys(Tool):
             libraries=(*_fortran_libraries(survey.program), *_recorder_libraries(settings, survey)),
             window=_window(options),
             variables=variables,
-            own_sources=("nsys_spin_lock.c", *(["nsys_stop.c"] if settings.stack_copy_bytes else [])),
+            own_sources=("nsys_untraced.c", *(["nsys_stop.c"] if settings.stack_copy_bytes else [])),
             manifest={"nsys": settings.path, "nsys_args": [*settings.profile_args, *settings.node_args]},
         )
 
@@ -266,9 +268,10 @@ def _longest_collection_s(options: NsysOptions, request: Request) -> float | Non
 
 def _samples_per_backtrace(longest_s: float | None) -> int:
     if longest_s is None:
-        return 1
+        return _LEAST_SAMPLES_PER_BACKTRACE
     copied_bytes = longest_s * _MOST_SAMPLES_PER_S * _STACK_COPY_BYTES
-    return math.ceil(min(copied_bytes / _MOST_COPIED_BYTES, _MOST_SAMPLES_PER_BACKTRACE))
+    fitting = math.ceil(min(copied_bytes / _MOST_COPIED_BYTES, _MOST_SAMPLES_PER_BACKTRACE))
+    return max(fitting, _LEAST_SAMPLES_PER_BACKTRACE)
 
 
 def _sampling_options(
