@@ -44,7 +44,7 @@ from mpiprof.analysis.timeline.segmenting import build_timeline
 from mpiprof.analysis.timeline.window import selected_calls
 from mpiprof.analysis.waits.wait_sites import wait_site_rows
 from mpiprof.analysis.waits.wait_states import end_finalize_at_last_entry, find_waits
-from mpiprof.columnar.parallel import side_by_side
+from mpiprof.columnar.parallel import has_spare_core, side_by_side
 from mpiprof.results.timeline import TimelineSummary
 from mpiprof.results.verdicts import Reason, ReasonCode, Verdict
 from mpiprof.trace.merged import Trace
@@ -93,11 +93,15 @@ def analyse(
 
     # Which work caused the waiting?
     begin(Stage.BLAME)
-    delay_costs, loop_and_times = side_by_side(
-        lambda: assign_blame(trace, matches, waits, timeline, selected),
-        lambda: (find_main_loop(trace, timeline, window), CallTimes.of(trace, waits, window, selected)),
+    build_replay = partial(Replay, trace, matches, waits, timeline, window)
+    # Blame keeps only one core busy. So another builds the replay, before it is known whether the verdict allows one.
+    builds_ahead = has_spare_core() and doubt is None and trace.size == trace.expected
+    delay_costs, replay = side_by_side(
+        partial(assign_blame, trace, matches, waits, timeline, selected),
+        build_replay if builds_ahead else lambda: None,
     )
-    loop, times = loop_and_times
+    loop = find_main_loop(trace, timeline, window)
+    times = CallTimes.of(trace, waits, window, selected)
     begin(Stage.COMPARING)
     run = BlamedRun(trace, timeline, window, loop, delay_costs, code, find_off_core(trace, timeline), unseen)
     slicing = TimeSlicing(run)
@@ -122,9 +126,8 @@ def analyse(
 
     # What would a fix gain?
     begin(Stage.GAINS)
-    replay = None
-    if evidence.allows_prediction and judgement.verdict is not Verdict.UNKNOWN:
-        replay = Replay(trace, matches, waits, timeline, window)
+    is_predictable = evidence.allows_prediction and judgement.verdict is not Verdict.UNKNOWN
+    replay = (replay or build_replay()) if is_predictable else None
     gains = Gains(run, ranking, slicing, replay)
     causes, what_if = side_by_side(partial(describe_causes, run, ranking, gains), gains.what_if)
     rejected = describe_rejections(run, ranking)

@@ -86,12 +86,17 @@ def in_threads(function: Callable[[Item], Value], items: Iterable[Item]) -> Iter
         pool.shutdown(cancel_futures=True)
 
 
+def has_spare_core() -> bool:
+    """Return whether `side_by_side` runs its two functions at once."""
+    return current().threads > 1
+
+
 def side_by_side(first: Callable[[], Value], second: Callable[[], Other]) -> tuple[Value, Other]:
     """Call two functions at once, if there is a core for each. This fills the cores that a sequential loop leaves idle.
 
     Neither may change what the other reads. If the first fails or is interrupted, the second ends with its chunk.
     """
-    if current().threads == 1:
+    if not has_spare_core():
         return first(), second()
     given_up = threading.Event()
     context = copy_context()

@@ -25,6 +25,8 @@ SomeTable = TypeVar("SomeTable", bound=Table)
 
 SPILL_FROM_BYTES = 4 << 20  # a shorter column stays in ordinary memory
 _MOST_RESIDENT_BYTES = 192 << 20  # of mapped pages, among which the libraries take about 120 MB
+# A loop in the order of time reads some pages of every rank. With less than this share, they would be mapped anew at once.
+_MOST_RESIDENT_SHARE = 0.15
 _LEAST_PIECE_ROWS = 1024
 
 _maps: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
@@ -73,12 +75,13 @@ def write_at(file: IO[bytes], values: Array, offset: int) -> None:
 
 def release() -> None:
     """Hand the mapped pages back to the system's cache once they are many. They return when next used."""
-    with contextlib.suppress(OSError), open("/proc/self/statm", "rb") as file:
-        resident_file_pages = int(file.read().split()[2])
-        if resident_file_pages * mmap.PAGESIZE < _MOST_RESIDENT_BYTES:
-            return
     with _maps_lock:
         maps = list(_maps)
+    most_bytes = max(_MOST_RESIDENT_BYTES, _MOST_RESIDENT_SHARE * sum(map(len, maps)))
+    with contextlib.suppress(OSError), open("/proc/self/statm", "rb") as file:
+        resident_file_pages = int(file.read().split()[2])
+        if resident_file_pages * mmap.PAGESIZE < most_bytes:
+            return
     for memory in maps:
         memory.madvise(mmap.MADV_DONTNEED)
 
