@@ -1,14 +1,16 @@
 """Measure the size of each export of a small and a large simulated run, and the time to write and to draw it.
 
-    python -m benchmarks.exports [FOLDER]
+    python -m benchmarks.exports [FOLDER] [--against COMMIT]
 
-FOLDER keeps the exports, and a screenshot of each page.
+FOLDER keeps the exports, and a screenshot of each page. With --against, the large page is also drawn in turns with
+that commit's page of 1,024 generated ranks.
 """
 
 import argparse
 import dataclasses
 import os
 import shutil
+import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -17,6 +19,8 @@ import numpy as np
 from playwright.sync_api import sync_playwright
 
 import mpiprof
+from benchmarks.large_merges import RunSize, generated_run
+from benchmarks.measuring import Version, measure
 from mpiprof.analysis.analysed import analysed_trace_of
 from mpiprof.trace.call_paths import NO_PATH, CallPaths, Frame
 from mpiprof.trace.events import RankTrace, Samples
@@ -29,6 +33,8 @@ CASES = (
     Case(pattern=patterns.ring, size=4, iterations=100, noise=1e6),
     Case(pattern=patterns.open_grid, size=1024, iterations=40, slow=(517,), noise=1e6),
 )
+LARGE_RUN = RunSize(ranks=1024, events=567_296)  # like the second case
+DRAWING_TURNS = 5
 FORMATS = ("html", "perfetto", "otf2")
 COMMUNICATOR_COUNTS = (1000, 10_000, 100_000)
 FUNCTIONS = 3000
@@ -65,6 +71,14 @@ def seconds_to_draw(page_file: Path) -> float:
         seconds = time.perf_counter() - began
         page.screenshot(path=page_file.with_suffix(".png"), full_page=True)
         return seconds
+
+
+def compare_drawing(page_file: Path, other: Version, folder: Path) -> None:
+    """Print how long a page takes to draw, as a multiple of another version's page of as many ranks and events."""
+    other_page = folder / f"{other.name}.html"
+    measure(*other.command, "merge", generated_run(folder, LARGE_RUN), "--html", other_page)
+    ratios = [seconds_to_draw(page_file) / seconds_to_draw(other_page) for _ in range(DRAWING_TURNS)]
+    print(f"the large page draws in {statistics.median(ratios):.2f}x the time of {other.name}'s")
 
 
 def size_mb(path: Path) -> float:
@@ -112,10 +126,14 @@ def measure_exports(case: Case, folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path, nargs="?")
+    parser.add_argument("--against", metavar="COMMIT")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
+        folder = options.folder or Path(scratch)
         for case in CASES:
-            measure_exports(case, options.folder or Path(scratch))
+            measure_exports(case, folder)
+        if options.against:
+            compare_drawing(folder / f"{LARGE_RUN.ranks}.html", Version.of_commit(options.against, folder), folder)
         measure_communicators(Path(scratch))
 
 

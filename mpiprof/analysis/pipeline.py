@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 from enum import StrEnum
-from functools import partial
 
 from mpiprof.analysis.analysed import AnalysedTrace
 from mpiprof.analysis.clocks.one_clock import match_and_align
@@ -44,7 +43,7 @@ from mpiprof.analysis.timeline.segmenting import build_timeline
 from mpiprof.analysis.timeline.window import selected_calls
 from mpiprof.analysis.waits.wait_sites import wait_site_rows
 from mpiprof.analysis.waits.wait_states import end_finalize_at_last_entry, find_waits
-from mpiprof.columnar.parallel import has_spare_core, side_by_side
+from mpiprof.columnar.parallel import Helper
 from mpiprof.results.timeline import TimelineSummary
 from mpiprof.results.verdicts import Reason, ReasonCode, Verdict
 from mpiprof.trace.merged import Trace
@@ -74,6 +73,13 @@ def analyse(
     `part` narrows the analysis. `doubt` is a reason from outside the trace why no verdict can be given. `begin` is
     called as each stage begins.
     """
+    with Helper() as helper:
+        return _analyse(trace, part, doubt, begin, helper)
+
+
+def _analyse(
+    trace: Trace, part: ChosenPart, doubt: Reason | None, begin: Callable[[Stage], None], helper: Helper
+) -> TimelineSummary:
     # Which calls belong together, and how long did each of them wait?
     begin(Stage.MATCHING)
     trace, matches, clocks = match_and_align(trace)
@@ -93,21 +99,19 @@ def analyse(
 
     # Which work caused the waiting?
     begin(Stage.BLAME)
-    build_replay = partial(Replay, trace, matches, waits, timeline, window)
-    # Blame keeps only one core busy. So another builds the replay, before it is known whether the verdict allows one.
-    builds_ahead = has_spare_core() and doubt is None and trace.size == trace.expected
-    delay_costs, replay = side_by_side(
-        partial(assign_blame, trace, matches, waits, timeline, selected),
-        build_replay if builds_ahead else lambda: None,
-    )
-    loop = find_main_loop(trace, timeline, window)
-    times = CallTimes.of(trace, waits, window, selected)
+    # Blame keeps only one core busy. So the replay is built meanwhile, before it is known if the verdict allows one.
+    fetch_loop = helper.begin(find_main_loop, trace, timeline, window)
+    fetch_replay = helper.begin(Replay, trace, matches, waits, timeline, window)
+    fetch_times = helper.begin(CallTimes.of, trace, waits, window, selected)
+    delay_costs = assign_blame(trace, matches, waits, timeline, selected)
+    loop = fetch_loop()
     begin(Stage.COMPARING)
     run = BlamedRun(trace, timeline, window, loop, delay_costs, code, find_off_core(trace, timeline), unseen)
     slicing = TimeSlicing(run)
     ranking = rank_causes(run, slicing)
 
     # What is the verdict?
+    times = fetch_times()
     shares = measure_time_shares(run)
     unseen_calls = unseen_call_rows(run)
     threads = measure_threads(run)
@@ -127,11 +131,10 @@ def analyse(
     # What would a fix gain?
     begin(Stage.GAINS)
     is_predictable = evidence.allows_prediction and judgement.verdict is not Verdict.UNKNOWN
-    replay = (replay or build_replay()) if is_predictable else None
-    gains = Gains(run, ranking, slicing, replay)
-    causes, what_if = side_by_side(partial(describe_causes, run, ranking, gains), gains.what_if)
+    gains = Gains(run, ranking, slicing, fetch_replay() if is_predictable else None)
+    fetch_what_if = helper.begin(gains.what_if)
+    causes = describe_causes(run, ranking, gains)
     rejected = describe_rejections(run, ranking)
-    del gains, replay, ranking  # the replay's graph is the largest thing in memory
 
     # The tables.
     begin(Stage.TABLES)
@@ -172,7 +175,7 @@ def analyse(
         kernel_times=summaries.kernel_rows(trace, window),
         critical_path=summaries.critical_path_rows(trace, timeline, path) if path else [],
         main_loop=main_loop_summary(run, whole_run, evidence),
-        what_if=what_if,
+        what_if=fetch_what_if(),
         rejected=rejected,
         caveat=caveat_of(evidence, judgement.verdict),
         unseen_calls=unseen_calls,

@@ -99,8 +99,9 @@ class _Commands(click.Group):
             formatter.write_dl(_COMMANDS.items())
 
     def invoke(self, context: click.Context) -> Any:
-        listener.set(Counter())
-        noticer.set(warn)
+        # A program that calls `main` gets its own settings back afterwards.
+        context.call_on_close(functools.partial(listener.reset, listener.set(Counter())))
+        context.call_on_close(functools.partial(noticer.reset, noticer.set(warn)))
         try:
             return super().invoke(context)
         except MpiprofError as error:

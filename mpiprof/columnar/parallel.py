@@ -1,6 +1,7 @@
 """Work on chunks of rows in threads. That pays, since NumPy, Arrow and the compiled loops release the GIL."""
 
 import contextlib
+import functools
 import itertools
 import threading
 from collections import deque
@@ -8,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from mpiprof.columnar import scratch
 from mpiprof.errors import MpiprofError
@@ -16,7 +17,6 @@ from mpiprof.run.cpus import fair_cores
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
-Other = TypeVar("Other")
 
 CHUNK_ROWS = 250_000  # so that a chunk's temporary arrays stay in the processor's cache
 
@@ -30,7 +30,7 @@ class Workers:
 
 
 _chosen: ContextVar[Workers | None] = ContextVar("workers", default=None)
-# This is set in the helping thread of `side_by_side`, once its result is no longer wanted.
+# This is set in the thread of a `Helper`, once its results are no longer wanted.
 _given_up: ContextVar[threading.Event | None] = ContextVar("given_up", default=None)
 
 
@@ -86,27 +86,36 @@ def in_threads(function: Callable[[Item], Value], items: Iterable[Item]) -> Iter
         pool.shutdown(cancel_futures=True)
 
 
-def has_spare_core() -> bool:
-    """Return whether `side_by_side` runs its two functions at once."""
-    return current().threads > 1
+class Helper:
+    """A thread that works ahead, on the cores that a sequential loop leaves idle. Use it in a `with` statement.
 
-
-def side_by_side(first: Callable[[], Value], second: Callable[[], Other]) -> tuple[Value, Other]:
-    """Call two functions at once, if there is a core for each. This fills the cores that a sequential loop leaves idle.
-
-    Neither may change what the other reads. If the first fails or is interrupted, the second ends with its chunk.
+    Work whose result has not been fetched by the end of that statement is dropped, at the latest after its chunk.
     """
-    if not has_spare_core():
-        return first(), second()
-    given_up = threading.Event()
-    context = copy_context()
-    context.run(_given_up.set, given_up)
-    with ThreadPoolExecutor(1) as helper:
-        try:
-            second_result = helper.submit(context.run, second)
-            return first(), second_result.result()
-        finally:
-            given_up.set()
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1) if current().threads > 1 else None
+        self._given_up = threading.Event()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._given_up.set()
+        if self._thread:
+            self._thread.shutdown(cancel_futures=True)
+
+    def begin(self, function: Callable[..., Value], *arguments: object) -> Callable[[], Value]:
+        """Queue a call, and return a function that fetches its result once.
+
+        The call must change nothing that other work reads. If it has not begun when it is fetched, it is made then.
+        """
+        call = functools.partial(function, *arguments)
+        if self._thread is None:
+            return call
+        context = copy_context()
+        context.run(_given_up.set, self._given_up)
+        future = self._thread.submit(context.run, call)
+        return lambda: call() if future.cancel() else future.result()
 
 
 def between_chunks() -> None:

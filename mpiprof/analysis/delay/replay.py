@@ -65,20 +65,22 @@ class Replay:
         self._known_gains: dict[bytes, float] = {}
         # Gains are measured against a replay without cuts, so that an inexact replay does not show as a gain.
         self.length = self._window_length(self._cuts(np.zeros(0, np.int64), np.zeros(0)))
+        self.ideal_network_gain = self._gain_of_ideal_network()
 
     def gain(self, numbers: Array, removed: Array) -> float:
         """Return how many nanoseconds shorter the window gets if each piece loses the nanoseconds in `removed`.
 
         `numbers` are the pieces' sorted numbers, as for `Timeline.pieces`. A negative loss makes a piece longer.
         """
-        numbers = numbers[removed != 0]
-        removed = removed[removed != 0]
+        if not removed.all():
+            numbers = numbers[removed != 0]
+            removed = removed[removed != 0]
         digest = hashlib.sha256(numbers.data).digest() + hashlib.sha256(removed.data).digest()
         if digest not in self._known_gains:
             self._known_gains[digest] = max(self.length - self._window_length(self._cuts(numbers, removed)), 0.0)
         return self._known_gains[digest]
 
-    def gain_of_ideal_network(self) -> float:
+    def _gain_of_ideal_network(self) -> float:
         """Return how many nanoseconds shorter the window gets if no message or collective takes any time."""
         timeline = self._timeline
         in_call = timeline.activities.kind == Kind.TRANSFER

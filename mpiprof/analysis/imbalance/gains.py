@@ -72,7 +72,7 @@ class Gains:
         """Return the gains of the run as a whole."""
         if self.replay is None:
             return WhatIf(rebalanced_gain_s=None, ideal_network_gain_s=None)
-        ideal_network = self.replay.gain_of_ideal_network() / 1e9
+        ideal_network = self.replay.ideal_network_gain / 1e9
         findings = [*self.ranking.headline, *self.ranking.minor]
         profiles = [profile for profile in self.ranking.examined if profile.kind is not Kind.TRANSFER]
         for finding in findings:
