@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from enum import StrEnum
+from functools import partial
 
 from mpiprof.analysis.analysed import AnalysedTrace
 from mpiprof.analysis.clocks.one_clock import match_and_align
@@ -47,6 +48,10 @@ from mpiprof.columnar.parallel import Helper
 from mpiprof.results.timeline import TimelineSummary
 from mpiprof.results.verdicts import Reason, ReasonCode, Verdict
 from mpiprof.trace.merged import Trace
+
+# Blame keeps only one core busy, so the replay is built meanwhile, before it is known whether the verdict allows one.
+# In a larger run the two only compete for memory.
+_MOST_EVENTS_FOR_EARLY_REPLAY = 20_000_000
 
 
 class Stage(StrEnum):
@@ -99,9 +104,10 @@ def _analyse(
 
     # Which work caused the waiting?
     begin(Stage.BLAME)
-    # Blame keeps only one core busy. So the replay is built meanwhile, before it is known if the verdict allows one.
     fetch_loop = helper.begin(find_main_loop, trace, timeline, window)
-    fetch_replay = helper.begin(Replay, trace, matches, waits, timeline, window)
+    fetch_replay: Callable[[], Replay] = partial(Replay, trace, matches, waits, timeline, window)
+    if trace.events.count() <= _MOST_EVENTS_FOR_EARLY_REPLAY:
+        fetch_replay = helper.begin(fetch_replay)
     fetch_times = helper.begin(CallTimes.of, trace, waits, window, selected)
     delay_costs = assign_blame(trace, matches, waits, timeline, selected)
     loop = fetch_loop()

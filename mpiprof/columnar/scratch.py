@@ -25,7 +25,7 @@ SomeTable = TypeVar("SomeTable", bound=Table)
 
 SPILL_FROM_BYTES = 4 << 20  # a shorter column stays in ordinary memory
 _MOST_RESIDENT_BYTES = 192 << 20  # of mapped pages, among which the libraries take about 120 MB
-# A loop in the order of time reads some pages of every rank. With less than this share, they would be mapped anew at once.
+# A loop in the order of time reads some pages of every rank. Below this share, it would keep mapping them anew.
 _MOST_RESIDENT_SHARE = 0.15
 _LEAST_PIECE_ROWS = 1024
 

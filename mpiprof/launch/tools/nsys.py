@@ -47,7 +47,7 @@ _STACK_COPY_BYTES = 32_768
 _MOST_COPIED_BYTES = 4 << 30
 _MOST_SAMPLES_PER_S = 700
 _MOST_SAMPLES_PER_BACKTRACE = 32
-# Handling a copy for every sample takes 2% of a core for each rank. A sample without one still has its function and line.
+# A copy for every sample would take 2% of a core for each rank. A sample without one still has its function and line.
 _LEAST_SAMPLES_PER_BACKTRACE = 2
 _RECORDER_LEAD_S = 5  # the supervisors take up to this long to act on a delay
 _WITHOUT_RECORDER = (
