@@ -10,7 +10,7 @@ from tests.simulated_runs import result_of, run_program
 from tests.simulation import patterns
 from tests.simulation.cases import Case
 
-RECORDINGS = ["cpu-every-call", "cpu-groups", "cpu-thread", "cpu-aborted", "gpu-nccl-overlap"]
+RECORDINGS = ["cpu-every-call", "cpu-groups", "cpu-thread", "cpu-aborted", "gpu-nccl-overlap", "kineto-loader"]
 
 
 def test_otf2_has_the_messages_and_collectives(tmp_path):

@@ -8,7 +8,7 @@ import mpiprof as api
 from mpiprof.trace.call_paths import Owner
 from mpiprof.trace.events import GpuKind, Route
 from tests.helpers.answers import operations, top_cause
-from tests.helpers.exported_traces import read_otf2, read_perfetto
+from tests.helpers.exported_traces import read_perfetto
 from tests.helpers.kineto_traces import AUTOGRAD, MAIN, TraceWriter, listed
 from tests.helpers.packs import facts
 
@@ -37,7 +37,6 @@ def test_a_real_slow_data_loader_is_named(recording, tmp_path):
     )
     assert facts(api.pack(folder, tmp_path / "run.mpiprof.zip")) == facts(folder)
     assert read_perfetto(result, tmp_path)
-    assert read_otf2(result, tmp_path)
 
 
 def test_the_backward_pass_is_one_range_inside_its_step(tmp_path):
