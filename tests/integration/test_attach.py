@@ -61,7 +61,8 @@ def test_pdb_from_the_start_and_at_a_breakpoint(job):
     terminal.enter("continue", PDB)
     terminal.enter("!cell = 40 + 2", PDB)
     terminal.quit()
-    assert "breakpoint()" in job.mpiprof("attach", "--batch", "--rank", "1").stdout  # its second turn
+    job.wait_for("is held at a breakpoint")  # its second turn
+    assert "breakpoint()" in job.mpiprof("attach", "--batch", "--rank", "1").stdout
     assert re.findall(r"cell (\d+)", job.mpiprof("status", "--wait").stderr) == ["42", "7"]
 
 

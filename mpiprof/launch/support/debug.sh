@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154  # rank.sh and supervise.sh set the variables
+# shellcheck shell=bash disable=SC2154,SC2034  # rank.sh and supervise.sh set the variables
 # The supervisor's part in holding a rank for a debugger, and in keeping its core dumps.
 
 DUMP_STALL_S=120 # the longest that a dump may go without growing
@@ -15,6 +15,7 @@ copy_output() {
 watch_holds() {
     local line='' debugger
     [ -e "$scratch/held" ] || [ -n "$hold$occupied" ] || [ -s "$scratch/gpu" ] || [ -e "$scratch/debugger" ] || return 0
+    calm_ticks=0 # the user's next command relies on the notes
     if [ -s "$scratch/gpu" ] && [ -z "$gpu_failed" ] && read -r line <"$scratch/gpu"; then
         gpu_failed=1 && note gpu_exception=1
         : >"$scratch/failure.${line##* }"

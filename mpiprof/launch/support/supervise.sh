@@ -36,7 +36,7 @@ source "$run/support/reports.sh"
 # shellcheck source=scratch.sh
 source "$run/support/scratch.sh"
 
-QUICK_TICKS=5   # after the program's start, and after it has loaded more code
+QUICK_TICKS=5   # after the program's start, after it has loaded more code, and after a hold
 SLOW_START_S=30 # a job that stops waits so long for a profiler that is still starting
 
 # Takes a rank through its whole life, and prints its exit status. The functions below share these local variables.
@@ -107,7 +107,7 @@ clean_up() {
 
 # Returns once the program has ended or failed, or somebody has asked to stop the job.
 watch_program() {
-    local waiter ticks ticks_since_loading=0
+    local waiter ticks calm_ticks=0
     await_program || return
     note "pid=$pid"
     post program began
@@ -125,7 +125,7 @@ watch_program() {
         watch_holds
         watch_processes
         # A program that is loading code may load more, and a short one would be over before the next slow tick.
-        if ((++ticks_since_loading < QUICK_TICKS)); then nap; else nap "$SLOW_TICK_S"; fi
+        if ((++calm_ticks < QUICK_TICKS)); then nap; else nap "$SLOW_TICK_S"; fi
     done
     end_process_notes
     [ -z "$occupied" ] || rm -f "$run/logs/board/held.$rank"
