@@ -80,6 +80,8 @@ for _ in range(10):
 
 
 def test_work_between_polls_is_work(mpiprof):
+    # A poll that gives up its core would take longer than the work, on a busy host.
+    mpiprof.env |= {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "0", "MPIR_CVAR_CH4_PROGRESS_THROTTLE": "0"}
     source = """
 if world.rank == 1:
     time.sleep(0.5)
