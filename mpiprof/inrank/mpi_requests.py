@@ -122,7 +122,8 @@ class Requests:
                 # A long gap need not be work. The thread may have slept or been preempted, which takes no CPU time.
                 # It may also have been interrupted, which is allowed for at most as long as it was seen to spin.
                 busy_ns = min(gap_ns, cpu_now - cpu_at_loop_end)
-                has_slept = gap_ns - busy_ns >= _POLL_GAP_NS
+                was_only_preempted = recording.thread.was_only_preempted()
+                has_slept = gap_ns - busy_ns >= _POLL_GAP_NS and not was_only_preempted
                 if busy_ns < (_WAKE_NS if has_slept else _POLL_GAP_NS) + spin_ns:
                     row = loop_row
                     start = loop_start

@@ -11,6 +11,7 @@ import itertools
 import json
 import mmap
 import os
+import resource
 import struct
 import sys
 import threading
@@ -51,6 +52,7 @@ RowHandle = Tuple[Any, int]
 _END_TO_PEER_BYTES = struct.calcsize("<qqqiii")
 _END_TO_NEXT_KIND_WORDS = 2 * _ROW.size // 8 - 2  # the end is a row's second word, and the kind is in its last
 clock = time.monotonic_ns
+_THIS_THREAD = getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)  # macOS counts only whole processes
 
 
 class KnownThread(NamedTuple):
@@ -72,6 +74,16 @@ class _ThreadState(threading.local):
         # The latest run of failed polls: its row, its start, its end, the nanoseconds that it spent spinning, and the
         # thread's CPU clock at its end. A plain tuple is faster to make than a named one.
         self.failed_polls: tuple[RowHandle, int, int, int, int] | None = None
+        self._sleeps = 0
+        self._preemptions = 0
+
+    def was_only_preempted(self) -> bool:
+        """Tell whether, since the last call, this thread has lost its core without ever having given it up."""
+        usage = resource.getrusage(_THIS_THREAD)
+        answer = usage.ru_nivcsw > self._preemptions and usage.ru_nvcsw == self._sleeps
+        self._sleeps = usage.ru_nvcsw
+        self._preemptions = usage.ru_nivcsw
+        return answer
 
 
 class Recording:
