@@ -1,7 +1,7 @@
 """The call paths of samples, stored as a tree in which each path is its caller's path and one more frame."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
@@ -85,6 +85,14 @@ class CallPaths:
             path = self.callers[path]
         return frames[::-1]
 
+    def beyond(self, known: Container[int], path: int) -> tuple[int, list[int]]:
+        """Return the longest known part of a path, and the paths that lead from there to the whole, in that order."""
+        missing = []
+        while path not in known:
+            missing.append(path)
+            path = self.callers[path]
+        return path, missing[::-1]
+
     def extend_unless_repeated(self, caller: int, frame: Frame) -> int:
         """Extend a path, but count a row of nameless frames in one module as one: nothing tells them apart."""
         is_nameless = frame.function is None and frame.unresolved is None
@@ -109,12 +117,9 @@ class PathCopier:
 
     def copy(self, path: int) -> int:
         """Return the number that a path of the source has in the target."""
-        missing = []
-        while path not in self._copies:
-            missing.append(path)
-            path = self._source.callers[path]
-        copied = self._copies[path]
-        for path in reversed(missing):
+        known, missing = self._source.beyond(self._copies, path)
+        copied = self._copies[known]
+        for path in missing:
             frame = self._source.frames[path]
             if self._replace is None:
                 copied = self.target.extend(copied, frame)

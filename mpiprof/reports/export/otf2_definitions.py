@@ -65,12 +65,9 @@ class Definitions:
 
     def context(self, path: int) -> int:
         """Define the calling context of a call path, and those of its callers."""
-        missing = []
-        while path not in self._context_of_path:
-            missing.append(path)
-            path = self._paths.callers[path]
-        context = self._context_of_path[path]
-        for path in reversed(missing):
+        known, missing = self._paths.beyond(self._context_of_path, path)
+        context = self._context_of_path[known]
+        for path in missing:
             frame = self._paths.frames[path]
             name = frame.function or f"unnamed code of {frame.module or 'the program'}"
             region = self.region(name, self.otf2.REGION_ROLE_FUNCTION, self.otf2.PARADIGM_SAMPLING, frame.file)
