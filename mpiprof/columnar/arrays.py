@@ -123,6 +123,13 @@ def find(keys: Array, wanted: Array) -> Array:
     return np.where(keys[row] == wanted, row, -1)
 
 
+def nearest(times: Array, wanted: Array) -> Array:
+    """Return for each wanted time the row of the nearest among some sorted times, of which there is at least one."""
+    after = np.minimum(np.searchsorted(times, wanted), len(times) - 1)
+    before = np.maximum(after - 1, 0)
+    return np.where(wanted - times[before] <= times[after] - wanted, before, after)
+
+
 def latest_before(keys: Array, times: Array, wanted_keys: Array, wanted_times: Array) -> Array:
     """Return, for each wanted key and time, the row with that key and the latest time not after it, or -1."""
     if len(keys) == 0 or len(wanted_keys) == 0:

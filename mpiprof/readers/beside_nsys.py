@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from mpiprof.columnar.arrays import distinct, for_each_value, pick, union
+from mpiprof.columnar.arrays import distinct, for_each_value, nearest, pick, union
 from mpiprof.columnar.table import Array
-from mpiprof.readers.samples.timing import Intervals, nearest
+from mpiprof.readers.samples.timing import Intervals
 from mpiprof.trace import operations
 from mpiprof.trace.call_paths import CallPaths, PathCopier
 from mpiprof.trace.events import Calls, Events, RankTrace, Transfers

@@ -10,10 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpiprof.columnar.arrays import for_each_value
+from mpiprof.columnar.arrays import for_each_value, nearest
 from mpiprof.columnar.table import Array
 from mpiprof.readers.recorded_rows import Definitions, Kind
-from mpiprof.readers.samples import timing
 from mpiprof.readers.samples.missing_callers import with_missing_callers
 from mpiprof.readers.samples.native_frames import is_interpreter, native_frame
 from mpiprof.readers.samples.sample_names import with_names
@@ -149,7 +148,7 @@ def _thread_time(samples: Samples, off_core: Array, leads: bool) -> ThreadTime:
 
 def _paths_of_sleeps(sleeps: Intervals, sightings: Samples) -> Array:
     """Return for each sleep the path that was seen during it, or else the nearest in time."""
-    path = sightings.path[timing.nearest(sightings.start, (sleeps.start + sleeps.end) // 2)]
+    path = sightings.path[nearest(sightings.start, (sleeps.start + sleeps.end) // 2)]
     if len(path) == 0:
         return path
     holder = sleeps.holding(sightings.start)
@@ -171,7 +170,7 @@ def with_native_calls(python: Samples, native: Samples, paths: CallPaths) -> Sam
         return python
     same_as_next = python.path[1:] == python.path[:-1]
     line_is_steady = np.append(same_as_next, False) & np.append(False, same_as_next)
-    closest = native[timing.nearest(native.start, python.start)]
+    closest = native[nearest(native.start, python.start)]
     is_near = abs(closest.start - python.start) <= _FARTHEST_NS
     native_path = np.where(line_is_steady & is_near & ~python.blocked, closest.path, NO_PATH)
 

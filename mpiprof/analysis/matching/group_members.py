@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mpiprof.analysis.thresholds import matching as thresholds
-from mpiprof.columnar.arrays import group_argmax, group_count, group_ids
+from mpiprof.columnar.arrays import group_argmax, group_count, group_ids, nearest
 from mpiprof.columnar.table import Array, Table, column
 
 RowsByRank = dict[int, Array]  # rows of each rank's `Collectives`
@@ -160,8 +160,3 @@ class MemberSearch:
 
 def _overlap(ours: Collectives, theirs: Collectives) -> Array:
     return np.maximum(ours.start, theirs.start) <= np.minimum(ours.end, theirs.end) + thresholds.GROUP_CLOCK_ERROR_NS
-
-
-def nearest(times: Array, wanted: Array) -> Array:
-    """Return for each wanted time the place of the nearest among some sorted times."""
-    return np.searchsorted(times[:-1] + np.diff(times) // 2, wanted)

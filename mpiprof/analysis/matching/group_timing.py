@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpiprof.analysis.matching.group_members import Collectives, MemberSearch, RowsByRank, TimedRank, nearest
+from mpiprof.analysis.matching.group_members import Collectives, MemberSearch, RowsByRank, TimedRank
 from mpiprof.analysis.thresholds import matching as thresholds
-from mpiprof.columnar.arrays import group_ids
+from mpiprof.columnar.arrays import group_ids, nearest
 from mpiprof.columnar.table import Array
 
 NO_GROUP = -1

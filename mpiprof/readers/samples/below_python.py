@@ -6,10 +6,9 @@ cannot well belong to different lines.
 
 import numpy as np
 
-from mpiprof.columnar.arrays import for_each_value, group_ids, pick
+from mpiprof.columnar.arrays import for_each_value, group_ids, nearest, pick
 from mpiprof.columnar.table import Array
 from mpiprof.readers.samples.native_frames import is_interpreter, share_in_python
-from mpiprof.readers.samples.timing import nearest
 from mpiprof.trace.call_paths import NO_PATH, CallPaths, Frame
 from mpiprof.trace.events import Samples
 

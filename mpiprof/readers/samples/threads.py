@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpiprof.columnar.arrays import pick
+from mpiprof.columnar.arrays import nearest, pick
 from mpiprof.columnar.table import Array
 from mpiprof.readers.samples import timing
 from mpiprof.readers.samples.below_python import NativeCalls
@@ -62,7 +62,7 @@ def off_core_samples(thread: int, off_core: Intervals, samples: Samples) -> Samp
     if len(off_core.start) == 0:
         return Samples.of()
     middles = (off_core.start + off_core.end) // 2
-    path = samples.path[timing.nearest(samples.start, middles)] if len(samples) else NO_PATH
+    path = samples.path[nearest(samples.start, middles)] if len(samples) else NO_PATH
     return Samples.of(thread=thread, start=off_core.start, end=off_core.end, path=path)
 
 

@@ -83,10 +83,3 @@ def usual_period(times: Array) -> int:
     steps = np.diff(times)
     steps = steps[steps > 0]
     return int(np.median(steps)) if len(steps) else BLOCKED_PIECE_NS
-
-
-def nearest(times: Array, wanted: Array) -> Array:
-    """Return for each wanted time the row of the nearest among some sorted times, of which there is at least one."""
-    after = np.minimum(np.searchsorted(times, wanted), len(times) - 1)
-    before = np.maximum(after - 1, 0)
-    return np.where(wanted - times[before] <= times[after] - wanted, before, after)
