@@ -7,6 +7,7 @@ NSYS is the nsys to try. With --alone the script is no part of an MPI job, and d
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import glob
 import json
@@ -14,9 +15,11 @@ import os
 import re
 import resource
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from typing import Any
 
 MARK = "mpiprof-node "  # tells the JSON from whatever else the launcher and MPI print
@@ -97,12 +100,28 @@ def _temporary_folder_facts() -> dict[str, Any]:
         return {"tmpdir": folder, "tmpdir_error": error.strerror}
 
 
+@contextlib.contextmanager
+def nsys_trial_mark(folder: str) -> Iterator[str]:
+    """Give a `NAME=VALUE` for the environment of a trial of nsys, and afterwards kill every process that has it.
+
+    nsys starts its agent as a daemon. If nsys then fails, the agent now and then stays for ever.
+    """
+    mark = f"MPIPROF_TRIAL={folder}"
+    try:
+        yield mark
+    finally:
+        for environment in glob.glob("/proc/[0-9]*/environ"):
+            if mark in _read(environment).split("\0"):
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(int(environment.split("/")[2]), signal.SIGKILL)
+
+
 def _nsys_trial(nsys: str) -> dict[str, Any]:
     """Profile `true`, and note which kinds of file nsys writes and what it says."""
     with tempfile.TemporaryDirectory() as folder:
-        printed = _output(
-            "env", f"TMPDIR={folder}", nsys, "profile", "--sample=none", "--cpuctxsw=none", f"-o{folder}/trial", "true"
-        )
+        command = [nsys, "profile", "--sample=none", "--cpuctxsw=none", f"-o{folder}/trial", "true"]
+        with nsys_trial_mark(folder) as mark:
+            printed = _output("env", mark, f"TMPDIR={folder}", *command)
         suffixes = {os.path.splitext(path)[1] for path in glob.glob(os.path.join(glob.escape(folder), "*"))}
     return {
         "nsys_wrote": sorted(suffixes & {".nsys-rep", ".qdstrm"}),

@@ -144,6 +144,15 @@ def test_a_profiler_that_does_not_start_ends_the_job(mpiprof, nsys, build):
     assert mpiprof.processes() == []
 
 
+@pytest.mark.parametrize("command", [("submit", "--dry-run", "--trace=nvtx", "-n", "1", "--", "true"), ("doctor",)])
+def test_a_trial_of_nsys_leaves_no_agent(mpiprof, nsys, command):
+    leave_daemon = "[[ $* == */trial* ]] && touch tried && (setsid sleep 60 &>/dev/null &)"
+    mpiprof.put_in_front("nsys", f'{leave_daemon}\nexec "$real" "$@"')
+    mpiprof(*command, status=None)
+    assert (mpiprof.folder / "tried").exists()
+    assert mpiprof.processes() == []
+
+
 @pytest.mark.parametrize("deaths", [1, in_soak(2)])
 def test_nsys_is_started_once_more_if_its_agent_dies_before_the_program(mpiprof, nsys, build, deaths):
     # Read by the shell that is about to start the program. It then lingers, as if it had been too slow.

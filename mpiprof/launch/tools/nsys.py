@@ -9,6 +9,7 @@ from pathlib import Path
 from mpiprof.config.profile import NsysOptions
 from mpiprof.config.site import seconds_in
 from mpiprof.errors import MpiprofError
+from mpiprof.inrank.describe_node import nsys_trial_mark
 from mpiprof.inrank.step_capture import CAPTURE_RANGE
 from mpiprof.launch import mpi_f08
 from mpiprof.launch.environment import help_text
@@ -355,9 +356,9 @@ def _fortran_libraries(program: Program) -> tuple[PreloadedLibrary, ...]:
 
 def _try_arguments(settings: NsysSettings, survey: Survey) -> None:
     """Have this nsys read the arguments, with a program that does not exist so that nothing is run."""
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, nsys_trial_mark(scratch) as mark:
         command = [settings.path, "profile", *settings.profile_args, f"--output={scratch}/trial", f"{scratch}/absent"]
-        printed = survey.in_rank.output(*command)
+        printed = survey.in_rank.output("env", mark, *command)
     complaint, usage, _ = printed.partition("usage: nsys")
     if usage and not _DEPENDS_ON_THE_NODE.search(complaint):
         one_line = " ".join(complaint.split())
