@@ -18,7 +18,7 @@ from mpiprof.ingest.event_cache import Cache, size_on_disk
 from mpiprof.ingest.limits import Limits
 from mpiprof.ingest.recorded_calls import all_have_recordings, filled_in
 from mpiprof.ingest.shelf import Shelf
-from mpiprof.ingest.symbols import FolderSymbols
+from mpiprof.ingest.symbols import FolderSymbols, folder_of_symbols
 from mpiprof.progress import counted, notice
 from mpiprof.readers import UnreadableReport
 from mpiprof.readers.interface import Doubt, ReadContext, ReadCost, ReportFile, TraceReader
@@ -114,7 +114,7 @@ def _context_of(reader: TraceReader, reports: Sequence[Report], recorded_with: s
 
 def _resolved(loaded: LoadedReport, symbols: dict[Path, FolderSymbols], cache: Cache | None) -> list[RankTrace]:
     """Return a report's traces with functions and lines. The cache holds addresses, since binaries come and go."""
-    folder = loaded.report.forms[0].path.parent
+    folder = folder_of_symbols(loaded.report)
     if folder not in symbols:
         symbols[folder] = FolderSymbols(folder, cache)
     return [symbols[folder].resolve(rank_trace, loaded.report) for rank_trace in loaded.rank_traces]

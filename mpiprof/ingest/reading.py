@@ -16,6 +16,7 @@ from mpiprof.ingest.kept_stacks import read_stacks
 from mpiprof.ingest.loaded_run import LoadedRun
 from mpiprof.ingest.loading import load_reports
 from mpiprof.ingest.pack_file import read_pack
+from mpiprof.ingest.rebuilt_ranks import rebuilt_ranks
 from mpiprof.ingest.run_candidates import RunCandidate, list_candidates
 from mpiprof.ingest.runs import Run, with_ranks
 from mpiprof.ingest.strays import about_strays, own_reports
@@ -77,6 +78,9 @@ def _read_folder(chosen: RunCandidate, cache: bool) -> LoadedRun:
     # The timeline.
     reports = chosen.reports or _read_reports(source, manifest, cache, warnings)
     rank_traces, expected, numbering_warnings = _numbered_traces(reports, manifest)
+    if run_folder:
+        absent = sorted(_profiled_ranks(expected, manifest) - {rank_trace.rank for rank_trace in rank_traces})
+        rank_traces += rebuilt_ranks(run_folder, absent, rank_traces, Cache.of(run_folder) if cache else None)
     rank_traces, without_gpu_data = without_blind_ranks(rank_traces, expected)
     doubt = problems.separate_worlds(rank_traces, expected, manifest) if rank_traces else None
     if doubt:
@@ -174,7 +178,7 @@ def _account_for_ranks(
 ) -> Ranks:
     """Say of each of the job's ranks whether it has data, should have had data, or failed."""
     all_ranks = set(range(expected))
-    profiled = set(manifest.profiled_ranks) if manifest and manifest.profiled_ranks else all_ranks
+    profiled = _profiled_ranks(expected, manifest)
     return Ranks(
         expected=expected,
         found=ranks_found,
@@ -183,6 +187,10 @@ def _account_for_ranks(
         failed=[rank for rank, status in statuses.items() if status.program_exit],
         unreadable=unreadable,
     )
+
+
+def _profiled_ranks(expected: int, manifest: Manifest | None) -> set[int]:
+    return set(manifest.profiled_ranks if manifest and manifest.profiled_ranks else range(expected))
 
 
 def _about_absent_ranks(ranks: Ranks, folder: RunFolder | None) -> list[str]:

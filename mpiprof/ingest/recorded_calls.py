@@ -23,7 +23,8 @@ def _recording_beside(report: Report) -> Path | None:
     return RunFolder(report.forms[0].path.parent).recorded_calls(int(rank)) if rank.isdecimal() else None
 
 
-def _is_whole(recording: Path | None) -> bool:
+def is_whole(recording: Path | None) -> bool:
+    """Return whether the recording exists, and went on for as long as its rank."""
     try:
         return recording is not None and not has_stopped_early(read_rows(recording, most=1))
     except (OSError, UnreadableReport):
@@ -32,7 +33,7 @@ def _is_whole(recording: Path | None) -> bool:
 
 def all_have_recordings(reports: Sequence[Report]) -> bool:
     """Return whether the recordings can be used. The two tools name communicators differently, so it is all or none."""
-    return all(_is_whole(_recording_beside(report)) for report in reports)
+    return all(is_whole(_recording_beside(report)) for report in reports)
 
 
 def filled_in(rank_traces: list[RankTrace], report: Report, use_recordings: bool) -> list[RankTrace]:

@@ -69,9 +69,20 @@ class FolderSymbols:
 
     def _notes_of(self, report: Report) -> dict[int, ProcessNotes] | None:
         rank = report.stem.rpartition(".")[2]
-        if self._run is None or not rank.isdecimal():
+        if self._run is None or not rank.isdecimal() or _is_in_logs(report):  # beside nsys the recorder never samples
             return None
         return read_process_notes(self._run.process_notes(int(rank)))
+
+
+def folder_of_symbols(report: Report) -> Path:
+    """Return the report's folder, or the run folder for the calls that were recorded beside nsys."""
+    folder = report.forms[0].path.parent
+    return folder.parent if _is_in_logs(report) else folder
+
+
+def _is_in_logs(report: Report) -> bool:
+    folder = report.forms[0].path.parent
+    return folder.name == "logs" and RunFolder(folder.parent).is_ours()
 
 
 def _place_for_answers(run: RunFolder, cache: Cache | None) -> Path | None:

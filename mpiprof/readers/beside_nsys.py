@@ -5,6 +5,7 @@ nothing counts twice. All else stays nsys's: the GPU, NCCL, NVTX, the samples an
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -53,15 +54,7 @@ def with_recorded_calls(report: RankTrace, recording: RankTrace) -> RankTrace:
     recorded = _with_names_of(events, recording.events.with_paths_in(PathCopier(recording.events.call_paths, paths)))
     recorded = _on_clock_of(events.calls[~is_nccl], recorded)
 
-    # nsys may have been told to trace only a part of the run.
-    names = events.names
-    traced_names = [names[name] for name in distinct(events.calls.name).tolist()]
-    is_captured = np.ones(len(recorded.calls), bool)
-    if not any(map(operations.is_init, traced_names)):
-        is_captured &= recorded.calls.start >= (events.earliest() or report.session[0])
-    if not any(map(operations.is_finalize, traced_names)):
-        is_captured &= recorded.calls.start <= report.session[1]
-
+    is_captured = _is_captured(recorded.calls, [report])
     mpi_calls, mpi_transfers = _only_calls(recorded, is_captured, first_row=0)
     nccl_calls, nccl_transfers = _only_calls(events, is_nccl, first_row=len(mpi_calls))
     nccl_comms = distinct(nccl_transfers.comm[nccl_transfers.comm >= 0])
@@ -85,6 +78,23 @@ def with_recorded_calls(report: RankTrace, recording: RankTrace) -> RankTrace:
         bound_cpus=recording.bound_cpus,
         program=recording.program,
     )
+
+
+def calls_in_capture(recorded: Events, reports: Sequence[RankTrace]) -> Events:
+    """Return the recorded calls that fall into the part of the run which these reports cover."""
+    calls, transfers = _only_calls(recorded, _is_captured(recorded.calls, reports), first_row=0)
+    return replace(recorded, calls=calls, transfers=transfers)
+
+
+def _is_captured(recorded: Calls, reports: Sequence[RankTrace]) -> Array:
+    """Return which calls nsys could have seen. It may have been told to trace only a part of the run."""
+    traced_names = {report.events.names[name] for report in reports for name in distinct(report.events.calls.name)}
+    is_captured = np.ones(len(recorded), bool)
+    if not any(map(operations.is_init, traced_names)):
+        is_captured &= recorded.start >= min(report.events.earliest() or report.session[0] for report in reports)
+    if not any(map(operations.is_finalize, traced_names)):
+        is_captured &= recorded.start <= max(report.session[1] for report in reports)
+    return is_captured
 
 
 def _with_names_of(events: Events, recorded: Events) -> Events:

@@ -16,6 +16,7 @@ class Sampling(StrEnum):
     NOT_ASKED = "not asked for"
     NOT_ALLOWED = "not allowed"  # by the node: see HOW_TO_ALLOW_SAMPLING
     NONE_RECORDED = "none recorded"  # the rank was too short, or the tool or the export lost the samples
+    LOST = "lost"  # with the rest of the tool's report: the rank was rebuilt from its recorded MPI calls
     # A Python program with native samples only. It needs `nsys --python-sampling=true`, and an export that has
     # --include-json.
     NO_PYTHON_FRAMES = "no Python frames"

@@ -232,16 +232,8 @@ class Trial:
             return
         if case.tool == "ncu":
             assert {int(path.suffixes[0][1:]) for path in self.folder.glob("*.ncu-rep")} == survivors, printed
-        elif self._has_nsys_met_a_reused_id():
-            assert "The MPI calls are kept" in message, printed
-            self._check_calls(sorted(self.folder.glob("logs/rank.*.calls")), survivors)
         else:
             self._check_calls([self.folder], survivors)
-
-    def _has_nsys_met_a_reused_id(self):
-        """Whether nsys could not import its own data, which happens by chance once the host's process ids wrap."""
-        logs = self.folder.glob("logs/rank.*.profiler.log")
-        return any(b"VmTidToPidInfo" in log.read_bytes() for log in logs)
 
     def _check_rescue(self, status, printed, message):
         """The run folder cannot take nsys's reports, so they must be in TMPDIR, and the user must be told."""

@@ -1,6 +1,5 @@
 """What nsys is asked to collect, and what happens when nsys itself fails."""
 
-import re
 import sys
 
 import pytest
@@ -182,10 +181,8 @@ def test_a_profiler_that_crashes_is_not_the_programs_failure(mpiprof, nsys, buil
     with_faulty_nsys(mpiprof, nsys, fault)
     done = mpiprof("submit", "--format=json", "-n", "2", "--", build("faults.c"), "none", status=4)
     assert "The program succeeded, but nsys failed on rank 1" in done.stderr
-    assert (done.json()["ranks"]["found"], done.json()["ranks"]["missing"]) == ([0], [1])
-    (advice,) = re.findall(r"The MPI calls are kept: (.*)", "\n".join(done.json()["warnings"]))
-    mpiprof.put_on_path()
-    assert mpiprof.line(f"{advice} --format json").json()["ranks"]["found"] == [0, 1]
+    assert (done.json()["ranks"]["found"], done.json()["ranks"]["missing"]) == ([0, 1], [])
+    assert any(warning.startswith("Rank 1: nsys left no usable report") for warning in done.json()["warnings"])
 
 
 def test_raw_data_is_kept_where_the_importer_lacks_a_library(mpiprof, build):

@@ -18,6 +18,7 @@ _WHY_NO_SAMPLES = {
     Sampling.NOT_ASKED: "no samples, so no function is named: use mpiprof submit --sample, or nsys --sample=cpu.",
     Sampling.NOT_ALLOWED: f"no samples, since the node does not allow them. {HOW_TO_ALLOW_SAMPLING}",
     Sampling.NONE_RECORDED: "no samples, so no function is named: the run was too short, or its export left them out.",
+    Sampling.LOST: "no samples, since nsys's report is lost, so no function is named: record the run again.",
     Sampling.NO_PYTHON_FRAMES: (
         "no Python stacks, so no Python function is named: use mpiprof submit, or nsys --python-sampling=true "
         "and an export with --include-json=true."

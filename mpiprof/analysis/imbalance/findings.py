@@ -89,6 +89,8 @@ def split_by_code(run: BlamedRun, candidate: CauseCandidate) -> list[Part]:
     whole = Part(candidate, phase_of(run.loop, candidate), candidate.group)
     if len(run.code.samples) == 0 or candidate.on_gpu or candidate.profile.kind is Kind.TRANSFER:
         return [whole]
+    if _is_usual_work_unknown(run, candidate):
+        return [whole]
     comparison = _compare_samples(run, candidate)
     is_range = candidate.profile.kind is Kind.REGION
     holders = find_holders(run.code.tree, comparison, split=not is_range)
@@ -108,6 +110,16 @@ def split_by_code(run: BlamedRun, candidate: CauseCandidate) -> list[Part]:
     if named_share < thresholds.HOLDS_EXCESS_SHARE:
         parts.append(replace(whole, share=1 - named_share))
     return parts
+
+
+def _is_usual_work_unknown(run: BlamedRun, candidate: CauseCandidate) -> bool:
+    """Whether the other ranks spend time here too, but none has samples. All of it would then pass for excess."""
+    profile = candidate.profile
+    others = profile.others(candidate.group)
+    if candidate.pattern is DelayPattern.MOVING or not others.any() or run.code.is_comparable[others].any():
+        return False
+    usual_ns = (profile.occurrences.duration - candidate.excess)[candidate.own].sum()
+    return bool(usual_ns > thresholds.MIN_PART_SHARE * candidate.excess.sum())
 
 
 def _compare_samples(run: BlamedRun, candidate: CauseCandidate) -> SampleComparison:

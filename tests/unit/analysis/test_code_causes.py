@@ -7,6 +7,7 @@ import pytest
 from mpiprof.reports.answer import answer_paragraphs
 from mpiprof.results.result import merged_run_of
 from mpiprof.trace.call_paths import CallPaths, Owner, PathCopier
+from mpiprof.trace.sampling import Sampling
 from tests.helpers.sampled_programs import sampled_result, sampled_traces
 from tests.simulated_runs import result_of
 from tests.simulation import patterns
@@ -146,6 +147,16 @@ def test_a_rank_that_lost_its_names_is_not_compared_by_them():
     nameless = PathCopier(events.call_paths, CallPaths(), lambda frame: [dataclasses.replace(frame, function=None)])
     traces[1] = dataclasses.replace(traces[1], events=events.with_paths_in(nameless))
     assert named(result_of(traces)) == [([1], None)]
+
+
+def test_without_samples_of_any_other_rank_the_usual_work_is_not_taken_for_excess():
+    traces = sampled_traces(2, uneven_forces)
+    events = dataclasses.replace(traces[0].events, samples=traces[0].events.samples[:0])
+    traces[0] = dataclasses.replace(traces[0], events=events, sampling=Sampling.LOST)
+    result = result_of(traces)
+    assert named(result) == [([1], None)]
+    assert result.causes[0].others_s == pytest.approx(STEPS * 0.011, rel=0.05)
+    assert any(warning.startswith("Rank 0 has no samples, since nsys's report is lost") for warning in result.warnings)
 
 
 def test_a_name_from_few_samples_is_called_a_guess():
