@@ -1,6 +1,7 @@
 """What nsys is asked to collect, and what happens when nsys itself fails."""
 
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -133,6 +134,17 @@ def test_gpu_metrics_go_to_one_rank_on_each_node(slurm, nsys):
     with_faulty_nsys(slurm, nsys, fault + 'until [ "$1" = bash ]; do shift; done; exec "$@"')
     slurm("submit", "-n", "4", "-N", "2", "--gpu-metrics", "--", "true", status=4)
     assert sorted((slurm.folder / "collectors").read_text().split()) == ["n1", "n2"]
+
+
+@pytest.mark.parametrize("visible_gpus", ["", "0"])
+def test_cuda_is_traced_only_where_there_may_be_a_gpu(mpiprof, nsys, visible_gpus):
+    mpiprof.trace_cuda()
+    mpiprof.env["CUDA_VISIBLE_DEVICES"] = visible_gpus
+    with_faulty_nsys(mpiprof, nsys, 'echo "$2" >traced; until [ "$1" = bash ]; do shift; done; exec "$@"')
+    mpiprof("submit", "-n", "1", "--", "true", status=4)
+    vendors = [path.read_text().strip() for path in Path("/sys/bus/pci/devices").glob("*/vendor")]
+    has_gpu = visible_gpus or Path("/dev/nvidiactl").exists() or "0x10de" in vendors
+    assert (mpiprof.folder / "traced").read_text() == f"--trace={'cuda,' if has_gpu else ''}nvtx,mpi,osrt\n"
 
 
 def test_a_profiler_that_does_not_start_ends_the_job(mpiprof, nsys, build):

@@ -106,6 +106,25 @@ static void define_rank(struct thread* thread) {
            world.rank, world.size, host, measure_epoch_ns(), sysconf(_SC_NPROCESSORS_ONLN), getpid());
 }
 
+// Opens a file of the rank's scratch folder, and writes an empty line to it. A pipe is opened both ways, so that neither
+// the opening nor the writing needs a reader.
+static void write_to_scratch(const char* name, int flags) {
+    char path[4096];
+    const char* scratch = getenv("MPIPROF_SCRATCH");
+    if (scratch == NULL) return;
+    snprintf(path, sizeof path, "%s/%s", scratch, name);
+    int file = open(path, O_RDWR | O_NONBLOCK | O_CLOEXEC | flags, 0600);
+    if (file < 0) return;
+    dprintf(file, "\n");
+    close(file);
+}
+
+// Has the supervisor note the loaded code now, and not at a later tick, when it would hold up the program's main loop.
+static void announce_start(void) {
+    write_to_scratch("initialised", O_CREAT);
+    write_to_scratch("bell", 0);
+}
+
 COLD int record_init(struct call* call) {
     static bool has_started;
     call->start = now_ns();
@@ -115,6 +134,7 @@ COLD int record_init(struct call* call) {
     struct thread* thread = call->thread = this_thread();
     if (thread == NULL) return result;
 
+    announce_start();
     set_poll_limits(is_python());
     guard_code_against_fork();
     add_world(thread);

@@ -60,7 +60,7 @@ note_code() {
     ' "$log.processes" "/proc/$1/maps")
     [ -n "$mappings" ] || return
     # A script that starts one process after another must not keep the ticks quick for ever.
-    ((SECONDS > LOADING_S)) || calm_ticks=0
+    ((SECONDS > LOADING_S)) || [ -n "$is_initialised" ] || calm_ticks=0
     while read -r _ _ _ _ _ _ _ line; do
         files+=("$line")
     done <<<"$mappings"

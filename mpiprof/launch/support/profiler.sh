@@ -69,6 +69,21 @@ describe_build() {
     fi
 }
 
+# without_idle_cuda NSYS ARGUMENT...: run nsys, but trace no CUDA where there is no GPU. It would still cost over 1%.
+without_idle_cuda() {
+    may_have_gpu || set -- "${@/#--trace=cuda,/--trace=}"
+    "$@"
+}
+
+# Fails only if this node surely has no GPU of NVIDIA's. Its device files may be made only when CUDA is first used.
+may_have_gpu() {
+    local sign
+    for sign in /dev/nvidia* /dev/nvgpu* /dev/nvhost* /dev/dxg /proc/driver/nvidia; do
+        [ ! -e "$sign" ] || return 0
+    done
+    [ -n "$CUDA_VISIBLE_DEVICES" ] || grep -qs 0x10de /sys/bus/pci/devices/*/vendor
+}
+
 # Starts the program in the background, under the profiler if this rank has one.
 start_program() {
     if declare -F profiler >/dev/null && profiled; then

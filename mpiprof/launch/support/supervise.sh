@@ -36,7 +36,7 @@ source "$run/support/reports.sh"
 # shellcheck source=scratch.sh
 source "$run/support/scratch.sh"
 
-QUICK_TICKS=5   # after the program's start, after it has loaded more code, and after a hold
+QUICK_TICKS=5   # after the program's start, after it has loaded more code before MPI_Init, and after a hold
 SLOW_START_S=30 # a job that stops waits so long for a profiler that is still starting
 
 # Takes a rank through its whole life, and prints its exit status. The functions below share these local variables.
@@ -107,7 +107,7 @@ clean_up() {
 
 # Returns once the program has ended or failed, or somebody has asked to stop the job.
 watch_program() {
-    local waiter ticks calm_ticks=0
+    local waiter ticks calm_ticks=0 is_initialised=''
     await_program || return
     note "pid=$pid"
     post program began
@@ -122,6 +122,9 @@ watch_program() {
         mend_scratch
         watch_collection
         [ -z "$prefixed" ] || watch_signals
+        if [ -z "$is_initialised" ] && [ -e "$scratch/initialised" ]; then
+            is_initialised=1 calm_ticks=$QUICK_TICKS # the loading is over, and the ranks now wait for each other
+        fi
         watch_holds
         watch_processes
         # A program that is loading code may load more, and a short one would be over before the next slow tick.

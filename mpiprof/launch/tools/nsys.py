@@ -67,6 +67,7 @@ class NsysSettings:
     export_suffix: str
     fills_in: bool = False  # the PMPI library records the MPI calls too
     has_capture_range: bool = False  # nsys traces only a part of the run, and nothing tells when
+    may_drop_cuda: bool = False  # nobody has asked for CUDA, so a node without a GPU need not trace it
     defers_mpi: bool = False  # the PMPI library loads nsys's wrappers, once it sees which MPI the program has
     stack_copy_bytes: int | None = None  # None: there are no native samples
     python_libmpi: str | None = None  # the MPI library that a Python program loads
@@ -204,6 +205,7 @@ def _choose_settings(options: NsysOptions, request: Request, survey: Survey) -> 
         export_suffix=export_suffix,
         fills_in=fills_in,
         has_capture_range=bool(options.capture),
+        may_drop_cuda=options.trace == NsysOptions().trace and not options.capture and not options.nsys_args,
         defers_mpi=defers_mpi,
         stack_copy_bytes=_STACK_COPY_BYTES if _samples_native_code(options) else None,
         python_libmpi=survey.program.library if survey.program.python else None,
