@@ -90,4 +90,6 @@ def analysed_trace_of(result: Result) -> AnalysedTrace | None:
     This is no attribute of the result, so that it stays out of the public API.
     """
     timeline = merged_run_of(result).timeline
-    return cast(AnalysedTrace, timeline.analysed) if timeline else None
+    if timeline is None:
+        return None
+    return cast(AnalysedTrace, timeline.analysed() if callable(timeline.analysed) else timeline.analysed)

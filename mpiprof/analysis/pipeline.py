@@ -4,8 +4,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from enum import StrEnum
 from functools import partial
+from typing import NamedTuple
 
 from mpiprof.analysis.analysed import AnalysedTrace
+from mpiprof.analysis.clocks.alignment import Clocks
 from mpiprof.analysis.clocks.one_clock import match_and_align
 from mpiprof.analysis.code.hotspots import profile_of
 from mpiprof.analysis.code.missing_names import missing_name_warnings
@@ -25,6 +27,7 @@ from mpiprof.analysis.imbalance.time_slicing import TimeSlicing
 from mpiprof.analysis.imbalance.verdict import Evidence, judge
 from mpiprof.analysis.loop.chosen_part import WHOLE_RUN, ChosenPart, whole_run_of, window_of
 from mpiprof.analysis.loop.main_loop import find_main_loop
+from mpiprof.analysis.matching.pairing import Matches
 from mpiprof.analysis.metrics import efficiency, summaries
 from mpiprof.analysis.metrics.blind_spots import caveat_of, measure_blind_spots, unseen_call_rows
 from mpiprof.analysis.metrics.call_times import CallTimes
@@ -43,7 +46,7 @@ from mpiprof.analysis.metrics.training_summary import summarise_training
 from mpiprof.analysis.timeline.segmenting import build_timeline
 from mpiprof.analysis.timeline.window import selected_calls
 from mpiprof.analysis.waits.wait_sites import wait_site_rows
-from mpiprof.analysis.waits.wait_states import end_finalize_at_last_entry, find_waits
+from mpiprof.analysis.waits.wait_states import Waits, end_finalize_at_last_entry, find_waits
 from mpiprof.columnar.parallel import Helper
 from mpiprof.results.timeline import TimelineSummary
 from mpiprof.results.verdicts import Reason, ReasonCode, Verdict
@@ -67,6 +70,15 @@ class Stage(StrEnum):
     TABLES = "making the tables"
 
 
+class _MatchedTrace(NamedTuple):
+    """A trace on one clock, and who waited in it."""
+
+    trace: Trace
+    matches: Matches
+    clocks: Clocks
+    waits: Waits
+
+
 def analyse(
     trace: Trace,
     part: ChosenPart = WHOLE_RUN,
@@ -78,19 +90,20 @@ def analyse(
     `part` narrows the analysis. `doubt` is a reason from outside the trace why no verdict can be given. `begin` is
     called as each stage begins.
     """
-    with Helper() as helper:
-        return _analyse(trace, part, doubt, begin, helper)
-
-
-def _analyse(
-    trace: Trace, part: ChosenPart, doubt: Reason | None, begin: Callable[[Stage], None], helper: Helper
-) -> TimelineSummary:
     # Which calls belong together, and how long did each of them wait?
     begin(Stage.MATCHING)
-    trace, matches, clocks = match_and_align(trace)
+    trace, matches, clocks = match_and_align(trace)  # this frees the times that were on other clocks
     begin(Stage.WAITS)
     trace = end_finalize_at_last_entry(trace)
-    waits = find_waits(trace, matches)
+    matched = _MatchedTrace(trace, matches, clocks, find_waits(trace, matches))
+    with Helper() as helper:
+        return _explain_waits(matched, part, doubt, begin, helper)
+
+
+def _explain_waits(
+    matched: _MatchedTrace, part: ChosenPart, doubt: Reason | None, begin: Callable[[Stage], None], helper: Helper
+) -> TimelineSummary:
+    trace, matches, clocks, waits = matched
 
     # What did each rank do at each moment of the window?
     begin(Stage.TIMELINE)

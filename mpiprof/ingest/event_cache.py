@@ -25,18 +25,21 @@ _MOST_TABLE_BYTES = 1 << 40
 _LONGEST_HEADER_BYTES = 1 << 20
 _ENTRY_SUFFIX = ".events"
 SYMBOLS_SUFFIX = ".symbols"  # the sampled code of a folder of reports that were made by hand
+RESULT_SUFFIX = ".result"  # see result_cache.py
+_KEPT_SUFFIXES = (_ENTRY_SUFFIX, SYMBOLS_SUFFIX, RESULT_SUFFIX)
 _DRAFT_SUFFIX = ".events-draft"
 _ABANDONED_DRAFT_S = 3600
 _READING_PACKAGES = ("columnar", "ingest", "readers", "run", "trace")
 
 
 @functools.cache
-def reader_version() -> str:
-    """Return a hash of the code that reads reports, so that nobody has to remember to raise a version number."""
-    package = Path(__file__).parent.parent
+def code_version(packages: tuple[str, ...]) -> str:
+    """Return a hash of some of mpiprof's packages and modules, so that nobody has to remember to raise a version."""
     digest = hashlib.sha256()
-    for path in sorted(path for name in _READING_PACKAGES for path in (package / name).rglob("*.py")):
-        digest.update(path.read_bytes())
+    for name in packages:
+        package = Path(__file__).parent.parent / name
+        for path in sorted(package.rglob("*.py")) if package.is_dir() else [package]:
+            digest.update(path.read_bytes())
     return digest.hexdigest()
 
 
@@ -86,13 +89,20 @@ class Cache:
         is_converted = file.cost >= ReadCost.CONVERTED
         if not is_converted and sum(stamp.size for stamp in stamps) < _LEAST_CACHED_BYTES:
             return None
-        identity = file.path.name if self.in_run else file.path.absolute()
-        name = hashlib.sha256(os.fsencode(identity)).hexdigest()[:32]
         return Entry(
-            path=self.folder / f"{name}{_ENTRY_SUFFIX}",
-            key=hashlib.sha256(json.dumps([reader_version(), stamps]).encode()).hexdigest(),
+            path=self._place_of(file),
+            key=hashlib.sha256(json.dumps([code_version(_READING_PACKAGES), stamps]).encode()).hexdigest(),
             converter=os.path.realpath(converter) if converter and is_converted else None,
         )
+
+    def has_seen(self, file: ReportFile) -> bool:
+        """Return whether there is an entry for this file, which may be outdated."""
+        return os.path.exists(self._place_of(file))
+
+    def _place_of(self, file: ReportFile) -> Path:
+        identity = file.path.name if self.in_run else file.path.absolute()
+        name = hashlib.sha256(os.fsencode(identity)).hexdigest()[:32]
+        return self.folder / f"{name}{_ENTRY_SUFFIX}"
 
     def tidy(self, used_since: float) -> None:
         """Remove the drafts of merges that were killed, and beyond MOST_BYTES the entries that were used longest ago.
@@ -103,7 +113,7 @@ class Cache:
         for path, status in self._files():
             if path.suffix == _DRAFT_SUFFIX and status.st_mtime < time.time() - _ABANDONED_DRAFT_S:
                 _remove_if_possible(path)
-            elif path.suffix in (_ENTRY_SUFFIX, SYMBOLS_SUFFIX) and status.st_mtime < used_since and not self.in_run:
+            elif path.suffix in _KEPT_SUFFIXES and status.st_mtime < used_since and not self.in_run:
                 earlier_entries.append((status.st_mtime, status.st_size, path))
         total_bytes = 0
         for _, size, path in sorted(earlier_entries, reverse=True):
@@ -150,7 +160,6 @@ class Entry:
         return rank_traces
 
     def write(self, rank_traces: Sequence[RankTrace]) -> None:
-        """Write the entry whole or not at all. If two merges write it at once, the later one's stays."""
         parts = [events_file.encode(rank_trace, for_cache=True) for rank_trace in rank_traces]
         header = {
             "key": self.key,
@@ -158,13 +167,18 @@ class Entry:
             "sizes": list(map(len, parts)),
             "crc32": list(map(zlib.crc32, parts)),
         }
-        folder = self.path.parent
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        folder.mkdir(mode=0o700, exist_ok=True)  # only the cache itself is private
-        draft = folder / f"{secrets.token_hex(8)}{_DRAFT_SUFFIX}"
-        try:
-            with draft.open("xb") as file:
-                file.writelines([json.dumps(header).encode(), b"\n", *parts])
-            draft.replace(self.path)
-        finally:
-            draft.unlink(missing_ok=True)
+        write_whole(self.path, [json.dumps(header).encode(), b"\n", *parts])
+
+
+def write_whole(path: Path, parts: Sequence[bytes]) -> None:
+    """Write a file of the cache whole or not at all. If two merges write it at once, the later one's stays."""
+    folder = path.parent
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(mode=0o700, exist_ok=True)  # only the cache itself is private
+    draft = folder / f"{secrets.token_hex(8)}{_DRAFT_SUFFIX}"
+    try:
+        with draft.open("xb") as file:
+            file.writelines(parts)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from mpiprof.ingest.event_cache import Cache
 from mpiprof.results.merged_run import ToolSections
 from mpiprof.results.run import Origin, Ranks
 from mpiprof.results.source import Excerpt
@@ -26,6 +27,7 @@ class LoadedRun:
     other_runs: list[str] = field(default_factory=list)  # the names of the runs beside this one, newest first
     origin: Origin = Origin.RUN_FOLDER
     excerpts: list[Excerpt] = field(default_factory=list)  # only of a pack that was made with --source
+    cache: Cache | None = None  # where its analysis may be kept
 
     def note_on_choice(self) -> list[str]:
         """Return a warning that this run was chosen as the newest, if there were others to choose."""

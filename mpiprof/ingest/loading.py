@@ -71,7 +71,9 @@ def load_reports(
     """
     symbols = {} if symbols is None else symbols
     total_bytes = _checked_total_bytes(reports)
-    if total_bytes > _LARGE_RUN_BYTES:
+    # A run that has been merged before may need no loop at all, since its analysis is in the cache too.
+    is_new = cache is None or not all(cache.has_seen(report.forms[0]) for report in reports)
+    if is_new and total_bytes > _LARGE_RUN_BYTES:
         compiled.expect_long_loops()
     began_s = time.time()
     contexts = {type(reader): _context_of(reader, reports, recorded_with) for reader in READERS}
@@ -86,7 +88,7 @@ def load_reports(
         for loaded in counted("Reading reports", on_workers(load, reports), len(reports)):
             if loaded.failure and parallel.current().remote:  # that rank's node may lack the file, or its converter
                 loaded = load(loaded.report)
-            if len(reports) * _event_count(loaded) > _LARGE_RUN_EVENTS:
+            if is_new and len(reports) * _event_count(loaded) > _LARGE_RUN_EVENTS:
                 compiled.expect_long_loops()
             event_count += _event_count(loaded)
             check_size(event_count)

@@ -54,7 +54,13 @@ def load_run(paths: Sequence[Path], run: str | None, cache: bool = True) -> Load
     if run is not None and also_fitting:
         warnings.insert(0, f"{len(also_fitting) + 1} runs fit '{run}'. This is the newest of them, {chosen.name}.")
     other_names = [other.name for other in others]
-    return replace(loaded_run, other_runs=other_names, warnings=warnings, origin=_origin(chosen, others))
+    return replace(
+        loaded_run,
+        other_runs=other_names,
+        warnings=warnings,
+        origin=_origin(chosen, others),
+        cache=Cache.of(chosen.source.run_folder) if cache else None,
+    )
 
 
 def _origin(chosen: RunCandidate, others: Sequence[RunCandidate]) -> Origin:

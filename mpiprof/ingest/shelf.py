@@ -10,7 +10,9 @@ from mpiprof.columnar import scratch
 from mpiprof.columnar.table import Array, is_constant
 from mpiprof.trace.events import RankTrace
 
-_FILE_BYTES = 256 << 20
+# A file goes away once all its traces are joined. Small files so give their room back sooner, but must not be many.
+_LEAST_FILE_BYTES = 16 << 20
+_FILE_SHARE_OF_TOTAL = 0.1
 _ALIGNMENT_BYTES = 8
 
 
@@ -43,7 +45,7 @@ class Shelf:
     def _file_with_room(self, needed_bytes: int) -> IO[bytes]:
         if self._file is None or self._used_bytes + needed_bytes > len(self._mapped):
             self.close()
-            size = max(_FILE_BYTES, needed_bytes)
+            size = max(_LEAST_FILE_BYTES, int(_FILE_SHARE_OF_TOTAL * self._total_bytes), needed_bytes)
             self._file = scratch.new_file()
             self._file.truncate(size)
             self._mapped = np.frombuffer(scratch.map_file(self._file, size), np.uint8)

@@ -272,5 +272,6 @@ class TimelineSummary:
     # What the ranks share, in clauses such as "4 ranks share 2 cores on n1".
     time_slicing: list[str] = field(default_factory=list, metadata=NOT_IN_JSON)
     profile: Profile = field(default_factory=Profile, metadata=INLINE)
-    # The AnalysedTrace behind these figures. Only the analysis unwraps it.
+    # The AnalysedTrace behind these figures, or a function that makes it if they are from the cache.
+    # Only the analysis unwraps it.
     analysed: object = field(default=None, compare=False, repr=False, metadata=NOT_IN_JSON)

@@ -1,7 +1,7 @@
 """Join the events of all ranks into one trace."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -32,11 +32,15 @@ def check_size(events: int) -> None:
         )
 
 
-def merge_rank_traces(rank_traces: Sequence[RankTrace], expected: int) -> Trace:
-    """Join traces whose ranks are known and distinct. `expected` is the number of ranks that the run had."""
+def merge_rank_traces(rank_traces: Iterable[RankTrace], expected: int) -> Trace:
+    """Join traces whose ranks are known and distinct. `expected` is the number of ranks that the run had.
+
+    Each trace is let go once it is copied. If the caller holds none, the ranks and the whole share their room.
+    """
     rank_traces = sorted(rank_traces, key=lambda rank_trace: rank_trace.rank or 0)
     check_size(sum(rank_trace.events.count() for rank_trace in rank_traces))
     numbering = _CommonNumbering(rank_traces, expected)
+    rank_traces = [replace(rank_trace, events=Events()) for rank_trace in rank_traces]
 
     paths = CallPaths()
     copiers: dict[CallPaths, PathCopier] = {}
@@ -100,8 +104,9 @@ class _CommonNumbering:
         self._origin = min((time for time in earliest_times if time is not None), default=0) - FIRST_TIME_NS
 
     def part_of_rank(self, rank: int) -> _RankPart:
-        """Convert one rank's events to the common numbers."""
+        """Convert one rank's events to the common numbers, and forget the original ones."""
         events = _sorted_by_start(self._with_common_names_and_times(rank))
+        self._events[rank] = Events()
         first_call = int(self.first_rows["calls"][rank])
         first_gpu_op = int(self.first_rows["gpu_ops"][rank])
         calls = events.calls.but(gpu_op=shifted(events.calls.gpu_op, first_gpu_op))

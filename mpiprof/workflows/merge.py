@@ -2,22 +2,18 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from mpiprof.analysis.loop.chosen_part import WHOLE_RUN, ChosenPart
-from mpiprof.analysis.matching.unnamed_groups import with_groups_by_timing
-from mpiprof.analysis.pipeline import Stage, analyse
 from mpiprof.columnar import parallel
 from mpiprof.errors import ExitStatus, MpiprofError
 from mpiprof.ingest.loaded_run import LoadedRun
 from mpiprof.ingest.reading import load_run
-from mpiprof.progress import in_stages
 from mpiprof.results.merged_run import MergedRun
 from mpiprof.results.result import Result, merged_run_of
 from mpiprof.results.run import RunInfo
 from mpiprof.results.verdicts import ReasonCode, SanitizerVerdict
-from mpiprof.trace.joining import merge_rank_traces
+from mpiprof.workflows.timeline import summary_of_timeline
 
 PathLike = str | os.PathLike[str]
 
@@ -45,17 +41,14 @@ def merge(
 
 
 def result_of(run: LoadedRun, part: ChosenPart = WHOLE_RUN, name_other_runs: bool = False) -> Result:
-    """Analyse the timeline of a run that has been read, and put all of the run's sections together."""
+    """Analyse the timeline of a run that has been read, and put all of the run's sections together.
+
+    This uses up the run's traces.
+    """
     if part != WHOLE_RUN and not run.rank_traces:
         flag = "--region" if part.region is not None else "A span of time"
         raise MpiprofError(f"{flag} needs a timeline, and {run.name} has none.")
-    timeline = None
-    if run.rank_traces:
-        with in_stages("Analysing", list(Stage)) as begin:
-            begin(Stage.JOINING)
-            trace = merge_rank_traces(with_groups_by_timing(run.rank_traces, run.ranks.expected), run.ranks.expected)
-            run = replace(run, rank_traces=[])  # this frees their scratch files
-            timeline = analyse(trace, part, run.doubt, begin)
+    timeline = summary_of_timeline(run, part) if run.rank_traces else None
 
     warnings = run.note_on_choice() if name_other_runs else []
     warnings += run.warnings

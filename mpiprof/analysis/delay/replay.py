@@ -64,8 +64,11 @@ class Replay:
         # Two fixes often come to the same cuts, such as evening out the only cause and evening out all work.
         self._known_gains: dict[bytes, float] = {}
         # Gains are measured against a replay without cuts, so that an inexact replay does not show as a gain.
-        self.length = self._window_length(self._cuts(np.zeros(0, np.int64), np.zeros(0)))
-        self.ideal_network_gain = self._gain_of_ideal_network()
+        with parallel.Helper() as helper:
+            fetch_length = helper.begin(self._window_length, self._cuts(np.zeros(0, np.int64), np.zeros(0)))
+            on_ideal_network = self._length_on_ideal_network()
+            self.length = fetch_length()
+        self.ideal_network_gain = max(self.length - on_ideal_network, 0.0)
 
     def gain(self, numbers: Array, removed: Array) -> float:
         """Return how many nanoseconds shorter the window gets if each piece loses the nanoseconds in `removed`.
@@ -80,8 +83,8 @@ class Replay:
             self._known_gains[digest] = max(self.length - self._window_length(self._cuts(numbers, removed)), 0.0)
         return self._known_gains[digest]
 
-    def _gain_of_ideal_network(self) -> float:
-        """Return how many nanoseconds shorter the window gets if no message or collective takes any time."""
+    def _length_on_ideal_network(self) -> float:
+        """Return the window's length in nanoseconds if no message or collective takes any time."""
         timeline = self._timeline
         in_call = timeline.activities.kind == Kind.TRANSFER
         call_names = np.where(in_call, timeline.activities.name, -1)
@@ -94,7 +97,7 @@ class Replay:
         on_gpu = len(timeline.segments) + np.flatnonzero(is_transfer.take(timeline.op_pieces.activity))
         numbers = scratch.joined(itertools.chain(self._trace.each_chunk(transfers_of), [on_gpu]), np.int64)
         cuts = self._cuts(numbers, constant(np.inf, len(numbers), float))
-        return max(self.length - self._window_length(cuts, self._graph.transfer_lag), 0.0)
+        return self._window_length(cuts, self._graph.transfer_lag)
 
     def _cuts(self, numbers: Array, removed: Array) -> _Cuts:
         """Return the cuts that take the `removed` nanoseconds out of the pieces with these sorted numbers."""

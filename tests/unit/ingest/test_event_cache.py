@@ -15,7 +15,7 @@ def test_another_reader_does_not_use_an_entry(tmp_path, monkeypatch):
     assert cache.entry(report, converter="/one/nsys").read() == []
     assert cache.entry(report, converter=None).read() == []
     assert cache.entry(report, converter="/other/nsys").read() is None
-    monkeypatch.setattr(event_cache, "reader_version", lambda: "newer")
+    monkeypatch.setattr(event_cache, "code_version", lambda _: "newer")
     assert cache.entry(report, converter="/one/nsys").read() is None
 
 

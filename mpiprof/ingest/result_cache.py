@@ -1,0 +1,104 @@
+"""Keep the analysis of a large timeline, so that another view of the same run need not repeat it.
+
+An entry is known by a hash of all that the analysis is given: the events as they were read, the question that was
+asked, and mpiprof's code. So it cannot be out of date, whatever has happened to the run's files.
+"""
+
+import contextlib
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from mpiprof.columnar.parallel import in_threads
+from mpiprof.columnar.table import Array, is_constant
+from mpiprof.ingest.event_cache import RESULT_SUFFIX, Cache, code_version, write_whole
+from mpiprof.results.timeline import TimelineSummary
+from mpiprof.trace.events import RankTrace
+
+log = logging.getLogger(__name__)
+
+LEAST_EVENTS = 200_000  # a smaller run is analysed in about the time that Python takes to start
+_ANALYSING_PACKAGES = ("analysis", "columnar", "results", "trace", "wording.py")
+
+# The analysis leaves some of NumPy's numbers in its results.
+_encode = msgspec.msgpack.Encoder(enc_hook=lambda numpy_number: numpy_number.item()).encode
+
+
+@dataclass(frozen=True)
+class ResultEntry:
+    """The place of one analysis in the cache. The file has a checksum, and then the summary as MessagePack."""
+
+    path: Path
+    key: bytes
+
+    @classmethod
+    def of(cls, cache: Cache, run: str, question: object, rank_traces: Sequence[RankTrace]) -> "ResultEntry":
+        """Return the entry for a run's traces. `question` holds all else that the analysis gets, as plain data."""
+        asked = _as_text(question)
+        key = hashlib.sha256(code_version(_ANALYSING_PACKAGES).encode() + asked)
+        for digest in in_threads(_digest_of_rank, rank_traces):
+            key.update(digest)
+        for paths in dict.fromkeys(rank_trace.events.call_paths for rank_trace in rank_traces):  # ranks share them
+            key.update(_as_text([paths.callers, paths.frames]))
+        # A run that has changed replaces its earlier entry.
+        name = hashlib.sha256(os.fsencode("" if cache.in_run else run) + asked).hexdigest()[:32]
+        return cls(cache.folder / f"{name}{RESULT_SUFFIX}", key.digest())
+
+    def read(self) -> TimelineSummary | None:
+        """Return the summary without its tables, or None if the entry is absent, outdated or damaged."""
+        try:
+            content = self.path.read_bytes()
+            checksum, body = content[: len(self.key)], content[len(self.key) :]
+            if checksum != self._checksum(body):
+                return None
+            summary = msgspec.msgpack.decode(body, type=TimelineSummary)
+        except (OSError, msgspec.DecodeError):
+            return None
+        with contextlib.suppress(OSError):
+            os.utime(self.path)  # so `Cache.tidy` knows when the entry was last used
+        return summary
+
+    def write(self, summary: TimelineSummary) -> None:
+        """Keep the summary. A merge that cannot is not harmed."""
+        try:
+            body = _encode(replace(summary, analysed=None))
+            write_whole(self.path, [self._checksum(body), body])
+        except (OSError, UnicodeError) as error:
+            log.debug("Cannot keep the analysis in %s: %s", self.path, error)
+
+    def _checksum(self, body: bytes) -> bytes:
+        return hashlib.sha256(self.key + body).digest()
+
+
+def _as_text(value: object) -> bytes:
+    def plain(other: object) -> object:
+        return other.item() if isinstance(other, np.generic) else repr(other)
+
+    return json.dumps(value, default=plain).encode()
+
+
+def _digest_of_rank(rank_trace: RankTrace) -> bytes:
+    """Return a hash of all in a rank's trace but its call paths."""
+    events = rank_trace.events
+    facts = vars(rank_trace) | {"events": list(events.names)}
+    digest = hashlib.sha256(_as_text(facts))
+    for table in events.tables().values():
+        digest.update(_as_text(len(table)))
+        if len(table):
+            for values in vars(table).values():
+                digest.update(_bytes_to_hash(values))
+    return digest.digest()
+
+
+def _bytes_to_hash(values: Array) -> Any:
+    """Return a column's bytes, or those of its one value. Readers differ in which columns they store as one value."""
+    has_one_value = is_constant(values) or (values[0] == values[-1] and values.min() == values.max())
+    return np.ascontiguousarray(values[:1] if has_one_value else values).data

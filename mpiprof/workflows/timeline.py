@@ -1,0 +1,73 @@
+"""Get the summary of a run's timeline: from the cache, or by analysing it."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from mpiprof.analysis.loop.chosen_part import ChosenPart
+from mpiprof.columnar import compiled, parallel
+from mpiprof.ingest import result_cache
+from mpiprof.ingest.loaded_run import LoadedRun
+from mpiprof.progress import in_stages
+from mpiprof.results.timeline import TimelineSummary
+from mpiprof.trace.events import RankTrace
+
+log = logging.getLogger(__name__)
+
+
+def summary_of_timeline(run: LoadedRun, part: ChosenPart) -> TimelineSummary:
+    """Return what the analysis finds in a part of the run. This uses up the run's traces."""
+    if run.cache is None or not _is_large(run):
+        return _analyse(run, part)
+    question = (part, run.ranks.expected, run.doubt)
+    entry = result_cache.ResultEntry.of(run.cache, f"{run.folder}/{run.name}", question, run.rank_traces)
+    if summary := entry.read():
+        log.debug("Taking the analysis from %s", entry.path)
+        return replace(summary, analysed=_PostponedTables(run, part, parallel.current().threads))
+    summary = _analyse(run, part)
+    entry.write(summary)
+    return summary
+
+
+@dataclass
+class _PostponedTables:
+    """Makes the tables behind a cached summary when it is first called. Only charts, exports and diffs need them."""
+
+    run: LoadedRun
+    part: ChosenPart
+    threads: int
+    tables: object = None
+
+    def __call__(self) -> object:
+        if self.tables is None:
+            # The analysis gets a list of its own, so that it can be tried again after Ctrl-C.
+            with parallel.on_cores(self.threads):
+                self.tables = _analyse(replace(self.run, rank_traces=list(self.run.rank_traces)), self.part).analysed
+            self.run.rank_traces.clear()
+        return self.tables
+
+
+def _is_large(run: LoadedRun) -> bool:
+    return sum(rank_trace.events.count() for rank_trace in run.rank_traces) >= result_cache.LEAST_EVENTS
+
+
+def _analyse(run: LoadedRun, part: ChosenPart) -> TimelineSummary:
+    if _is_large(run):
+        compiled.expect_long_loops()
+    # Importing these would take a tenth of a merge that the cache answers.
+    from mpiprof.analysis.matching.unnamed_groups import with_groups_by_timing
+    from mpiprof.analysis.pipeline import Stage, analyse
+    from mpiprof.trace.joining import merge_rank_traces
+
+    expected = run.ranks.expected
+    with in_stages("Analysing", list(Stage)) as begin:
+        begin(Stage.JOINING)
+        run.rank_traces[:] = with_groups_by_timing(run.rank_traces, expected)
+        # No name holds the joined trace, so the analysis can free the columns that it replaces.
+        return analyse(merge_rank_traces(_handed_over(run.rank_traces), expected), part, run.doubt, begin)
+
+
+def _handed_over(rank_traces: list[RankTrace]) -> Iterator[RankTrace]:
+    """Yield the traces and empty the list, so that whoever takes them can free their scratch files."""
+    yield from rank_traces
+    rank_traces.clear()
