@@ -4,7 +4,7 @@ import atexit
 import gc
 import os
 
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 1_000_000
 # Options of glibc's mallopt, from malloc.h.
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3

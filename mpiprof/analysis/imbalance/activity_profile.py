@@ -205,6 +205,8 @@ class ActivityProfile:
         rows = np.flatnonzero((removed != 0).take(self.of_piece))
         numbers = self.pieces.take(rows)
         occurrence = self.of_piece.take(rows)
+        if len(self.pieces) == len(self.occurrences) and self.pieces[-1] < len(self._timeline.segments):
+            return numbers, removed.take(occurrence)  # each occurrence is one segment, so there is nothing to share
         durations = self._timeline.durations(numbers)
         if self._surplus_of_piece is not None:
             surplus = self._surplus_of_piece[rows]

@@ -27,7 +27,7 @@ class Ranking:
     headline: list[Finding]
     minor: list[Finding]
     set_aside: list[SetAside]
-    examined: list[ActivityProfile]
+    examined_work: list[ActivityProfile]
 
 
 def rank_causes(run: BlamedRun, slicing: TimeSlicing) -> Ranking:
@@ -72,7 +72,7 @@ def rank_causes(run: BlamedRun, slicing: TimeSlicing) -> Ranking:
             search.reject(as_set_aside(cause, RejectedFor.INSIDE_A_CALL))
         else:
             minor.append(cause)
-    return Ranking(headline, minor, search.set_aside, search.profiles)
+    return Ranking(headline, minor, search.set_aside, search.work_profiles)
 
 
 def as_set_aside(finding: Finding, reason: RejectedFor) -> SetAside:

@@ -74,7 +74,7 @@ class Gains:
             return WhatIf(rebalanced_gain_s=None, ideal_network_gain_s=None)
         ideal_network = self.replay.ideal_network_gain / 1e9
         findings = [*self.ranking.headline, *self.ranking.minor]
-        profiles = [profile for profile in self.ranking.examined if profile.kind is not Kind.TRANSFER]
+        profiles = self.ranking.examined_work
         for finding in findings:
             all_work = finding.main.candidate.profile
             if finding.spread:

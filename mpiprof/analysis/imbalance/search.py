@@ -45,7 +45,7 @@ class Search:
     run: BlamedRun
     slicing: TimeSlicing
     least_cost: float  # an activity that is blamed for less waiting is not examined
-    profiles: list[ActivityProfile] = field(default_factory=list)
+    work_profiles: list[ActivityProfile] = field(default_factory=list)
     set_aside: list[SetAside] = field(default_factory=list)
 
     def parts_of_activities(self) -> list[Part]:
@@ -56,7 +56,8 @@ class Search:
             if cost[activity] < self.least_cost or cost[activity] <= 0:
                 break
             for profile in self._profiles(activity):
-                self.profiles.append(profile)
+                if profile.kind is not Kind.TRANSFER:
+                    self.work_profiles.append(profile)
                 parts += self._parts_of(profile)
             scratch.release()
         return parts
