@@ -111,7 +111,6 @@ def _explain_waits(
     window = window_of(trace, waits, whole_run, part)
     window_ns = window.length()
     selected = selected_calls(trace, window)
-    fetch_times = helper.begin(CallTimes.of, trace, waits, window, selected)
     timeline = build_timeline(trace, waits, window)
     code = place_samples(trace, timeline)
     unseen = find_unseen_calls(trace, timeline)
@@ -122,6 +121,7 @@ def _explain_waits(
     fetch_replay: Callable[[], Replay] = partial(Replay, trace, matches, waits, timeline, window)
     if trace.events.count() <= _MOST_EVENTS_FOR_EARLY_REPLAY:
         fetch_replay = helper.begin(fetch_replay)
+    fetch_times = helper.begin(CallTimes.of, trace, waits, window, selected)
     delay_costs = assign_blame(trace, matches, waits, timeline, selected)
     loop = fetch_loop()
     begin(Stage.COMPARING)

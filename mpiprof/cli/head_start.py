@@ -11,7 +11,12 @@ from mpiprof.cli.tuning import tune_for_merging
 from mpiprof.launch.own_python import own_module
 from mpiprof.run.folder import RunFolder
 
-_MERGING_MODULES = ("mpiprof.workflows.merge", "mpiprof.workflows.export", "mpiprof.reports.text.merged_run")
+_MERGING_MODULES = (
+    "mpiprof.workflows.merge",
+    "mpiprof.analysis.pipeline",
+    "mpiprof.workflows.export",
+    "mpiprof.reports.text.merged_run",
+)
 _TICK_S = 0.1
 _TICK_SHARE_OF_WAIT = 0.05  # the longer the job, the less a head start matters
 

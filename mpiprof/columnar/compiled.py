@@ -5,7 +5,9 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
+
+import numpy as np
 
 Loop = TypeVar("Loop", bound=Callable[..., Any])
 
@@ -53,6 +55,23 @@ def for_rows(loop: Loop, rows: int) -> Loop:
         return loop
     with _compiling:
         return _compiled(loop)
+
+
+def for_elements(loop: Loop, rows: int) -> Loop:
+    """Do as `for_rows` does, for a loop that only reads and writes single elements of its arguments.
+
+    The interpreter then gets memoryviews, whose plain numbers it handles several times as fast as NumPy's.
+    """
+    if is_long(rows):
+        return for_rows(loop, rows)
+    return cast(Loop, lambda *arguments: loop(*_with_memoryviews(arguments)))
+
+
+def _with_memoryviews(value: Any) -> Any:
+    """Replace the arrays in a value, which may be a tuple or a named tuple of others."""
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), map(_with_memoryviews, value))
+    return value.data if isinstance(value, np.ndarray) else value
 
 
 @functools.cache

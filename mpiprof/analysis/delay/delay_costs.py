@@ -27,7 +27,7 @@ from mpiprof.analysis.thresholds import delay as thresholds
 from mpiprof.analysis.timeline.activities import HOST_WORK, Timeline
 from mpiprof.analysis.waits.wait_states import Waits
 from mpiprof.columnar import parallel, scratch
-from mpiprof.columnar.compiled import for_rows
+from mpiprof.columnar.compiled import for_elements
 from mpiprof.columnar.table import Array, is_constant
 from mpiprof.trace.merged import Trace
 
@@ -105,7 +105,7 @@ def assign_blame(trace: Trace, matches: Matches, waits: Waits, timeline: Timelin
     work = len(timeline.bounds) + 4 * len(intervals)  # in rows: a wait takes about as long as a few segments
     for rows in parallel.stretches(len(intervals)):
         scratch.release()
-        charge = for_rows(_charge_waits, work)
+        charge = for_elements(_charge_waits, work)
         charge(rows.start, rows.stop, wait_columns, timeline_columns, costs, thresholds.MAX_SEGMENTS_COMPARED)
     return DelayCosts(intervals, interval_of_call, costs.by_piece, costs.by_activity)
 

@@ -18,7 +18,7 @@ from mpiprof.analysis.timeline.activities import Kind, Timeline
 from mpiprof.analysis.timeline.window import Window
 from mpiprof.analysis.waits.wait_states import Waits
 from mpiprof.columnar import parallel, scratch
-from mpiprof.columnar.compiled import for_rows
+from mpiprof.columnar.compiled import for_elements
 from mpiprof.columnar.table import Array, constant
 from mpiprof.trace import operations
 from mpiprof.trace.merged import RankChunk, Trace
@@ -153,7 +153,7 @@ class Replay:
         node_count = len(self._order)
         replayed = np.zeros(node_count)
         for places in parallel.stretches(node_count):
-            for_rows(_move_nodes, len(graph.edges))(self._order[places], columns, cuts, replayed)
+            for_elements(_move_nodes, len(graph.edges))(self._order[places], columns, cuts, replayed)
             parallel.between_chunks()
         return self._window.length(replayed[self._window_starts], replayed[self._window_ends])
 

@@ -21,7 +21,7 @@ from mpiprof.analysis.timeline.activities import GPU, HOST, Timeline
 from mpiprof.analysis.waits.wait_states import Waits
 from mpiprof.columnar import parallel, scratch
 from mpiprof.columnar.arrays import group_count, group_ids, latest_before, pick, rows_in, take
-from mpiprof.columnar.compiled import for_rows
+from mpiprof.columnar.compiled import for_elements
 from mpiprof.columnar.table import Array, Table, column
 from mpiprof.trace.merged import RankChunk, Trace
 
@@ -145,7 +145,7 @@ def _count_waits_as_synchronisation(intervals: WaitIntervals) -> None:
     """Move each `since` forward, in place, to the end of the previous wait between the same two ranks."""
     pair = group_ids(np.minimum(intervals.rank, intervals.late), np.maximum(intervals.rank, intervals.late))
     waits = _PairWaits(pair, intervals.start, intervals.end, intervals.since)
-    for_rows(_advance_since, 2 * len(intervals))(waits, group_count(pair))
+    for_elements(_advance_since, 2 * len(intervals))(waits, group_count(pair))
 
 
 def _advance_since(waits: _PairWaits, pair_count: int) -> None:

@@ -18,7 +18,7 @@ from mpiprof.analysis.timeline.numbering import NO_CALL_LABEL, ActivityNumbering
 from mpiprof.analysis.timeline.regions import busiest_threads
 from mpiprof.analysis.waits.wait_states import Waits
 from mpiprof.columnar.arrays import containing, group_sum, union
-from mpiprof.columnar.compiled import for_rows
+from mpiprof.columnar.compiled import for_elements
 from mpiprof.columnar.table import Array
 from mpiprof.trace.events import Calls, GpuOps
 from mpiprof.trace.merged import RankChunk, Trace
@@ -156,7 +156,7 @@ def cut_into_segments(
         label_count=numbering.label_count,
     )
     range_count = len(changes.time) // 2
-    cut = for_rows(_cut, len(host.rows) + range_count + len(marks.time))
+    cut = for_elements(_cut, len(host.rows) + range_count + len(marks.time))
     starts, activity, innermost, step, selected, waits_in = cut(marks, steps, changes, numbers, axis.span)
     segments = Segments(activity=activity, range=innermost, step=step, selected=selected, idle=waits_in >= 0)
     return starts, segments, View.of(activity=activity, waits_in=waits_in)
