@@ -37,7 +37,7 @@ def tables_of(compared: ComparedRuns, details: bool) -> list[Table]:
     """Return the tables that have rows. With `details`, they have every row."""
     parts_by_kind = {
         "function": compared.functions,
-        "NVTX range": compared.regions,
+        "range": compared.regions,
         "kernel": compared.kernels,
         "operation": compared.operations,
     }

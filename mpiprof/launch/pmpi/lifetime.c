@@ -119,9 +119,9 @@ static void write_to_scratch(const char* name, int flags) {
     close(file);
 }
 
-// Has the supervisor note the loaded code now, and not at a later tick, when it would hold up the program's main loop.
-static void announce_start(void) {
-    write_to_scratch("initialised", O_CREAT);
+// Has the supervisor note the loaded code now, so that it need seldom interrupt the program's main loop to do so.
+static void announce(const char* phase) {
+    write_to_scratch(phase, O_CREAT);
     write_to_scratch("bell", 0);
 }
 
@@ -134,7 +134,7 @@ COLD int record_init(struct call* call) {
     struct thread* thread = call->thread = this_thread();
     if (thread == NULL) return result;
 
-    announce_start();
+    announce("initialised");
     set_poll_limits(is_python());
     guard_code_against_fork();
     add_world(thread);
@@ -151,6 +151,7 @@ COLD int record_init(struct call* call) {
 COLD int record_finalize(struct call* call) {
     int result;
     start_clock(call);
+    announce("finalising");
     define_cpus(call->thread);
     stop_sampler();
     mpi.Group_free(&world_group);

@@ -4,10 +4,11 @@
 # The supervisor shares the rank's core, so a look starts no process unless more code has been loaded.
 
 MOST_PROCESSES=16 # the program, its wrappers and the first of its children
+RARE_LOOK_S=3     # the pause between MPI_Init and MPI_Finalize, where each look makes all other ranks wait
 LOADING_S=10      # a program loads most of its code within so long
 
 start_process_notes() {
-    watched_pids=() loaded_kb=() preempted_ns=()
+    watched_pids=() loaded_kb=() preempted_ns=() next_look_s=0
     [ -n "$notes_processes" ] && profiled || notes_processes=''
     [ -z "$notes_processes" ] || : >>"$log.processes"
 }
@@ -15,6 +16,8 @@ start_process_notes() {
 # Called at each tick of the supervisor.
 watch_processes() {
     [ -n "$notes_processes" ] || return 0
+    ((SECONDS >= next_look_s)) || [ -e "$scratch/finalising" ] || return 0
+    [ -z "$is_initialised" ] || next_look_s=$((SECONDS + RARE_LOOK_S))
     local process waited
     find_processes
     for process in "${watched_pids[@]}"; do

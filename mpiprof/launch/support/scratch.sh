@@ -6,7 +6,7 @@
 #   pid, waiter          the process ids of the program and of run_program
 #   status               the program's exit status. Until then it has an empty line, to hold room on a disk that fills
 #   failed, unfinalized  from the program: it has failed and waits to be ended; it did not call MPI_Finalize
-#   initialised          from the PMPI library: MPI_Init has returned
+#   initialised          from the PMPI library: MPI_Init has returned; likewise `finalising` for MPI_Finalize's start
 #   exiting              from a Python program: it is on its way out with this status
 #   kept, connected      see keeper.c, which runs if `kept` is there
 #   profiler.log         a copy of the profiler's messages, which does not depend on the run folder

@@ -12,7 +12,7 @@ from mpiprof.reports.further_causes import further_causes
 from mpiprof.reports.html.document import render
 from mpiprof.reports.io_and_threads import io_line, thread_line
 from mpiprof.reports.kernel_answer import share_of_roof
-from mpiprof.reports.next_steps import drill_command, next_steps
+from mpiprof.reports.next_steps import Step, drill_command, next_steps
 from mpiprof.reports.text.rank_bars import most_telling
 from mpiprof.reports.training import training_paragraphs
 from mpiprof.results.json_form import JsonObject, to_json
@@ -73,7 +73,7 @@ def render_run(merged: MergedRun, charts: JsonObject | None, excerpts: Sequence[
         tools=merged.tools,
         answer=_answer(merged),
         notes=merged.notes(),
-        steps=next_steps(merged),
+        steps=_steps_beyond_answer(merged),
         drill_command=drill_command(merged.run),
         excerpts={excerpt.place: excerpt for excerpt in excerpts},
         nsight=nsight,
@@ -89,6 +89,12 @@ def _answer(merged: MergedRun) -> list[_Paragraph]:
         causes = (number for number, cause_text in enumerate(cause_texts) if text.startswith(cause_text))
         paragraphs.append(_Paragraph(text, next(causes, None)))
     return paragraphs
+
+
+def _steps_beyond_answer(merged: MergedRun) -> list[Step]:
+    """Return the next steps, without the advice that the answer above them has given already."""
+    answer = "\n".join(answer_paragraphs(merged))
+    return [step for step in next_steps(merged) if step.command or step.text not in answer]
 
 
 def _timeline_values(timeline: TimelineSummary) -> dict[str, object]:
