@@ -74,7 +74,7 @@ class _Options:
 @click.option("--csv", type=_FOLDER, metavar="DIR", help="Write the result's tables as CSV.")
 @click.option("--parquet", type=_FOLDER, metavar="DIR", help="Write the result's tables as Parquet.")
 @click.option("-j", "--jobs", type=click.IntRange(1), metavar="N", help="Cores to use. Default: those allowed.")
-@click.option("--cache/--no-cache", default=True, help="Keep each report's events for the next merge. On by default.")
+@click.option("--cache/--no-cache", default=True, help="Keep the events and the analysis for later. On by default.")
 @click.option("--mpi/--no-mpi", default=None, help="Share the work among ranks. On if srun or mpirun starts mpiprof.")
 @fail_on_option(MERGE_RULES)
 @click.pass_context

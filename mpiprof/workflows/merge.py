@@ -32,7 +32,7 @@ def merge(
 
     `region` keeps only what happens inside NVTX ranges of that name, or inside "main-loop". `from_s` and `to_s` keep
     only a span of time, in seconds after MPI_Init. `run` chooses among several runs by name; the default is the
-    newest. `jobs` is how many cores to use, and `cache` whether to read and write the cache of events. Raises
+    newest. `jobs` is how many cores to use, and `cache` whether to read and write the cache. Raises
     MpiprofError if there is nothing to merge.
     """
     part = ChosenPart(region, from_s, to_s)
