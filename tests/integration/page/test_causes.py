@@ -106,7 +106,8 @@ def test_a_training_job_shows_the_parts_of_its_step(open_page, recording):
     training = merged_run_of(result).timeline.training
     page = open_page(result, width=NARROW)
     assert_readable_by_all(page)
-    assert page.inner_text("body").count(result.causes[0].advice) == 1
+    assert result.causes[0].advice in page.inner_text("#answer")
+    assert result.causes[0].advice not in page.inner_text("#next")
     (late,) = result.causes[0].ranks
     assert f"late: {late}" in row_names(page, "step-parts")
     bars = traces(page, "step-parts")
