@@ -64,6 +64,8 @@ def describe(run: BlamedRun, finding: Finding, gains: Gains) -> Cause:
     others_ns = float(np.median(_totals(main.candidate)[~is_late])) if is_whole_program else _usual_time(finding)
     late_steps = _late_steps(run, finding)
     pattern = main.candidate.pattern
+    if pattern is DelayPattern.MOVING and is_late.sum() == 1:
+        pattern = DelayPattern.INTERMITTENT  # the others take their turns in other code
     if run.loop and pattern is DelayPattern.INTERMITTENT and (late_steps or 0) >= STEADY_STEPS_SHARE * run.loop.steps:
         pattern = DelayPattern.STEADY
     next_slowest = None if is_whole_program else _next_slowest(main.candidate, is_late)

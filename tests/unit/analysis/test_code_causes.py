@@ -159,6 +159,20 @@ def test_without_samples_of_any_other_rank_the_usual_work_is_not_taken_for_exces
     assert any(warning.startswith("Rank 0 has no samples, since nsys's report is lost") for warning in result.warnings)
 
 
+def test_one_rank_does_not_take_turns_with_itself():
+    def program(rank, code):
+        for step in range(STEPS):
+            code.work(10 * MS, "solve")
+            if step % 8 == 4 * rank.number:
+                code.work(100 * MS, ("write_mesh", "read_table")[rank.number])
+            yield from patterns.allreduce(rank)
+
+    result = sampled_result(2, program)
+    assert sorted(named(result)) == [([0], "write_mesh"), ([1], "read_table")]
+    assert [cause.pattern for cause in result.causes] == ["intermittent"] * 2
+    assert "turns" not in answer(result)
+
+
 def test_a_name_from_few_samples_is_called_a_guess():
     def program(rank, code):
         for _ in range(6):
