@@ -84,7 +84,7 @@ def _read_folder(chosen: RunCandidate, cache: bool) -> LoadedRun:
     # The timeline.
     reports = chosen.reports or _read_reports(source, manifest, cache, warnings)
     rank_traces, expected, numbering_warnings = _numbered_traces(reports, manifest)
-    if run_folder:
+    if run_folder and not source.named:  # a user who names some files means to leave out the other ranks
         absent = sorted(_profiled_ranks(expected, manifest) - {rank_trace.rank for rank_trace in rank_traces})
         rank_traces += rebuilt_ranks(run_folder, absent, rank_traces, Cache.of(run_folder) if cache else None)
     rank_traces, without_gpu_data = without_blind_ranks(rank_traces, expected)

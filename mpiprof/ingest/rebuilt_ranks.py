@@ -4,7 +4,7 @@ Such a rank has its calls and messages, but no samples, NVTX ranges or GPU work.
 ranks' only if they have no ranges and no GPU work either. Otherwise it stays missing.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from mpiprof.ingest.discovery import Report
@@ -22,14 +22,15 @@ _NOTE = "nsys left no usable report, so only the recorded MPI calls are merged, 
 
 
 def rebuilt_ranks(
-    folder: RunFolder, ranks: Iterable[int], others: Sequence[RankTrace], cache: Cache | None
+    folder: RunFolder, ranks: Sequence[int], others: Sequence[RankTrace], cache: Cache | None
 ) -> list[RankTrace]:
     """Return a trace for each of these ranks that can be rebuilt. `others` are the ranks that have their reports."""
     reports = [report for rank in ranks if (report := _recording_of(folder, rank))]
     if not reports or not others or not all(map(_is_like_a_recording, others)):
         return []
     recordings = [trace for loaded in load_reports(reports, None, cache) for trace in loaded.rank_traces]
-    return [_in_place_of_report(recording, others) for recording in recordings]
+    wanted = set(ranks)  # where the ranks never met, each recording says that it is rank 0
+    return [_in_place_of_report(recording, others) for recording in recordings if recording.rank in wanted]
 
 
 def _recording_of(folder: RunFolder, rank: int) -> Report | None:

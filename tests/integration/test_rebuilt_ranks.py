@@ -17,6 +17,7 @@ def lose_report(run, rank):
 
 def test_the_late_rank_is_found_without_its_report(mpiprof, build):
     whole = mpiprof.json("submit", "-n", 3, "--", build("patterns.c"), "halo", 1, 40, 10)
+    assert mpiprof.json("merge", *mpiprof.runs[0].glob("*.[01].nsys-rep"))["ranks"]["missing"] == [2]
     lose_report(mpiprof.runs[0], 1)
     rebuilt = mpiprof.json("merge")
     assert (rebuilt["ranks"]["found"], rebuilt["ranks"]["missing"]) == ([0, 1, 2], [])
