@@ -13,6 +13,8 @@ from tests.helpers.answers import operations, top_cause
 from tests.helpers.cluster import wait_until
 from tests.helpers.needs import in_soak, older_nsys
 
+MOST_TRIES = 4  # on busy cores, plain nsys now and then crashes or resolves no symbols
+
 
 def nsys_survives(mpiprof, command):
     """Run the command, and return False if nsys crashed.
@@ -39,11 +41,12 @@ def record(mpiprof, nsys, ranks, *command, options=(), name="app.%h_%p"):
     mpiprof.env["TMPDIR"] = str(mpiprof.folder)  # versions of nsys delete each other's data there
     profile = [nsys, "profile", "-t", "mpi,osrt", "--mpi-impl=mpich", "-o", name]
     command = list(map(str, ["mpirun", "-n", ranks, *profile, *(options or ["-s", "none"]), *command]))
-    if not nsys_survives(mpiprof, command):
-        mpiprof.folder /= "again"  # apart from the reports of the first try
+    for _ in range(MOST_TRIES):
+        if nsys_survives(mpiprof, command):
+            return mpiprof.json("merge", ".")
+        mpiprof.folder /= "again"  # apart from the reports of the earlier try
         mpiprof.folder.mkdir()
-        assert nsys_survives(mpiprof, command)
-    return mpiprof.json("merge", ".")
+    pytest.fail("nsys crashed in every try")
 
 
 @pytest.mark.parametrize("pattern", ["master", in_soak("rooted"), "persistent"])
@@ -74,12 +77,13 @@ def nsys_resolved(mpiprof, nsys, function):
 
 def test_uneven_work_is_traced_to_its_function(mpiprof, nsys, build):
     sampling = "Environment (process-tree): OK" in mpiprof.shell(nsys, "status", "-e").stdout
-    cause = top_cause(record(mpiprof, nsys, 2, build("uneven.c"), options=["-s", "process-tree"]))
-    if sampling and not cause["function"] and not nsys_resolved(mpiprof, nsys, "count_primes"):
-        warnings.warn("nsys resolved no symbols on a rank, so the run is recorded again", stacklevel=1)
-        mpiprof.folder /= "resolved"
+    for attempt in range(MOST_TRIES):
+        mpiprof.folder /= f"try-{attempt}"
         mpiprof.folder.mkdir()
         cause = top_cause(record(mpiprof, nsys, 2, build("uneven.c"), options=["-s", "process-tree"]))
+        if not sampling or cause["function"] or nsys_resolved(mpiprof, nsys, "count_primes"):
+            break
+        warnings.warn("nsys resolved no symbols on a rank, so the run is recorded again", stacklevel=1)
     assert cause["ranks"] == [1]
     # Samples cover only the time on a core, so no function explains a rank that was mostly preempted.
     had_a_core = float((mpiprof.folder / "share_of_a_core").read_text()) > 0.6
