@@ -11,7 +11,7 @@ from mpiprof.ingest.discovery import Report
 from mpiprof.ingest.event_cache import Cache
 from mpiprof.ingest.loading import load_reports
 from mpiprof.ingest.recorded_calls import is_whole
-from mpiprof.readers.beside_nsys import calls_in_capture
+from mpiprof.readers.beside_nsys import Capture, calls_in_capture
 from mpiprof.readers.recording import PMPI_COVERAGE
 from mpiprof.readers.registry import recognise_report
 from mpiprof.run.folder import RunFolder
@@ -29,8 +29,9 @@ def rebuilt_ranks(
     if not reports or not others or not all(map(_is_like_a_recording, others)):
         return []
     recordings = [trace for loaded in load_reports(reports, None, cache) for trace in loaded.rank_traces]
+    capture = Capture.of(others)
     wanted = set(ranks)  # where the ranks never met, each recording says that it is rank 0
-    return [_in_place_of_report(recording, others) for recording in recordings if recording.rank in wanted]
+    return [_in_place_of_report(recording, capture) for recording in recordings if recording.rank in wanted]
 
 
 def _recording_of(folder: RunFolder, rank: int) -> Report | None:
@@ -45,10 +46,10 @@ def _is_like_a_recording(rank_trace: RankTrace) -> bool:
     return rank_trace.coverage == PMPI_COVERAGE and len(events.ranges) + len(events.gpu_ops) == 0
 
 
-def _in_place_of_report(recording: RankTrace, others: Sequence[RankTrace]) -> RankTrace:
+def _in_place_of_report(recording: RankTrace, capture: Capture) -> RankTrace:
     return replace(
         recording,
-        events=calls_in_capture(recording.events, others),
+        events=calls_in_capture(recording.events, capture),
         notes=(*recording.notes, _NOTE),
         sampling=Sampling.LOST,
     )

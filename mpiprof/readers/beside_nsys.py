@@ -6,7 +6,7 @@ nothing counts twice. All else stays nsys's: the GPU, NCCL, NVTX, the samples an
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -54,7 +54,7 @@ def with_recorded_calls(report: RankTrace, recording: RankTrace) -> RankTrace:
     recorded = _with_names_of(events, recording.events.with_paths_in(PathCopier(recording.events.call_paths, paths)))
     recorded = _on_clock_of(events.calls[~is_nccl], recorded)
 
-    is_captured = _is_captured(recorded.calls, [report])
+    is_captured = Capture.of([report]).holds(recorded.calls)
     mpi_calls, mpi_transfers = _only_calls(recorded, is_captured, first_row=0)
     nccl_calls, nccl_transfers = _only_calls(events, is_nccl, first_row=len(mpi_calls))
     nccl_comms = distinct(nccl_transfers.comm[nccl_transfers.comm >= 0])
@@ -80,21 +80,39 @@ def with_recorded_calls(report: RankTrace, recording: RankTrace) -> RankTrace:
     )
 
 
-def calls_in_capture(recorded: Events, reports: Sequence[RankTrace]) -> Events:
-    """Return the recorded calls that fall into the part of the run which these reports cover."""
-    calls, transfers = _only_calls(recorded, _is_captured(recorded.calls, reports), first_row=0)
+@dataclass(frozen=True)
+class Capture:
+    """The part of a run that nsys was told to trace. A time is None where nsys saw the run's own start or end."""
+
+    start: int | None
+    end: int | None
+
+    @classmethod
+    def of(cls, reports: Sequence[RankTrace]) -> "Capture":
+        """Return the part of the run that these reports cover."""
+        traced = {report.events.names[name] for report in reports for name in distinct(report.events.calls.name)}
+        start = None
+        if not any(map(operations.is_init, traced)):
+            start = min(report.events.earliest() or report.session[0] for report in reports)
+        end = None
+        if not any(map(operations.is_finalize, traced)):
+            end = max(report.session[1] for report in reports)
+        return cls(start, end)
+
+    def holds(self, calls: Calls) -> Array:
+        """Return for each call whether nsys could have seen it."""
+        is_captured = np.ones(len(calls), bool)
+        if self.start is not None:
+            is_captured &= calls.start >= self.start
+        if self.end is not None:
+            is_captured &= calls.start <= self.end
+        return is_captured
+
+
+def calls_in_capture(recorded: Events, capture: Capture) -> Events:
+    """Return the recorded calls that fall into the capture."""
+    calls, transfers = _only_calls(recorded, capture.holds(recorded.calls), first_row=0)
     return replace(recorded, calls=calls, transfers=transfers)
-
-
-def _is_captured(recorded: Calls, reports: Sequence[RankTrace]) -> Array:
-    """Return which calls nsys could have seen. It may have been told to trace only a part of the run."""
-    traced_names = {report.events.names[name] for report in reports for name in distinct(report.events.calls.name)}
-    is_captured = np.ones(len(recorded), bool)
-    if not any(map(operations.is_init, traced_names)):
-        is_captured &= recorded.start >= min(report.events.earliest() or report.session[0] for report in reports)
-    if not any(map(operations.is_finalize, traced_names)):
-        is_captured &= recorded.start <= max(report.session[1] for report in reports)
-    return is_captured
 
 
 def _with_names_of(events: Events, recorded: Events) -> Events:

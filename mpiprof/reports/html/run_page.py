@@ -62,6 +62,7 @@ def render_run(merged: MergedRun, charts: JsonObject | None, excerpts: Sequence[
     `charts` is None for a run without a timeline. `nsight` says how to open the run's reports in Nsight Systems.
     """
     timeline = merged.timeline
+    answer = _answer(merged)
     return render(
         "page.html.j2",
         merged.run.name,
@@ -71,9 +72,9 @@ def render_run(merged: MergedRun, charts: JsonObject | None, excerpts: Sequence[
         ranks=merged.ranks,
         timeline=timeline,
         tools=merged.tools,
-        answer=_answer(merged),
+        answer=answer,
         notes=merged.notes(),
-        steps=_steps_beyond_answer(merged),
+        steps=_steps_beyond_answer(merged, answer),
         drill_command=drill_command(merged.run),
         excerpts={excerpt.place: excerpt for excerpt in excerpts},
         nsight=nsight,
@@ -91,10 +92,10 @@ def _answer(merged: MergedRun) -> list[_Paragraph]:
     return paragraphs
 
 
-def _steps_beyond_answer(merged: MergedRun) -> list[Step]:
+def _steps_beyond_answer(merged: MergedRun, answer: Sequence[_Paragraph]) -> list[Step]:
     """Return the next steps, without the advice that the answer above them has given already."""
-    answer = "\n".join(answer_paragraphs(merged))
-    return [step for step in next_steps(merged) if step.command or step.text not in answer]
+    said = "\n".join(paragraph.text for paragraph in answer)
+    return [step for step in next_steps(merged) if step.command or step.text not in said]
 
 
 def _timeline_values(timeline: TimelineSummary) -> dict[str, object]:
