@@ -91,22 +91,21 @@ def merge(context: click.Context, /, **arguments: Any) -> None:
     from mpiprof.workflows.merge import merge as merge_reports
 
     options = _Options(**arguments)
-    with on_cores(options.jobs):
-        with shared_over_ranks(options.mpi) as is_leader:
-            if not is_leader:  # under srun or mpirun, the other ranks have done their share of the work
-                return
-            write_exports = _checked_exports(options)
-            paths = options.paths or [Path("reports")]
-            result = merge_reports(
-                paths,
-                region=options.region,
-                from_s=options.from_s,
-                to_s=options.to_s,
-                run=options.run,
-                cache=options.cache,
-            )
+    with on_cores(options.jobs), shared_over_ranks(options.mpi) as is_leader:
+        if not is_leader:  # under srun or mpirun, the other ranks have done their share of the work
+            return
+        write_exports = _checked_exports(options)
+        paths = options.paths or [Path("reports")]
+        result = merge_reports(
+            paths,
+            region=options.region,
+            from_s=options.from_s,
+            to_s=options.to_s,
+            run=options.run,
+            cache=options.cache,
+        )
         print_merged(result, options.output_format, options.details, options.explain)
-        write_exports(result)
+        write_exports(result)  # from events that the other ranks may hold
 
     merged = merged_run_of(result)
     status = check_conditions(options.conditions, merged)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mpiprof.columnar.compiled import for_rows, is_long
+from mpiprof.columnar.shared.spread_array import SpreadArray
 from mpiprof.columnar.table import Array, is_constant, repeated
 
 _FEW_KEYS = 256  # a binary search of this many stays in the processor's cache
@@ -29,6 +30,10 @@ def pick(values: Array, index: Array, default: Any = -1) -> Array:
     least_index = index.min(initial=0)
     if least_index == 0:
         return take(values, index)
+    if isinstance(values, SpreadArray):  # the last row, which a negative index selects, may be far away
+        picked = np.full(len(index), default, values.dtype)
+        picked[index >= 0] = values.take(index[index >= 0])
+        return picked
     # A negative index may select any value, as that is replaced. But it must not be out of bounds.
     picked = take(values, index if least_index >= -len(values) else np.maximum(index, 0))
     return np.where(index >= 0, picked, default)
@@ -39,11 +44,15 @@ def take(values: Array, index: Array) -> Array:
     return np.full(index.shape, values[0]) if is_constant(values) else values.take(index)
 
 
-def shifted(rows: Array, by: int) -> Array:
-    """Add an offset to row numbers, but leave -1 as it is."""
-    if by == 0 or (is_constant(rows) and rows[0] < 0):
+def shifted(rows: Array, by: int, least: int = 0) -> Array:
+    """Add an offset to the row numbers from `least` up. So by default -1 stays as it is."""
+    if by == 0 or (is_constant(rows) and rows[0] < least):
         return rows
-    return np.where(rows < 0, rows, rows + by)
+    if isinstance(rows, SpreadArray):
+        return rows.shifted(by, least)
+    if rows.min(initial=least) == least:
+        return rows + by
+    return np.where(rows < least, rows, rows + by)
 
 
 def is_sorted(values: Array) -> bool:
@@ -65,7 +74,7 @@ def count_up_to(keys: Array, wanted: Array) -> Array:
 
     This is quickest if the wanted integers are nearly sorted too.
     """
-    if len(keys) < _FEW_KEYS or not is_long(len(wanted)):
+    if len(keys) < _FEW_KEYS or not is_long(len(wanted)) or isinstance(keys, SpreadArray):
         return np.searchsorted(keys, wanted, side="right")
     return for_rows(_gallop, len(wanted))(_as_loop_argument(keys), _as_loop_argument(wanted))
 

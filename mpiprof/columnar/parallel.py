@@ -9,9 +9,11 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
-from mpiprof.columnar import scratch
+from mpiprof.columnar import scratch_files
+from mpiprof.columnar.shared.spread_array import is_spread
+from mpiprof.columnar.table import Array
 from mpiprof.errors import MpiprofError
 from mpiprof.run.cpus import fair_cores
 
@@ -21,12 +23,24 @@ Value = TypeVar("Value")
 CHUNK_ROWS = 250_000  # so that a chunk's temporary arrays stay in the processor's cache
 
 
+class Remote(Protocol):
+    """The other processes of a shared merge."""
+
+    count: int
+
+    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+        """Yield function(item) for each item, in order. Each process gets a block of neighbouring items."""
+
+    def call(self, process: int, function: Callable[[], Value]) -> Value:
+        """Call a function on the process that has this rank."""
+
+
 @dataclass(frozen=True)
 class Workers:
     """The threads and processes that a merge may use."""
 
     threads: int
-    remote: Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]] | None = None  # `map`, in other processes
+    remote: Remote | None = None
 
 
 _chosen: ContextVar[Workers | None] = ContextVar("workers", default=None)
@@ -120,16 +134,36 @@ class Helper:
 
 def between_chunks() -> None:
     """Release memory, and end work whose result is no longer wanted. Every long loop calls this now and then."""
-    scratch.release()
+    scratch_files.release()
     given_up = _given_up.get()
     if given_up and given_up.is_set():
         raise CancelledError
 
 
-def on_any_worker(function: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[Value]:
-    """Map like `in_threads`, but on the other ranks if the merge is shared. The function and items must pickle."""
+def on_workers(function: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[Value]:
+    """Map like `in_threads`, but on the other processes if the merge is shared.
+
+    The function then gets a copy of whatever it refers to. So it may write only into columns from `shares.filled` or
+    `keeping.kept`. Its result travels back, except for what it passes through `kept`.
+    """
     workers = _chosen.get()
-    return workers.remote(function, items) if workers and workers.remote else in_threads(function, items)
+    return workers.remote.map(function, items) if workers and workers.remote else in_threads(function, items)
+
+
+def where_held(column: Array, function: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[Value]:
+    """Map on the workers if they hold this column, and else in this process's threads."""
+    return on_workers(function, items) if is_spread(column) else in_threads(function, items)
+
+
+def each_stretch(column: Array, function: Callable[[slice], Value]) -> Iterator[Value]:
+    """Map over the `stretches` of a column, as `where_held` does."""
+    return where_held(column, function, stretches(len(column)))
+
+
+def for_each(function: Callable[[Item], object], items: Iterable[Item]) -> None:
+    """Do as `on_workers` does, for a function that writes its results into columns."""
+    for _ in on_workers(function, items):
+        pass
 
 
 def stretches(stop: int, first: int = 0) -> list[slice]:

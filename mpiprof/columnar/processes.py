@@ -35,7 +35,7 @@ def allow_processes() -> None:
 
 
 def in_processes(function: Callable[[Item], Value], items: Sequence[Item]) -> Iterator[Value]:
-    """Map like `parallel.on_any_worker`, but with processes in place of threads. The function and items must pickle."""
+    """Map like `parallel.on_workers`, but with processes in place of threads. The function and items must pickle."""
     workers = parallel.current()
     done = 0
     if _allowed.is_set() and workers.threads > 1 and not workers.remote:
@@ -46,7 +46,7 @@ def in_processes(function: Callable[[Item], Value], items: Sequence[Item]) -> It
         except (OSError, NotImplementedError, BrokenExecutor) as error:  # as under a limit on processes or memory
             log.debug("Going on in threads, since the processes failed: %r", error)
     if done < len(items):
-        yield from parallel.on_any_worker(function, items[done:])
+        yield from parallel.on_workers(function, items[done:])
 
 
 def _in_pool(function: Callable[[Item], Value], items: Sequence[Item], process_count: int) -> Iterator[Value]:

@@ -37,7 +37,7 @@ def is_constant(values: Array) -> bool:
 
 def _typed(value: Any, rows: int, dtype: npt.DTypeLike) -> Array:
     """Convert an array or a scalar to a column of this type. A scalar gives a constant column."""
-    values = np.asarray(value)
+    values = value if hasattr(value, "strides") else np.asarray(value)  # a SpreadArray stays where it is
     if values.ndim == 0:
         return constant(value, rows, dtype)
     if is_constant(values):

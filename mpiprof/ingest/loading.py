@@ -11,13 +11,13 @@ from pathlib import Path
 
 from mpiprof.columnar import compiled, parallel
 from mpiprof.columnar.processes import in_processes
+from mpiprof.columnar.shelf import Shelf
 from mpiprof.damage import what_is_wrong
 from mpiprof.errors import MpiprofError
+from mpiprof.ingest import limits
 from mpiprof.ingest.discovery import MOST_REPORTS, Report
 from mpiprof.ingest.event_cache import Cache, size_on_disk
-from mpiprof.ingest.limits import Limits
 from mpiprof.ingest.recorded_calls import all_have_recordings, filled_in
-from mpiprof.ingest.shelf import Shelf
 from mpiprof.ingest.symbols import FolderSymbols, folder_of_symbols
 from mpiprof.progress import counted, notice
 from mpiprof.readers import UnreadableReport
@@ -78,23 +78,28 @@ def load_reports(
     began_s = time.time()
     contexts = {type(reader): _context_of(reader, reports, recorded_with) for reader in READERS}
     settings = _LoadSettings(contexts, cache, all_have_recordings(reports))
-    load = functools.partial(_load_report, settings=settings)
-    on_workers = in_processes if _are_many_and_short(reports, total_bytes) else parallel.on_any_worker
+    load = functools.partial(_load_and_check, settings=settings)
+    on_workers = in_processes if _are_many_and_short(reports, total_bytes) else parallel.on_workers
+    # This is mostly the order of the ranks. So in a shared merge, each worker reads the ranks that it will analyse.
+    order = sorted(range(len(reports)), key=lambda place: len(reports[place].stem))
+    outcomes = counted("Reading reports", on_workers(load, [reports[place] for place in order]), len(reports))
 
-    loaded_reports = []
+    loaded_by_place = {}
     event_count = 0
-    limits = Limits()
+    all_names: set[str] = set()
     with contextlib.closing(Shelf()) as shelf:
-        for loaded in counted("Reading reports", on_workers(load, reports), len(reports)):
+        for place, (loaded, names) in zip(order, outcomes, strict=True):
             if loaded.failure and parallel.current().remote:  # that rank's node may lack the file, or its converter
-                loaded = load(loaded.report)
+                loaded, names = load(loaded.report)
             if is_new and len(reports) * _event_count(loaded) > _LARGE_RUN_EVENTS:
                 compiled.expect_long_loops()
             event_count += _event_count(loaded)
             check_size(event_count)
-            limits.check(loaded.rank_traces)
-            shelved = [shelf.keep(rank_trace) for rank_trace in _resolved(loaded, symbols, cache)]
-            loaded_reports.append(replace(loaded, rank_traces=shelved))
+            all_names |= names
+            limits.check_names(all_names)
+            shelved = [rank_trace.shelved(shelf) for rank_trace in _resolved(loaded, symbols, cache)]
+            loaded_by_place[place] = replace(loaded, rank_traces=shelved)
+    loaded_reports = [loaded_by_place[place] for place in range(len(reports))]
     for folder_symbols in symbols.values():
         folder_symbols.keep()
     if cache:
@@ -149,6 +154,17 @@ def _notice_if_not_cached(loaded_reports: Sequence[LoadedReport], cache: Cache) 
 
 def _event_count(loaded: LoadedReport) -> int:
     return sum(rank_trace.events.count() for rank_trace in loaded.rank_traces)
+
+
+def _load_and_check(report: Report, settings: _LoadSettings) -> tuple[LoadedReport, set[str]]:
+    """Return a report that is within the limits, and the names of its ranges and kernels."""
+    loaded = _load_report(report, settings)
+    names: set[str] = set()
+    for rank_trace in loaded.rank_traces:
+        limits.check_rank(rank_trace)
+        names |= limits.names_in(rank_trace)
+    rank_traces = [replace(rank_trace, events=rank_trace.events.kept()) for rank_trace in loaded.rank_traces]
+    return replace(loaded, rank_traces=rank_traces), names
 
 
 def _load_report(report: Report, settings: _LoadSettings) -> LoadedReport:

@@ -1,22 +1,17 @@
 """Share one merge among the ranks that srun or mpirun starts.
 
-Rank 0 merges as usual, and sends the work of `parallel.on_any_worker` to the other ranks, one item at a time.
+Rank 0 runs the merge as usual. The other ranks hold the events, and do the work of `parallel.on_workers`.
 """
 
 import contextlib
 import os
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
 
-from mpiprof.columnar import parallel, scratch
+from mpiprof.columnar import parallel
 from mpiprof.progress import notice
 from mpiprof.run.placement import find_placement
-
-_SHORTEST_NAP_S = 1e-5
-_LONGEST_NAP_S = 2e-3
 
 
 def is_launched_directly(variable: str) -> bool:
@@ -57,13 +52,20 @@ def shared_over_ranks(wanted: bool | None) -> Iterator[bool]:
     from mpi4py import MPI
     from mpi4py.util import pkl5
 
-    world = pkl5.Intracomm(MPI.COMM_WORLD)  # for messages over 2 GB
-    if world.Get_rank() > 0:
-        _serve(world)
+    from mpiprof.columnar.remote_workers import RemoteWorkers, serve
+    from mpiprof.columnar.shared import holdings
+    from mpiprof.columnar.shared.peers import Peers
+
+    peers = Peers(pkl5.Intracomm(MPI.COMM_WORLD), MPI.Status())
+    if peers.own_number != holdings.LEADER:
+        serve(peers, parallel.current().threads)
         yield False
         return
-    farm = _Farm(world, MPI.Status())
-    with contextlib.closing(farm), parallel.using(replace(parallel.current(), remote=farm.map)):
+    with (
+        holdings.connected(peers),
+        contextlib.closing(RemoteWorkers(peers)) as remote,
+        parallel.using(replace(parallel.current(), remote=remote)),
+    ):
         yield True
 
 
@@ -77,101 +79,6 @@ def _why_ranks_cannot_meet() -> str | None:
         return f"mpi4py cannot load an MPI library ({str(error).splitlines()[0]})"
     if world_size == 1:
         return "each is alone in its MPI world (srun may need --mpi=pmix or --mpi=pmi2)"
+    if MPI.Query_thread() < MPI.THREAD_SERIALIZED:
+        return "this MPI library allows no calls from a second thread"
     return None
-
-
-class _Task(NamedTuple):
-    """What rank 0 sends to another rank. None in its place ends that rank's service."""
-
-    function: Callable[[Any], Any]
-    item: Any
-
-
-class _Reply(NamedTuple):
-    """What the function of a task returned or raised."""
-
-    value: Any
-    error: Exception | None
-
-
-class _Farm:
-    """Rank 0's side: it hands tasks to the idle ranks and collects their replies.
-
-    mpi4py.futures would not do. Its workers sleep while they send, and under MPICH a long message then moves only 8 kB
-    in each nap.
-    """
-
-    def __init__(self, world: Any, status: Any) -> None:
-        self._world = world
-        self._status = status
-        self._idle_ranks = list(range(world.Get_size() - 1, 0, -1))  # the last is used first
-        self._item_of_busy_rank: dict[int, int] = {}
-
-    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
-        """Yield function(item) for each item, in order."""
-        unsent = enumerate(items)
-        replies: dict[int, _Reply] = {}  # by the numbers of their items
-        next_due = 0
-        while True:
-            # Replies that come before their turn take memory, so with many of those the ranks stay idle.
-            if len(replies) < self._world.Get_size():
-                self._occupy_idle_ranks(function, unsent)
-            if next_due in replies:
-                reply = replies.pop(next_due)
-                next_due += 1
-                if reply.error:
-                    raise reply.error
-                yield reply.value
-                scratch.release()
-            elif self._item_of_busy_rank:
-                number, reply = self._next_reply()
-                replies[number] = reply
-            else:
-                return
-
-    def _occupy_idle_ranks(self, function: Callable[[Any], Any], unsent: Iterator[tuple[int, Any]]) -> None:
-        while self._idle_ranks:
-            numbered_item = next(unsent, None)
-            if numbered_item is None:
-                return
-            number, item = numbered_item
-            self._world.send(_Task(function, item), self._idle_ranks[-1])
-            # Only now is the rank busy: if the send fails, `close` must not wait for a reply.
-            self._item_of_busy_rank[self._idle_ranks.pop()] = number
-
-    def _next_reply(self) -> tuple[int, _Reply]:
-        """Wait for any rank's reply, and return it with the number of its item."""
-        _wait_for_message(self._world, self._status)
-        rank = self._status.Get_source()
-        reply = self._world.recv(source=rank)
-        self._idle_ranks.append(rank)
-        return self._item_of_busy_rank.pop(rank), reply
-
-    def close(self) -> None:
-        """Wait for the busy ranks, and then let all ranks go."""
-        while self._item_of_busy_rank:
-            self._next_reply()
-        for rank in self._idle_ranks:
-            self._world.send(None, rank)
-
-
-def _serve(world: Any) -> None:
-    """Carry out rank 0's tasks until it sends None."""
-    while True:
-        _wait_for_message(world)
-        task = world.recv(source=0)
-        if task is None:
-            return
-        try:
-            reply = _Reply(task.function(task.item), None)
-        except Exception as error:  # rank 0 raises it
-            reply = _Reply(None, error)
-        world.send(reply, 0)
-
-
-def _wait_for_message(world: Any, status: Any = None) -> None:
-    """Sleep until a message is there. A blocking receive would spin, on a core that rank 0's threads can use."""
-    nap_s = _SHORTEST_NAP_S
-    while not world.Iprobe(status=status):
-        time.sleep(nap_s)
-        nap_s = min(2 * nap_s, _LONGEST_NAP_S)

@@ -12,11 +12,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from mpiprof.columnar.shelf import Shelf
 from mpiprof.damage import Damaged, what_is_wrong
 from mpiprof.errors import MpiprofError
 from mpiprof.ingest.discovery import PACK_INDEX
 from mpiprof.ingest.loaded_run import LoadedRun
-from mpiprof.ingest.shelf import Shelf
 from mpiprof.progress import counted
 from mpiprof.readers import UnreadableReport, events_file
 from mpiprof.results.json_form import JsonObject, from_json, to_json
@@ -139,7 +139,7 @@ def _read_events(ranks: list[int], read_entry: _ReadEntry) -> list[RankTrace]:
     with contextlib.closing(Shelf()) as shelf:
         for rank in counted("Reading the pack", ranks, len(ranks)):
             rank_trace, size = events_file.decode(read_entry(f"events/{rank}", bytes_left), bytes_left)
-            rank_traces.append(shelf.keep(rank_trace))
+            rank_traces.append(rank_trace.shelved(shelf))
             bytes_left -= size
     return rank_traces
 

@@ -17,7 +17,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from mpiprof.columnar.parallel import in_threads
+from mpiprof.columnar.parallel import on_workers
 from mpiprof.columnar.table import Array, is_constant
 from mpiprof.ingest.event_cache import RESULT_SUFFIX, Cache, code_version, write_whole
 from mpiprof.results.timeline import TimelineSummary
@@ -44,7 +44,8 @@ class ResultEntry:
         """Return the entry for a run's traces. `question` holds all else that the analysis gets, as plain data."""
         asked = _as_text(question)
         key = hashlib.sha256(code_version(_ANALYSING_PACKAGES).encode() + asked)
-        for digest in in_threads(_digest_of_rank, rank_traces):
+        without_paths = (replace(rank_trace, events=rank_trace.events.without_paths()) for rank_trace in rank_traces)
+        for digest in on_workers(_digest_of_rank, without_paths):
             key.update(digest)
         for paths in dict.fromkeys(rank_trace.events.call_paths for rank_trace in rank_traces):  # ranks share them
             key.update(_as_text([paths.callers, paths.frames]))
@@ -94,7 +95,7 @@ def _digest_of_rank(rank_trace: RankTrace) -> bytes:
         digest.update(_as_text(len(table)))
         if len(table):
             for values in vars(table).values():
-                digest.update(_bytes_to_hash(values))
+                digest.update(_bytes_to_hash(values[:]))
     return digest.digest()
 
 

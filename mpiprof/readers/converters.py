@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from mpiprof.columnar import scratch
+from mpiprof.columnar import scratch_files
 from mpiprof.readers import UnreadableReport
 
 _FULL_BELOW_BYTES = 1 << 20  # a disk with less room counts as full
@@ -27,7 +27,7 @@ def find_program(name: str, variable: str, recorded_with: str | None) -> str | N
 @contextlib.contextmanager
 def temporary_folder() -> Iterator[Path]:
     """Give a temporary folder that is removed even if this process is killed. An export may take gigabytes."""
-    with scratch.writing():
+    with scratch_files.writing():
         temporary = tempfile.TemporaryDirectory(prefix="mpiprof-")
     # The shell reads the end of its input once this process has closed the pipe, or is gone.
     remove_at_the_end = ["/bin/sh", "-c", 'read _; [ ! -e "$0" ] || rm -rf "$0"', temporary.name]
@@ -49,11 +49,11 @@ def conversion_folder(needed_bytes: int) -> Iterator[Path]:
         except (UnreadableReport, OSError) as error:
             _check_room(folder, max(needed_bytes, _FULL_BELOW_BYTES))
             if isinstance(error, OSError) and error.errno in _NO_ROOM_ERRORS:
-                raise scratch.no_room(str(error.strerror)) from None
+                raise scratch_files.no_room(str(error.strerror)) from None
             raise
         _check_room(folder, _FULL_BELOW_BYTES)
 
 
 def _check_room(folder: Path, needed_bytes: int) -> None:
     if shutil.disk_usage(folder).free < needed_bytes:
-        raise scratch.no_room("No space left on device")
+        raise scratch_files.no_room("No space left on device")

@@ -88,7 +88,7 @@ class RunCommunicators:
 
     def _highest_peer(self, comm: int, rank: int, rank_trace: RankTrace) -> int:
         transfers = rank_trace.events.transfers
-        return int(transfers.peer[pick(self._comms_of_rank[rank], transfers.comm) == comm].max(initial=-1))
+        return int(transfers.peer[:][pick(self._comms_of_rank[rank], transfers.comm[:]) == comm].max(initial=-1))
 
     def renumber(self, transfers: Transfers, rank: int) -> Transfers:
         """Return one rank's transfers with the run's numbers for their communicators, and ranks for their peers."""

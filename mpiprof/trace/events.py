@@ -15,6 +15,8 @@ from typing import Any, Self
 import numpy as np
 
 from mpiprof.columnar.arrays import once_for_each
+from mpiprof.columnar.keeping import kept
+from mpiprof.columnar.shelf import Shelf
 from mpiprof.columnar.table import Array, Table, column
 from mpiprof.run import processes
 from mpiprof.trace.call_paths import NO_PATH, CallPaths, PathCopier
@@ -23,6 +25,7 @@ from mpiprof.trace.sampling import ModuleSymbols, Sampling
 
 WORLD = "world"  # the key of MPI_COMM_WORLD
 _TIME_COLUMNS = ("start", "end", "launch")
+_SPREAD_TABLES = ("calls", "transfers", "ranges", "gpu_ops")
 
 
 class Role(IntEnum):
@@ -214,25 +217,46 @@ class Events:
         return max(span_rows, len(self.transfers))
 
     def with_times(self, convert: Callable[[Spans, Array], Array]) -> Self:
-        """Return these events with every column of times replaced by convert(table, column)."""
+        """Return these events with every column of times replaced by convert(table, times)."""
         converted: dict[str, Any] = {}
         for name, table in self.span_tables().items():
             if len(table):
-                columns = {key: convert(table, times) for key, times in vars(table).items() if key in _TIME_COLUMNS}
-                converted[name] = table.but(**columns)
+                times = {key: values for key, values in vars(table).items() if key in _TIME_COLUMNS}
+                converted[name] = table.but(**{key: convert(table, values) for key, values in times.items()})
         return replace(self, **converted)
+
+    def with_columns(self, convert: Callable[[Array], Array]) -> Self:
+        """Return these events with every column replaced by convert(column), which must keep its type and length."""
+        converted: dict[str, Any] = {
+            name: type(table)(*map(convert, vars(table).values()))
+            for name, table in self.tables().items()
+            if len(table)
+        }
+        return replace(self, **converted)
+
+    def kept(self) -> Self:
+        """Return these events with the longest tables left on this process, if it is a worker of a shared merge.
+
+        The leader gets the rest, since it names the functions of the samples.
+        """
+        spread: dict[str, Any] = {name: kept(getattr(self, name)) for name in _SPREAD_TABLES}
+        return replace(self, **spread)
+
+    def without_paths(self) -> Self:
+        """Return these events for another process. The call paths would be long to send."""
+        return replace(self, call_paths=CallPaths())
 
     def with_paths_in(self, copier: PathCopier) -> Self:
         """Return these events with the call paths that they use copied to the copier's target."""
         samples = self.samples.but(path=copier.copy_column(self.samples.path))
         off_core = self.off_core.but(path=copier.copy_column(self.off_core.path))
-        calls = self.calls.but(site=once_for_each(self.calls.site, copier.copy_column))
+        calls = self.calls.but(site=once_for_each(self.calls.site[:], copier.copy_column))
         return replace(self, calls=calls, samples=samples, off_core=off_core, call_paths=copier.target)
 
     def earliest(self) -> int | None:
         """Return the earliest time in any table, or None if there are no events."""
         starts = [*(table.start for table in self.span_tables().values()), self.gpu_ops.launch]
-        return min((int(times.min()) for times in starts if len(times)), default=None)
+        return min((int(times[:].min()) for times in starts if len(times)), default=None)
 
     def extent(self) -> tuple[int, int] | None:
         """Return the first start and the last end of the calls, ranges and GPU operations, if there are any."""
@@ -282,3 +306,7 @@ class RankTrace:
     mpi_notes: tuple[str, ...] = ()  # those of `notes` that are about the tool's view of MPI calls
     # Where the process had loaded its code, if the report says so. Only the resolver needs this, and no pack has it.
     mappings: tuple[processes.Mapping, ...] = ()
+
+    def shelved(self, shelf: Shelf) -> Self:
+        """Return this trace with its columns moved out of memory."""
+        return replace(self, events=self.events.with_columns(shelf.keep))

@@ -1,22 +1,22 @@
 """Join the events of all ranks into one trace."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from mpiprof.columnar import parallel
 from mpiprof.columnar.arrays import is_sorted, pick, shifted, take
-from mpiprof.columnar.parallel import in_threads
-from mpiprof.columnar.scratch import GrowingTable
+from mpiprof.columnar.scratch import GrowingTable, stacked
 from mpiprof.columnar.table import Array
 from mpiprof.errors import MpiprofError
 from mpiprof.trace import operations
 from mpiprof.trace.call_paths import CallPaths, PathCopier
 from mpiprof.trace.communicators import RunCommunicators
 from mpiprof.trace.events import Events, Names, RankTrace
-from mpiprof.trace.merged import FIRST_TIME_NS, Rank, Trace
+from mpiprof.trace.merged import FIRST_TIME_NS, Rank, Trace, ranks_of_chunks
 from mpiprof.trace.sampling import ModuleSymbols, worse
 from mpiprof.wording import ranks_phrase
 
@@ -40,19 +40,29 @@ def merge_rank_traces(rank_traces: Iterable[RankTrace], expected: int) -> Trace:
     rank_traces = sorted(rank_traces, key=lambda rank_trace: rank_trace.rank or 0)
     check_size(sum(rank_trace.events.count() for rank_trace in rank_traces))
     numbering = _CommonNumbering(rank_traces, expected)
+    events_of_ranks = deque(rank_trace.events for rank_trace in rank_traces)
     rank_traces = [replace(rank_trace, events=Events()) for rank_trace in rank_traces]
 
     paths = CallPaths()
     copiers: dict[CallPaths, PathCopier] = {}
 
+    def next_events() -> Events:
+        # Not on the workers, so that the paths are numbered in the order of the ranks.
+        events = events_of_ranks.popleft()
+        copier = copiers.setdefault(events.call_paths, PathCopier(events.call_paths, paths))
+        return events.with_paths_in(copier).without_paths()
+
+    # A worker keeps each chunk in one piece. Threads take single ranks, which saves a copy.
+    groups = [slice(rank, rank + 1) for rank in range(len(rank_traces))]
+    if parallel.current().remote:
+        groups = ranks_of_chunks(numbering.first_rows)
+    tasks = ({rank: next_events() for rank in range(group.start, group.stop)} for group in groups)
+
     growing = {name: GrowingTable(type(table)) for name, table in Events().tables().items()}
     inits = []
     finalizes = []
-    for part in in_threads(numbering.part_of_rank, range(len(rank_traces))):
-        # Not in the threads, so that the paths are numbered in the order of the ranks.
-        source = part.events.call_paths
-        events = part.events.with_paths_in(copiers.setdefault(source, PathCopier(source, paths)))
-        for name, table in events.tables().items():
+    for part in parallel.on_workers(numbering.part_of_ranks, tasks):
+        for name, table in part.events.tables().items():
             growing[name].append(table)
         inits.append(part.inits)
         finalizes.append(part.finalizes)
@@ -72,7 +82,7 @@ def merge_rank_traces(rank_traces: Iterable[RankTrace], expected: int) -> Trace:
 
 
 class _RankPart(NamedTuple):
-    """One rank's rows of the joined tables, and the rows of its calls of MPI_Init and MPI_Finalize."""
+    """Some ranks' rows of the joined tables, and the rows of their calls of MPI_Init and MPI_Finalize."""
 
     events: Events
     inits: Array
@@ -86,27 +96,41 @@ class _CommonNumbering:
     """
 
     def __init__(self, rank_traces: Sequence[RankTrace], expected: int) -> None:
-        self._events = [rank_trace.events for rank_trace in rank_traces]
+        all_events = [rank_trace.events for rank_trace in rank_traces]
         self.comms = RunCommunicators(rank_traces, expected)
 
         self.names = Names()
         # For each rank, the common number of each of its names. The last entry keeps -1 as -1.
-        self._common_names = [np.array([*map(self.names.add, events.names), -1], np.int32) for events in self._events]
+        self._common_names = [np.array([*map(self.names.add, events.names), -1], np.int32) for events in all_events]
         self._is_init = self.names.map(operations.is_init)
         self._is_finalize = self.names.map(operations.is_finalize)
 
         self.first_rows: dict[str, Array] = {}
         for table in Events().tables():
-            lengths = [len(getattr(events, table)) for events in self._events]
+            lengths = [len(getattr(events, table)) for events in all_events]
             self.first_rows[table] = np.cumsum([0, *lengths])
 
-        earliest_times = in_threads(Events.earliest, self._events)
+        earliest_times = parallel.on_workers(Events.earliest, map(Events.without_paths, all_events))
         self._origin = min((time for time in earliest_times if time is not None), default=0) - FIRST_TIME_NS
 
-    def part_of_rank(self, rank: int) -> _RankPart:
-        """Convert one rank's events to the common numbers, and forget the original ones."""
-        events = _sorted_by_start(self._with_common_names_and_times(rank))
-        self._events[rank] = Events()
+    def part_of_ranks(self, events_of_rank: dict[int, Events]) -> _RankPart:
+        """Convert the events of neighbouring ranks to the common numbers, and lay them end to end."""
+        parts = [self._part_of_rank(rank, events) for rank, events in events_of_rank.items()]
+        if len(parts) == 1:
+            return parts[0]._replace(events=parts[0].events.kept())
+        tables: dict[str, Any] = {
+            name: stacked(type(table), [getattr(part.events, name) for part in parts])
+            for name, table in Events().tables().items()
+        }
+        return _RankPart(
+            events=Events(**tables).kept(),
+            inits=np.concatenate([part.inits for part in parts]),
+            finalizes=np.concatenate([part.finalizes for part in parts]),
+        )
+
+    def _part_of_rank(self, rank: int, events: Events) -> _RankPart:
+        events = events.with_columns(lambda column: column[:])  # which fetches it, if another process holds it
+        events = _sorted_by_start(self._with_common_names_and_times(rank, events))
         first_call = int(self.first_rows["calls"][rank])
         first_gpu_op = int(self.first_rows["gpu_ops"][rank])
         calls = events.calls.but(gpu_op=shifted(events.calls.gpu_op, first_gpu_op))
@@ -120,8 +144,7 @@ class _CommonNumbering:
             finalizes=first_call + np.flatnonzero(self._is_finalize.take(calls.name)),
         )
 
-    def _with_common_names_and_times(self, rank: int) -> Events:
-        events = self._events[rank]
+    def _with_common_names_and_times(self, rank: int, events: Events) -> Events:
         common_names = self._common_names[rank]
         tables: dict[str, Any] = {
             name: table.but(rank=rank, name=take(common_names, table.name))

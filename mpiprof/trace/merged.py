@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from mpiprof.columnar import parallel, scratch
+from mpiprof.columnar.keeping import kept
 from mpiprof.columnar.table import Array
 from mpiprof.trace.coverage import Coverage
 from mpiprof.trace.events import Events, Spans
@@ -117,11 +118,17 @@ class Trace:
         """Reduce each rank's part of a column with np.minimum or np.maximum. A rank without rows gets `empty`."""
         first_rows = self.first_rows[table]
         values = getattr(getattr(self.events, table), column)
-        ranks_with_rows = np.flatnonzero(np.diff(first_rows))
-        result = np.full(self.size, empty)
-        result[ranks_with_rows] = function.reduceat(values, first_rows[ranks_with_rows])
-        scratch.release()
-        return result
+        if len(values) == 0:
+            return np.full(self.size, empty)
+
+        def reduce_in(ranks: slice) -> Array:
+            edges = first_rows[ranks.start : ranks.stop + 1]
+            ranks_with_rows = np.flatnonzero(np.diff(edges))
+            result = np.full(len(edges) - 1, empty)
+            result[ranks_with_rows] = function.reduceat(values[edges[0] : edges[-1]], edges[ranks_with_rows] - edges[0])
+            return result
+
+        return np.concatenate(list(parallel.where_held(values, reduce_in, [chunk.ranks for chunk in self.chunks])))
 
     @cached_property
     def extents(self) -> tuple[Array, Array]:
@@ -136,11 +143,7 @@ class Trace:
     @cached_property
     def chunks(self) -> list[RankChunk]:
         """The ranks in chunks of about CHUNK_ROWS events. A rank is never divided."""
-        events_before_rank = self.first_rows["calls"] + self.first_rows["ranges"] + self.first_rows["gpu_ops"]
-        chunk_of_rank = events_before_rank[:-1] // parallel.CHUNK_ROWS
-        later_first_ranks = np.flatnonzero(np.diff(chunk_of_rank)) + 1
-        edges = [0, *later_first_ranks.tolist(), self.size]
-        return [self._chunk(first, stop) for first, stop in itertools.pairwise(edges)]
+        return [self._chunk(ranks.start, ranks.stop) for ranks in ranks_of_chunks(self.first_rows)]
 
     def _chunk(self, first_rank: int, stop_rank: int) -> RankChunk:
         def rows(table: str) -> slice:
@@ -156,16 +159,31 @@ class Trace:
         )
 
     def each_chunk(self, function: Callable[[RankChunk], Value]) -> Iterator[Value]:
-        """Call the function for every chunk, in threads, and yield the results in the order of the ranks."""
-        return parallel.in_threads(function, self.chunks)
+        """Call the function for every chunk, as `parallel.on_workers` does. The results come in the ranks' order."""
+        return parallel.on_workers(function, self.chunks)
 
     def retimed(self, convert: Callable[[Array, Array], Array]) -> Self:
         """Return this trace with every time replaced by convert(rank, time)."""
 
         def convert_column(table: Spans, times: Array) -> Array:
-            def convert_rows(rows: slice) -> Array:
-                return convert(table.rank[rows], times[rows])
+            rank = table.rank
 
-            return scratch.joined(parallel.in_threads(convert_rows, parallel.stretches(len(table))), np.int64)
+            def convert_rows(rows: slice) -> Array:
+                return kept(convert(rank[rows], times[rows]))
+
+            return scratch.joined(parallel.each_stretch(times, convert_rows), np.int64)
 
         return replace(self, events=self.events.with_times(convert_column))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Return what a worker gets of this trace. Work on chunks needs no call paths, and they are long to send."""
+        return vars(self) | {"events": self.events.without_paths()}
+
+
+def ranks_of_chunks(first_rows: Mapping[str, Array]) -> list[slice]:
+    """Divide the ranks into chunks, given `Trace.first_rows`."""
+    events_before_rank = first_rows["calls"] + first_rows["ranges"] + first_rows["gpu_ops"]
+    chunk_of_rank = events_before_rank[:-1] // parallel.CHUNK_ROWS
+    later_first_ranks = np.flatnonzero(np.diff(chunk_of_rank)) + 1
+    edges = [0, *later_first_ranks.tolist(), len(chunk_of_rank)]
+    return list(itertools.starmap(slice, itertools.pairwise(edges)))

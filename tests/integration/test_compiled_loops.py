@@ -9,7 +9,7 @@ import numba
 from benchmarks import generated
 from mpiprof import merge
 from mpiprof.analysis.pipeline import analyse
-from mpiprof.columnar import compiled, scratch
+from mpiprof.columnar import compiled, scratch_files
 from mpiprof.trace.joining import merge_rank_traces
 from mpiprof.workflows.compile_loops import compile_loops
 from tests.helpers.paths import ROOT
@@ -75,7 +75,7 @@ def test_compiling_ahead_covers_the_loops_of_real_runs(monkeypatch, recording, t
 
     calls.clear()
     monkeypatch.setattr(compiled, "COMPILE_FROM_ROWS", 0)
-    monkeypatch.setattr(scratch, "SPILL_FROM_BYTES", 2000)
+    monkeypatch.setattr(scratch_files, "SPILL_FROM_BYTES", 2000)
     generated.generate(tmp_path, ranks=8, events=4000)
     for run in (tmp_path, recording("cpu-anysource"), recording("gpu-nccl-overlap")):
         merge(run, cache=False)

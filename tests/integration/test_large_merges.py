@@ -139,7 +139,9 @@ def with_file_limit(mpiprof, blocks, setting, status):
     `setting` is a Python statement that runs first, and `status` is the exit status to expect.
     """
     generated.generate(mpiprof.folder / "run", ranks=4, events=4000)
-    imports = "from mpiprof import cli; from mpiprof.columnar import scratch; from mpiprof.ingest import event_cache"
+    imports = (
+        "from mpiprof import cli; from mpiprof.columnar import scratch_files; from mpiprof.ingest import event_cache"
+    )
     command = (sys.executable, "-B", "-c", f"{imports}; {setting}; cli.main()", "merge", "--format=json", "run")
     return mpiprof.shell("sh", "-c", f'ulimit -f {blocks}; exec "$@"', "sh", *command, status=status)
 
@@ -153,7 +155,7 @@ def test_no_room_for_the_cache_leaves_none_and_still_gives_the_result(mpiprof):
 
 def test_no_room_for_scratch_files_is_an_error_that_names_the_folder(mpiprof):
     mpiprof.env["TMPDIR"] = str(mpiprof.folder)
-    done = with_file_limit(mpiprof, 8, "scratch.SPILL_FROM_BYTES = 1000", status=2)
+    done = with_file_limit(mpiprof, 8, "scratch_files.SPILL_FROM_BYTES = 1000", status=2)
     assert done.stderr.startswith(
         f"Error: Cannot write temporary files in {mpiprof.folder}: File too large. Set TMPDIR"
     )

@@ -5,7 +5,8 @@ import re
 import numpy as np
 import pytest
 
-from mpiprof.analysis.matching.pairing import Matches, match_collectives, match_messages
+from mpiprof.analysis.matching.collectives import match_collectives
+from mpiprof.analysis.matching.pairing import Matches, match_messages
 from mpiprof.analysis.waits.wait_states import find_waits
 from mpiprof.ingest.reading import load_run
 from mpiprof.readers.recording import read_recording
@@ -62,7 +63,7 @@ def test_every_family_is_matched_and_waits_for_the_late_rank(mpiprof, build, req
     matches = Matches(match_messages(trace, clocks_aligned=True)[0], match_collectives(trace))
     is_collective = transfers.role == Role.COLLECTIVE
     assert (transfers.done >= 0).all() and (matches.partner[~is_collective] >= 0).all()
-    instance = matches.instance[is_collective]
+    instance = matches.collectives.instance[is_collective]
     assert (np.bincount(instance)[instance] == trace.comm_sizes[transfers.comm[is_collective]]).all()
 
     waited_for = longest_waits(trace, matches)

@@ -5,7 +5,8 @@ import sys
 import numpy as np
 import pytest
 
-from mpiprof.analysis.matching.pairing import match_collectives, match_messages
+from mpiprof.analysis.matching.collectives import match_collectives
+from mpiprof.analysis.matching.pairing import match_messages
 from mpiprof.readers.recording import read_recording
 from mpiprof.trace.events import Role
 from mpiprof.trace.joining import merge_rank_traces
@@ -31,7 +32,7 @@ def test_every_call_finds_its_partner(mpiprof):
 
     trace = merge_rank_traces([read_recording(path)[0] for path in mpiprof.runs[0].glob("*.mpiprof")], 3)
     transfers = trace.events.transfers
-    instance = match_collectives(trace)
+    instance = match_collectives(trace).instance
     collective = transfers.role == Role.COLLECTIVE
     assert (transfers.done >= 0).all()
     assert (transfers.peer[~collective] >= 0).all()

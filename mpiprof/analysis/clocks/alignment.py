@@ -80,9 +80,10 @@ def _first_events(trace: Trace) -> tuple[Array, Array]:
 
 
 def _middle_of_run(trace: Trace) -> int:
-    first, last = trace.events.extent() or (0, 0)
-    scratch.release()
-    return (first + last) // 2
+    never = np.iinfo(np.int64).max
+    first = min(trace.reduced(table, "start", np.minimum, never).min() for table in ("calls", "ranges", "gpu_ops"))
+    _, last_times = trace.extents
+    return 0 if first == never else int(first + last_times.max()) // 2
 
 
 def _with_fewest_violations(bounds: Bounds, clocks: Clocks) -> Clocks:
@@ -91,13 +92,13 @@ def _with_fewest_violations(bounds: Bounds, clocks: Clocks) -> Clocks:
     best = clocks
     fewest = math.inf
     for _ in range(thresholds.MAX_ADJUSTMENT_ROUNDS):
-        violated, near_rows = adjuster.check()
-        if len(violated) < fewest:
+        violations, hosts = adjuster.check()
+        if violations < fewest:
             best = adjuster.clocks()
-            fewest = len(violated)
-        if len(violated) == 0:
+            fewest = violations
+        if violations == 0:
             break
-        adjuster.adjust(np.union1d(violated.early_host, violated.late_host).tolist(), near_rows)
+        adjuster.adjust(hosts)
     return best
 
 
@@ -116,22 +117,28 @@ class _Adjuster:
         drift = self._drift - self._drift[0]
         return Clocks(self._initial.hosts, ahead, drift, self._initial.uncertain)
 
-    def check(self) -> tuple[Bounds, list[Array]]:
-        """Return the violated bounds, and in pieces the rows of the bounds that are near enough to steer a host."""
+    def check(self) -> tuple[int, list[int]]:
+        """Return how many bounds are violated, and the hosts of those bounds."""
 
-        def check_rows(rows: slice) -> tuple[Bounds, Array]:
+        def check_rows(rows: slice) -> tuple[int, list[int]]:
             bounds = self._bounds[rows]
-            slack = self._slack(bounds)
-            near_rows = rows.start + np.flatnonzero(abs(slack) < thresholds.NEAR_BOUND_NS)
-            return bounds[slack < -thresholds.TOLERATED_VIOLATION_NS], near_rows
+            violated = bounds[self._slack(bounds) < -thresholds.TOLERATED_VIOLATION_NS]
+            return len(violated), np.union1d(violated.early_host, violated.late_host).tolist()
 
-        checked = list(parallel.in_threads(check_rows, parallel.stretches(len(self._bounds))))
-        return Bounds.concat([violated for violated, _ in checked]), [near_rows for _, near_rows in checked]
+        checked = list(parallel.each_stretch(self._bounds.at, check_rows))
+        return sum(count for count, _ in checked), sorted({host for _, hosts in checked for host in hosts})
 
-    def adjust(self, hosts: list[int], near_rows: list[Array]) -> None:
+    def adjust(self, hosts: list[int]) -> None:
         """Move each of these hosts in turn, as little as its bounds with all other hosts demand."""
-        # The two columns that are not needed become constants, which take no memory.
-        near = scratch.stacked(Bounds, (self._bounds[rows].but(blocked=0, exit_gap=0) for rows in near_rows))
+        is_moved = np.isin(np.arange(len(self._ahead)), hosts)
+
+        def near_enough_to_steer(rows: slice) -> Bounds:
+            # The two columns that are not needed become constants, which take no memory.
+            bounds = self._bounds.but(blocked=0, exit_gap=0)[rows]
+            matters = is_moved.take(bounds.early_host) | is_moved.take(bounds.late_host)
+            return bounds[matters & (abs(self._slack(bounds)) < thresholds.NEAR_BOUND_NS)]
+
+        near = scratch.stacked(Bounds, parallel.each_stretch(self._bounds.at, near_enough_to_steer))
         by_late_host = GroupedBounds(near, near.late_host)
         by_early_host = GroupedBounds(near, near.early_host)
         for host in hosts:

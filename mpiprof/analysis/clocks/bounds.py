@@ -9,15 +9,17 @@ A *bound* is an entry into a call on one host that must have come before an exit
 `MPI_Init` and `MPI_Finalize` give no bounds, because they need not synchronise the ranks.
 """
 
+import itertools
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from mpiprof.analysis.matching.arrivals import collective_rows, whole_collectives
+from mpiprof.analysis.matching.collectives import Batch
 from mpiprof.analysis.matching.pairing import Matches
 from mpiprof.columnar import parallel, scratch
 from mpiprof.columnar.arrays import group_argmax, group_count, group_ids, group_max, group_min, pick, stable_order, take
+from mpiprof.columnar.keeping import kept
 from mpiprof.columnar.table import Array, Table, column
 from mpiprof.trace import operations
 from mpiprof.trace.events import Role
@@ -62,10 +64,6 @@ class BoundFinder:
         self._transfers = trace.events.transfers
         self._hosts = _hosts_of_transfers(trace)
         self._patterns = trace.events.names.map(operations.pattern, np.int8)
-
-        rows = collective_rows(trace, matches)
-        rows = rows[take(self._transfers.size, rows) != 0]  # an empty collective may return at once
-        self._collective_batches = [rows.take(places) for places in whole_collectives(matches.instance.take(rows))]
         self._message_bounds = scratch.stacked(Bounds, trace.each_chunk(self._of_messages))
 
     def find(self, ahead: Array | None = None) -> Bounds:
@@ -74,22 +72,27 @@ class BoundFinder:
         `ahead` is each host's offset, once that is roughly known. The times in `at` are then on the first host's clock,
         and the bounds of an N-to-N collective are those from the member that entered last.
         """
-        bounds = scratch.GrowingTable(Bounds)
-        for rows in parallel.stretches(len(self._message_bounds)):
-            bounds.append(_on_first_clock(self._message_bounds[rows], ahead))
-        for batch in parallel.in_threads(lambda rows: self._of_collectives(rows, ahead), self._collective_batches):
-            bounds.append(_on_first_clock(batch, ahead))
-        return bounds.finish()
+
+        def of_messages(rows: slice) -> Bounds:
+            return kept(_on_first_clock(self._message_bounds[rows], ahead))
+
+        def of_collectives(batch: Batch) -> Bounds:
+            return kept(_on_first_clock(self._of_collectives(batch, ahead), ahead))
+
+        parts = itertools.chain(
+            parallel.each_stretch(self._message_bounds.at, of_messages),
+            self._matches.collectives.each_batch(of_collectives),
+        )
+        return scratch.stacked(Bounds, parts)
 
     def _of_messages(self, chunk: RankChunk) -> Bounds:
         receives = np.flatnonzero(self._transfers.role[chunk.transfers] == Role.RECEIVE) + chunk.transfers.start
-        return self._between(self._matches.partner.take(receives), receives)
+        return kept(self._between(self._matches.partner.take(receives), receives))
 
-    def _of_collectives(self, rows: Array, ahead: Array | None) -> Bounds:
-        """Return the bounds of a batch of whole collectives."""
-        rows = rows.astype(np.intp)
-        instance = self._matches.instance.take(rows).astype(np.intp)
-        instance -= instance.min()
+    def _of_collectives(self, batch: Batch, ahead: Array | None) -> Bounds:
+        has_data = take(self._transfers.size, batch.rows) != 0  # an empty collective may return at once
+        rows = batch.rows[has_data]
+        instance = batch.instance[has_data]
         pattern = self._patterns.take(take(self._transfers.operation, rows))
         bounds = self._of_rooted(rows, instance, pattern)
 
@@ -184,9 +187,11 @@ def _hosts_of_transfers(trace: Trace) -> Array:
     """Return the host of each transfer."""
     _, host_of_rank = trace.hosts()
     transfer_counts = np.diff(trace.first_rows["transfers"])
-    return scratch.joined(
-        trace.each_chunk(lambda chunk: np.repeat(host_of_rank[chunk.ranks], transfer_counts[chunk.ranks])), np.int32
-    )
+
+    def hosts_in(chunk: RankChunk) -> Array:
+        return kept(np.repeat(host_of_rank[chunk.ranks].astype(np.int32), transfer_counts[chunk.ranks]))
+
+    return scratch.joined(trace.each_chunk(hosts_in), np.int32)
 
 
 def _on_first_clock(bounds: Bounds, ahead: Array | None) -> Bounds:

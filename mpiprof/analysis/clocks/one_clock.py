@@ -5,7 +5,8 @@ import logging
 import numpy as np
 
 from mpiprof.analysis.clocks.alignment import Clocks, estimate_clocks, on_one_clock
-from mpiprof.analysis.matching.pairing import Matches, match_collectives, match_messages
+from mpiprof.analysis.matching.collectives import match_collectives
+from mpiprof.analysis.matching.pairing import Matches, match_messages
 from mpiprof.trace.merged import Trace
 
 log = logging.getLogger(__name__)
@@ -27,10 +28,11 @@ def match_and_align(trace: Trace) -> tuple[Trace, Matches, Clocks]:
         return aligned, matches, clocks
 
     partner, _ = match_messages(aligned, clocks_aligned=True)
-    if (partner == matches.partner).all():
+    earlier_partner = matches.partner
+    if all(trace.each_chunk(lambda chunk: (partner[chunk.transfers] == earlier_partner[chunk.transfers]).all())):
         return aligned, matches, clocks
     log.debug("Some messages have other partners now that the clocks are aligned")
-    matches = Matches(partner, matches.instance)
+    matches = Matches(partner, matches.collectives)
     # Pairs that were made by time on unaligned clocks must not vouch for those clocks.
     if np.isfinite(clocks.uncertain).all():
         clocks = estimate_clocks(trace, matches)

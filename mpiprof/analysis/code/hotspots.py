@@ -15,7 +15,7 @@ from mpiprof.analysis.code.sampled_ranks import instrumented_ranks, sampled_rank
 from mpiprof.analysis.code.work_samples import SampledCode, WorkSamples
 from mpiprof.analysis.thresholds import profile as thresholds
 from mpiprof.analysis.timeline.window import Window
-from mpiprof.columnar import scratch
+from mpiprof.columnar import scratch_files
 from mpiprof.columnar.arrays import group_sum, rows_in
 from mpiprof.columnar.table import Array
 from mpiprof.results.profile import CallTreeRow, Hotspot, Profile
@@ -79,7 +79,7 @@ class _WindowSamples:
         for rank in self.ranks:
             samples = self._samples[rows_in(self._samples.rank, slice(rank, rank + 1))]
             yield rank, samples[samples.selected]
-            scratch.release()
+            scratch_files.release()
 
 
 def profile_of(trace: Trace, window: Window, code: SampledCode) -> Profile:

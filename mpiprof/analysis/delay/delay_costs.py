@@ -17,17 +17,21 @@ such cost before its turn comes. Unlike Scalasca, this keeps only the sum of the
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
+from mpiprof.analysis.delay.charging import Costs, WaitColumns, charge_waits
+from mpiprof.analysis.delay.shown_segments import SlabTimeline, excerpts_of_views
 from mpiprof.analysis.delay.wait_intervals import WaitIntervals, list_wait_intervals
 from mpiprof.analysis.matching.pairing import Matches
 from mpiprof.analysis.thresholds import delay as thresholds
-from mpiprof.analysis.timeline.activities import HOST_WORK, Timeline
+from mpiprof.analysis.timeline.activities import Timeline
 from mpiprof.analysis.waits.wait_states import Waits
-from mpiprof.columnar import parallel, scratch
+from mpiprof.columnar import parallel, scratch_files, shares
+from mpiprof.columnar.arrays import group_max, group_min
 from mpiprof.columnar.compiled import for_elements
+from mpiprof.columnar.excerpts import Rows, Runs
+from mpiprof.columnar.shared.spread_array import is_spread
 from mpiprof.columnar.table import Array, is_constant
 from mpiprof.trace.merged import Trace
 
@@ -40,198 +44,95 @@ class DelayCosts:
     interval_of_call: Array  # each call's row in `intervals`, or -1. An extra last entry maps the call -1 to -1
     by_piece: Array  # numbered as for `Timeline.pieces`
     by_activity: Array
-
-
-class _WaitColumns(NamedTuple):
-    """The columns of `WaitIntervals` that the loop reads."""
-
-    waiter: Array
-    late: Array
-    since: Array
-    start: Array
-    end: Array
-    which_view: Array  # numba would take a field named `view` for the array method
-    interval_of_call: Array
-
-
-class _TimelineColumns(NamedTuple):
-    """What the loop reads of the timeline. The pairs hold a column of the host's view and of the GPU's."""
-
-    span: int
-    bounds: Array
-    activity: tuple[Array, Array]
-    waits_in: tuple[Array, Array]
-    op: tuple[Array, Array]  # both are empty if every segment shows the host's work
-    cursors: Array  # for each rank: the segment at which the last search ended. The loop moves these
-
-
-class _Costs(NamedTuple):
-    """The sums that the loop adds to."""
-
-    by_wait: Array  # a wait's own cost, and what later waits have passed back to it
-    by_piece: Array
-    by_activity: Array
-
-
-class _Stretch(NamedTuple):
-    """One rank's side of a synchronisation interval."""
-
-    begin: int  # on the flat axis
-    end: int
-    last_segment: int
-    segment_count: int
+    total: float  # of the intervals' own costs
 
 
 def assign_blame(trace: Trace, matches: Matches, waits: Waits, timeline: Timeline, selected: Array) -> DelayCosts:
     """Return the delay costs of the waits in the `selected` calls."""
     intervals = list_wait_intervals(trace, matches, waits, timeline, selected)
-    interval_of_call = scratch.filled(len(trace.events.calls) + 1, -1, np.int32)
-    interval_of_call[intervals.call] = np.arange(len(intervals), dtype=np.int32)
-    wait_columns = _WaitColumns(
-        waiter=intervals.rank,
-        late=intervals.late,
-        since=intervals.since,
-        start=intervals.start,
-        end=intervals.end,
-        which_view=intervals.view,
-        interval_of_call=interval_of_call,
+    interval_of_call = shares.filled(len(trace.events.calls) + 1, -1, np.int32)
+
+    def note_rows(rows: slice) -> None:
+        interval_of_call[intervals.call[rows]] = np.arange(rows.start, rows.stop, dtype=np.int32)
+
+    parallel.for_each(note_rows, parallel.stretches(len(intervals)))
+    total = sum(parallel.each_stretch(intervals.cost, lambda rows: float(intervals.cost[rows].sum())), 0.0)
+
+    by_wait = shares.copied(intervals.cost)
+    by_piece = shares.filled(timeline.piece_count, 0, float)
+    by_activity = np.zeros(len(timeline.activities))
+    rank_count = trace.size
+    slabs = shares.Stations(
+        lambda rows: _Slab(rows, intervals, interval_of_call, timeline, rank_count),
+        shares.equal_shares(len(intervals)) if len(intervals) else [],
     )
-    timeline_columns = _columns_of(timeline, trace.size)
-    costs = _Costs(
-        by_wait=intervals.cost.copy(),
-        by_piece=scratch.filled(timeline.piece_count, 0, float),
-        by_activity=np.zeros(len(timeline.activities)),
-    )
-    work = len(timeline.bounds) + 4 * len(intervals)  # in rows: a wait takes about as long as a few segments
-    for rows in parallel.stretches(len(intervals)):
-        scratch.release()
-        charge = for_elements(_charge_waits, work)
-        charge(rows.start, rows.stop, wait_columns, timeline_columns, costs, thresholds.MAX_SEGMENTS_COMPARED)
-    return DelayCosts(intervals, interval_of_call, costs.by_piece, costs.by_activity)
+    for slab in range(len(slabs)):
+        by_activity = slabs.call(slab, _Slab.charge, by_wait, by_piece, by_activity)
+    return DelayCosts(intervals, interval_of_call, by_piece, by_activity, total)
 
 
-def _columns_of(timeline: Timeline, rank_count: int) -> _TimelineColumns:
-    host, gpu = timeline.views
-    op = (host.op, gpu.op)
-    if is_constant(host.op) and is_constant(gpu.op):
-        # numba would compile the loop a second time for constant columns, which are arrays of another type.
-        op = (np.zeros(0, np.int32), np.zeros(0, np.int32))
-    rank_ends = np.arange(1, rank_count + 1) * timeline.axis.span
-    return _TimelineColumns(
-        span=timeline.axis.span,
-        bounds=timeline.bounds,
-        activity=(host.activity, gpu.activity),
-        waits_in=(host.waits_in, gpu.waits_in),
-        op=op,
-        cursors=np.searchsorted(timeline.bounds, rank_ends) - 1,
-    )
+class _Slab:
+    """Some neighbouring rows of the wait intervals, with all that it takes to charge them."""
 
+    def __init__(
+        self, rows: slice, intervals: WaitIntervals, interval_of_call: Array, timeline: Timeline, rank_count: int
+    ) -> None:
+        self._rows = rows
+        # In rows: a wait takes about as long as a few segments.
+        self._work = len(timeline.bounds) + 4 * len(intervals)
+        own_rows = Runs.of(rows.start, rows.stop)
+        self._waits = WaitColumns(
+            waiter=own_rows.excerpt_of(intervals.rank),
+            late=own_rows.excerpt_of(intervals.late),
+            since=own_rows.excerpt_of(intervals.since),
+            start=own_rows.excerpt_of(intervals.start),
+            end=own_rows.excerpt_of(intervals.end),
+            which_view=own_rows.excerpt_of(intervals.view),
+        )
+        first_segments, self._last_segments = self._compared_segments(timeline, rank_count)
+        segments = Runs(first_segments, self._last_segments + 1) if is_spread(timeline.bounds) else Rows()
+        self._timeline = SlabTimeline.of(timeline, interval_of_call, segments)
+        self._charged_waits = own_rows | self._timeline.intervals
+        self._charged_pieces = segments
 
-def _charge_waits(
-    first: int, last: int, waits: _WaitColumns, timeline: _TimelineColumns, costs: _Costs, max_segments: int
-) -> None:
-    """Charge the waits in the rows from `first` to before `last` to the late ranks' excess.
+        host, gpu = timeline.views
+        if is_constant(host.op) and is_constant(gpu.op):
+            # numba would compile the loop a second time for constant columns, which are arrays of another type.
+            self._op = (np.zeros(0, np.int32), np.zeros(0, np.int32))
+        else:
+            self._op = excerpts_of_views(segments, host.op, gpu.op)
+            for op in self._op:
+                self._charged_pieces |= segments.pointed_to_by(op, offset=len(timeline.segments))
 
-    The steps are inner functions because numba compiles those with the loop, but cannot call other Python functions.
-    """
-    # numba counts a reference each time it takes an array out of a tuple, so do that once for the busy arrays.
-    span, bounds, activity_by_view, waits_in_by_view, op_by_view, cursors = timeline
-    wait_cost, piece_cost, activity_cost = costs
-    interval_of_call = waits.interval_of_call
+    def _compared_segments(self, timeline: Timeline, rank_count: int) -> tuple[Array, Array]:
+        """Return for each rank the first and the last segment that the loop may look at."""
+        ranks = np.arange(rank_count)
+        span = timeline.axis.span
 
-    # For each activity, in the interval at hand: the late rank's time, and that time less the waiting rank's.
-    late_time = np.zeros(len(activity_cost))
-    excess = np.zeros(len(activity_cost))
-    late_lengths = np.empty(max_segments + 1, np.int64)  # of the late rank's segments, the latest first
+        def segments_before(times: Array) -> Array:
+            return np.searchsorted(timeline.bounds, timeline.axis.at(ranks, times)) - 1
 
-    def stretch_of(rank: int, begin: int, end: int) -> _Stretch:
-        """Find the rank's segments between two times. Counting stops once there are more than `max_segments`."""
-        flat_begin = rank * span + begin
-        flat_end = rank * span + end
-        # The waits come in order of time, so the segment is near the one that was last found for this rank.
-        segment = cursors[rank]
-        while bounds[segment] >= flat_end:
-            segment -= 1
-        while bounds[segment + 1] < flat_end:
-            segment += 1
-        cursors[rank] = segment
-        # Walk rather than search, because far segments are seldom in the processor's cache.
-        count = 0
-        if end > begin:
-            while count <= min(max_segments, segment) and bounds[segment - count + 1] > flat_begin:
-                count += 1
-        return _Stretch(flat_begin, flat_end, segment, count)
+        if not is_spread(timeline.bounds):
+            return segments_before(np.ones(rank_count, np.int64)), segments_before(np.full(rank_count, span))
+        waits = WaitColumns(*(column[self._rows] for column in self._waits))
+        # Each wait has two sides, and each side goes back from its end to `since`, or as far as the limit allows.
+        rank = np.append(waits.late, waits.waiter)
+        end = np.append(waits.end, waits.start)
+        earliest_since = group_min(rank, np.tile(waits.since, 2), rank_count, span)
+        earliest_end = segments_before(group_min(rank, end, rank_count, span))
+        first = np.clip(segments_before(earliest_since), earliest_end - thresholds.MAX_SEGMENTS_COMPARED, earliest_end)
+        return np.maximum(first - 1, 0), segments_before(group_max(rank, end, rank_count, 0))
 
-    def synchronisation_interval(row: int) -> tuple[_Stretch, _Stretch]:
-        """Return the late rank's side and the waiting rank's. Both begin later if either has too many segments."""
-        late_rank = int(waits.late[row])
-        waiting_rank = int(waits.waiter[row])
-        begin = waits.since[row]
-        late = stretch_of(late_rank, begin, waits.end[row])
-        if late.segment_count > max_segments:
-            begin = max(begin, bounds[late.last_segment - max_segments] - late_rank * span)
-        waiter = stretch_of(waiting_rank, begin, waits.start[row])
-        if waiter.segment_count > max_segments:
-            begin = max(begin, bounds[waiter.last_segment - max_segments] - waiting_rank * span)
-        if begin > waits.since[row]:
-            late = stretch_of(late_rank, begin, waits.end[row])
-            waiter = stretch_of(waiting_rank, begin, waits.start[row])
-        return late, waiter
-
-    def measure_excess(late: _Stretch, waiter: _Stretch, activity: Array) -> float:
-        """Fill `late_time`, `excess` and `late_lengths`, and return the sum of the positive excess."""
-        for back in range(late.segment_count):
-            segment = late.last_segment - back
-            length = min(bounds[segment + 1], late.end) - max(bounds[segment], late.begin)
-            excess[activity[segment]] += length
-            late_time[activity[segment]] += length
-            late_lengths[back] = length
-        for back in range(waiter.segment_count):
-            segment = waiter.last_segment - back
-            length = min(bounds[segment + 1], waiter.end) - max(bounds[segment], waiter.begin)
-            excess[activity[segment]] -= length
-        total = 0.0
-        for back in range(late.segment_count):
-            shown = activity[late.last_segment - back]
-            if excess[shown] > 0:
-                total += excess[shown] * late_lengths[back] / late_time[shown]
-        return total
-
-    def divide_cost(row: int, late: _Stretch, activity: Array, total_excess: float) -> None:
-        """Give each of the late rank's segments its share of the wait's cost."""
-        waits_in = waits_in_by_view[waits.which_view[row]]
-        op = op_by_view[waits.which_view[row]]
-        for back in range(late.segment_count):
-            segment = late.last_segment - back
-            shown = activity[segment]
-            if excess[shown] <= 0:
-                continue
-            share = excess[shown] * late_lengths[back] / late_time[shown] * (wait_cost[row] / total_excess)
-            earlier_wait = interval_of_call[waits_in[segment]]
-            if earlier_wait > row:
-                wait_cost[earlier_wait] += share
-                continue
-            activity_cost[shown] += share
-            if earlier_wait >= 0:
-                continue  # that wait has had its turn, so the share stays with the activity of waiting
-            if len(op) == 0 or op[segment] == HOST_WORK:
-                piece_cost[segment] += share
-            elif op[segment] >= 0:
-                first_op_piece = len(bounds) - 1
-                piece_cost[first_op_piece + op[segment]] += share
-
-    def reset_sums(stretch: _Stretch, activity: Array) -> None:
-        """Clear only the activities that occurred, which are few among all."""
-        for segment in range(stretch.last_segment - stretch.segment_count + 1, stretch.last_segment + 1):
-            late_time[activity[segment]] = 0
-            excess[activity[segment]] = 0
-
-    for wait_row in range(first, last):
-        if wait_cost[wait_row] <= 0:
-            continue
-        view_activity = activity_by_view[waits.which_view[wait_row]]
-        late_side, waiter_side = synchronisation_interval(wait_row)
-        total = measure_excess(late_side, waiter_side, view_activity)
-        divide_cost(wait_row, late_side, view_activity, total)
-        reset_sums(late_side, view_activity)
-        reset_sums(waiter_side, view_activity)
+    def charge(self, by_wait: Array, by_piece: Array, by_activity: Array) -> Array:
+        """Add to the first two sums, and return the third. All later waits must have been charged."""
+        costs = Costs(
+            self._charged_waits.excerpt_of(by_wait), self._charged_pieces.excerpt_of(by_piece), by_activity[:]
+        )
+        charge = for_elements(charge_waits, self._work)
+        columns = (self._waits, self._timeline.shown, self._op, self._last_segments)
+        for rows in parallel.stretches(self._rows.stop, self._rows.start):
+            scratch_files.release()
+            charge(rows.start, rows.stop, *columns, costs, thresholds.MAX_SEGMENTS_COMPARED)
+        self._charged_waits.write_back(costs.by_wait, by_wait)
+        self._charged_pieces.write_back(costs.by_piece, by_piece)
+        return costs.by_activity

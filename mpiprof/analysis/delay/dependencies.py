@@ -17,42 +17,48 @@ recorded time from the moment at which the target had all that it needed until t
 lag is the transfer time. So no edge holds any waiting, and a replay without cuts gives the recorded times again.
 """
 
-import itertools
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from mpiprof.analysis.delay.graph_nodes import Anchors, ChunkDependents, Nodes, Points, RecordedRun, find_nodes
-from mpiprof.analysis.matching.arrivals import collective_rows, whole_collectives
+from mpiprof.analysis.matching.collectives import Batch
 from mpiprof.analysis.timeline.gpu_view import last_ended
-from mpiprof.columnar import parallel, scratch
+from mpiprof.columnar import scratch
 from mpiprof.columnar.arrays import (
     count_up_to,
-    group_count,
     group_ids,
     group_max,
     pick,
     rows_in,
     run_starts,
+    shifted,
     stable_order,
-    take,
 )
-from mpiprof.columnar.table import Array
+from mpiprof.columnar.keeping import kept
+from mpiprof.columnar.table import Array, Table, column
 from mpiprof.trace.events import GpuOps
 from mpiprof.trace.merged import RankChunk
 from mpiprof.trace.time_axis import FlatTimeAxis
 
 
 @dataclass(frozen=True)
+class Incoming(Table):
+    """The edges into each node, which are neighbouring rows of the edges."""
+
+    first_edge: Array = column(np.int64)
+    edge_count: Array = column(np.int32)
+    transfer_lag: Array = column(np.float32)  # the lag of its dependency edges if it is the exit of a call, or else 0
+
+
+@dataclass(frozen=True)
 class Dependencies:
-    """The graph. Each node's incoming edges are neighbouring rows of `edges`."""
+    """The graph."""
 
     nodes: Nodes
-    first_edge: Array  # for each node
-    edge_count: Array  # for each node
+    incoming: Incoming
     edges: Points  # the source node, the recorded time at which the edge leaves, and as `lead` the edge's length
-    transfer_lag: Array  # for each node: the lag of its dependency edges if it is the exit of a call, or else 0
 
 
 class _Edges(NamedTuple):
@@ -66,41 +72,39 @@ class _Edges(NamedTuple):
         return cls(Points.concat([part.source for part in parts]), np.concatenate([part.target for part in parts]))
 
 
-class _EdgesByTarget(NamedTuple):
-    """Edges that are sorted by their target."""
+class _ChunkEdges(NamedTuple):
+    """The edges into a chunk's nodes, sorted by their target. They are counted from the chunk's first edge."""
 
-    targets: Array  # each target once
-    first_edge: Array  # where each target's edges begin, and where the last target's end
     source: Points
-    transfer_lag: Array | int = 0  # for each target
+    into_op_ends: Incoming
+    into_op_starts: Incoming
+    into_hosts: Incoming
 
 
 def find_dependencies(run: RecordedRun) -> Dependencies:
     """Return the run's dependency graph."""
-    trace = run.trace
-    members = collective_rows(trace, run.matches)
-    instance = run.matches.instance.take(members)
-    member_calls = trace.events.transfers.posted.take(members)
-    hub_times = group_max(instance, trace.events.calls.start.take(member_calls), group_count(instance))
-    nodes, anchors = find_nodes(run, hub_times)
-
-    def into_chunk(chunk: RankChunk) -> _EdgesByTarget:
-        return _ChunkEdgeFinder(run, nodes, anchors, chunk).find()
-
-    def into_hubs(places: Array) -> _EdgesByTarget:
-        return _edges_into_hubs(nodes, instance[places], _entries(run, anchors, member_calls[places]))
-
-    first_edge = scratch.filled(len(nodes.time), 0, np.int64)
-    edge_count = scratch.filled(len(nodes.time), 0, np.int32)
-    transfer_lag = scratch.filled(len(nodes.time), 0, np.float32)
+    nodes, anchors = find_nodes(run)
     edges = scratch.GrowingTable(Points)
-    hub_parts = parallel.in_threads(into_hubs, whole_collectives(instance))
-    for part in itertools.chain(trace.each_chunk(into_chunk), hub_parts):
-        first_edge[part.targets] = part.first_edge[:-1] + len(edges)
-        edge_count[part.targets] = np.diff(part.first_edge)
-        transfer_lag[part.targets] = part.transfer_lag
+    into_op_ends = scratch.GrowingTable(Incoming)
+    into_op_starts = scratch.GrowingTable(Incoming)
+    into_others = scratch.GrowingTable(Incoming)
+
+    def after_earlier_edges(incoming: Incoming) -> Incoming:
+        return incoming.but(first_edge=shifted(incoming.first_edge, len(edges)))
+
+    for part in run.trace.each_chunk(lambda chunk: kept(_ChunkEdgeFinder(run, nodes, anchors, chunk).find())):
+        into_op_ends.append(after_earlier_edges(part.into_op_ends))
+        into_op_starts.append(after_earlier_edges(part.into_op_starts))
+        into_others.append(after_earlier_edges(part.into_hosts))
         edges.append(part.source)
-    return Dependencies(nodes, first_edge, edge_count, edges.finish(), transfer_lag)
+    for source, incoming in run.matches.collectives.each_batch(lambda batch: kept(_into_hubs(run, anchors, batch))):
+        into_others.append(after_earlier_edges(incoming))
+        edges.append(source)
+
+    incoming = into_others.finish()
+    if len(into_op_ends):
+        incoming = scratch.stacked(Incoming, [into_op_ends.finish(), into_op_starts.finish(), incoming])
+    return Dependencies(nodes, incoming, edges.finish())
 
 
 def _entries(run: RecordedRun, anchors: Anchors, calls: Array) -> Points:
@@ -112,26 +116,24 @@ def _entries(run: RecordedRun, anchors: Anchors, calls: Array) -> Points:
     )
 
 
-def _edges_into_hubs(nodes: Nodes, instance: Array, entries: Points) -> _EdgesByTarget:
-    """Return the edges from these entries to the hubs of their collectives. All members of each must be given."""
+def _into_hubs(run: RecordedRun, anchors: Anchors, batch: Batch) -> tuple[Points, Incoming]:
+    """Return the edges from the entries of a batch's parts to the hubs of their collectives."""
+    entries = _entries(run, anchors, run.trace.events.transfers.posted.take(batch.rows))
+    hub_time = group_max(batch.instance, entries.time, batch.instance_count)
     on_timeline = entries.node >= 0
-    instance = instance[on_timeline]
+    hub = batch.instance[on_timeline]
     entries = entries[on_timeline]
 
     # There is a lag only where the last member's call is not on the timeline.
-    first_instance = int(instance.min()) if len(instance) else 0
-    group = instance - first_instance
-    ready = group_max(group, entries.time, group_count(group), 0).take(group)
-    hub = nodes.first_hub + instance
-    lag = take(nodes.time, hub) - ready
-    return _by_target(_Edges(entries.but(lead=entries.lead + lag), hub))
+    lag = hub_time - group_max(hub, entries.time, batch.instance_count, 0)
+    return _by_target(_Edges(entries.but(lead=entries.lead + lag.take(hub)), hub), np.zeros(batch.instance_count))
 
 
-def _by_target(edges: _Edges) -> _EdgesByTarget:
-    order = stable_order(edges.target)
-    target = edges.target.take(order)
-    first_edge = np.flatnonzero(run_starts(target))
-    return _EdgesByTarget(target.take(first_edge), np.append(first_edge, len(target)), edges.source[order])
+def _by_target(edges: _Edges, transfer_lag: Array) -> tuple[Points, Incoming]:
+    """Sort edges by their target. `transfer_lag` has a row for each possible target."""
+    counts = np.bincount(edges.target, minlength=len(transfer_lag))
+    incoming = Incoming.of(first_edge=np.cumsum(counts) - counts, edge_count=counts, transfer_lag=transfer_lag)
+    return edges.source[stable_order(edges.target)], incoming
 
 
 class _ChunkEdgeFinder:
@@ -165,7 +167,7 @@ class _ChunkEdgeFinder:
         self._call_exits[dependents.nccl_calls] = self._op_ends[dependents.nccl_ops]
         self._cuda_exits = self._host_targets(dependents.blocking_calls.end)
 
-    def find(self) -> _EdgesByTarget:
+    def find(self) -> _ChunkEdges:
         dependencies = _Edges.concat(
             [self._from_partners(), self._from_hubs(), self._into_blocking_calls(), *self._into_op_starts()]
         )
@@ -173,12 +175,13 @@ class _ChunkEdgeFinder:
         lag = self._lags(dependencies)
         source, target = dependencies
         dependencies = _Edges(source.but(lead=source.lead + lag.take(target)), target)
-        edges = _by_target(_Edges.concat([self._work_of_ops(), self._work_of_hosts(), dependencies]))
+        edges = _Edges.concat([self._work_of_ops(), self._work_of_hosts(), dependencies])
 
         exits = self._call_exits[self._call_exits >= 0]
         transfer_lag = np.zeros(len(lag), np.float32)
         transfer_lag[exits] = lag.take(exits)
-        return edges._replace(targets=self._graph_node.take(edges.targets), transfer_lag=transfer_lag[edges.targets])
+        source, incoming = _by_target(edges, transfer_lag)
+        return _ChunkEdges(source, incoming[self._op_ends], incoming[self._op_starts], incoming[self._first_host :])
 
     def _host_targets(self, times: Array) -> Array:
         """Return the host node at exactly each time on the flat axis, or -1."""
@@ -199,7 +202,7 @@ class _ChunkEdgeFinder:
         return _Edges(_entries(self._run, self._anchors, dependents.arrivals.partner), target)
 
     def _from_hubs(self) -> _Edges:
-        hub = self._nodes.first_hub + self._run.matches.instance.take(self._dependents.collective_rows)
+        hub = self._nodes.first_hub + self._run.matches.collectives.instance.take(self._dependents.collective_rows)
         return _Edges(self._at_nodes(hub), self._call_exits.take(self._dependents.collective_calls))
 
     def _into_blocking_calls(self) -> _Edges:

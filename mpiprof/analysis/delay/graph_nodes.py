@@ -13,17 +13,20 @@ Nothing holds up the entry into a call, or a launch, except the host's own earli
 is known by the latest node of its chain and the work since that node. This keeps the graph small.
 """
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
 
+from mpiprof.analysis.matching.collectives import Batch
 from mpiprof.analysis.matching.pairing import Matches
 from mpiprof.analysis.timeline.activities import Timeline
 from mpiprof.analysis.timeline.gpu_view import calls_of_ops, launch_times
 from mpiprof.analysis.timeline.window import Window
 from mpiprof.analysis.waits.wait_states import Waits
 from mpiprof.columnar import parallel, scratch
-from mpiprof.columnar.arrays import count_up_to, distinct, rows_in
+from mpiprof.columnar.arrays import count_up_to, distinct, group_max, rows_in, shifted
+from mpiprof.columnar.keeping import kept
 from mpiprof.columnar.table import Array, Table, column
 from mpiprof.trace.merged import RankChunk, Trace
 
@@ -133,26 +136,35 @@ def _host_exits(run: RecordedRun, chunk: RankChunk) -> Array:
 
 @dataclass(frozen=True)
 class _Chains:
-    """The chains of a chunk's ranks. The points' nodes count from the chunk's first host node."""
+    """The chains of a chunk's ranks. Their host nodes are numbered as if the chunk were the first."""
 
     host_times: Array  # on the flat axis
     work_before: Array
-    entries: Points  # for each call; only host calls have a node
+    entry_node: Array  # for each call; -1 unless it is a host call or a NCCL kernel
+    entry_lead: Array
     launches: Points
-    nccl_calls: Array  # rows of `entries`
-    nccl_places: Array  # the same kernels, as places in `Timeline.gpu_ops`
 
 
-def find_nodes(run: RecordedRun, hub_times: Array) -> tuple[Nodes, Anchors]:
-    """Return the graph's nodes, and the points at which its edges can begin. `hub_times` has a row for each hub."""
-    timeline = run.timeline
-    first_op_start = len(timeline.gpu_ops)
-    first_host = 2 * len(timeline.gpu_ops)
+def find_nodes(run: RecordedRun) -> tuple[Nodes, Anchors]:
+    """Return the graph's nodes, and the points at which its edges can begin."""
+    events = run.trace.events
+    op_rows = run.timeline.gpu_ops
+    span = run.timeline.axis.span
+    first_op_start = len(op_rows)
+    first_host = 2 * len(op_rows)
     host_times, anchors = _join_chains(run, first_op_start, first_host)
 
-    ops = run.trace.events.gpu_ops
-    on_hosts = (host_times[rows] % timeline.axis.span for rows in parallel.stretches(len(host_times)))
-    time = scratch.joined([ops.end[timeline.gpu_ops], ops.start[timeline.gpu_ops], *on_hosts, hub_times], np.int64)
+    def hub_times(batch: Batch) -> Array:
+        entered = events.calls.start.take(events.transfers.posted.take(batch.rows))
+        return group_max(batch.instance, entered, batch.instance_count)
+
+    times = itertools.chain(
+        parallel.each_stretch(op_rows, lambda places: kept(events.gpu_ops.end[op_rows[places]])),
+        parallel.each_stretch(op_rows, lambda places: kept(events.gpu_ops.start[op_rows[places]])),
+        parallel.each_stretch(host_times, lambda rows: kept(host_times[rows] % span)),
+        run.matches.collectives.each_batch(hub_times),
+    )
+    time = scratch.joined(times, np.int64)
     return Nodes(time, host_times, first_op_start, first_host, first_hub=first_host + len(host_times)), anchors
 
 
@@ -163,20 +175,18 @@ def _join_chains(run: RecordedRun, first_op_start: int, first_host: int) -> tupl
     entry_nodes = scratch.Column(np.int32)
     entry_leads = scratch.Column(np.int64)
     launches = scratch.GrowingTable(Points)
-    for chains in run.trace.each_chunk(lambda chunk: _chains_of(run, chunk)):
-        first_node = first_host + len(host_times)
-        entry_node = np.where(chains.entries.node >= 0, chains.entries.node + first_node, -1)
-        entry_node[chains.nccl_calls] = first_op_start + chains.nccl_places  # NCCL is entered when its kernel starts
-        entry_nodes.append(entry_node)
-        entry_leads.append(chains.entries.lead)
-        launches.append(chains.launches.but(node=chains.launches.node + first_node))
+    for chains in run.trace.each_chunk(lambda chunk: kept(_chains_of(run, chunk, first_op_start, first_host))):
+        earlier_host_nodes = len(host_times)
+        entry_nodes.append(shifted(chains.entry_node, earlier_host_nodes, least=first_host))
+        entry_leads.append(chains.entry_lead)
+        launches.append(chains.launches.but(node=shifted(chains.launches.node, earlier_host_nodes)))
         host_times.append(chains.host_times)
         work_before.append(chains.work_before)
     anchors = Anchors(entry_nodes.finish(), entry_leads.finish(), launches.finish(), work_before.finish())
     return host_times.finish(), anchors
 
 
-def _chains_of(run: RecordedRun, chunk: RankChunk) -> _Chains:
+def _chains_of(run: RecordedRun, chunk: RankChunk, first_op_start: int, first_host: int) -> _Chains:
     timeline = run.timeline
     dependents = ChunkDependents(run, chunk)
     node_times = _host_node_times(run, chunk, dependents)
@@ -190,19 +200,20 @@ def _chains_of(run: RecordedRun, chunk: RankChunk) -> _Chains:
         flat_time = timeline.axis.at(rank, time)
         node = count_up_to(node_times, flat_time) - 1
         work = work_at_bound.take(count_up_to(bounds, flat_time) - 1)
-        return Points.of(node=node, time=time, lead=work - work_at_node.take(node))
+        return Points.of(node=first_host + node, time=time, lead=work - work_at_node.take(node))
 
     entries = points_at(dependents.calls.rank, dependents.calls.start)
     off_host = dependents.exits < 0
     if off_host.any():
         entries = entries.but(node=np.where(off_host, -1, entries.node), lead=np.where(off_host, 0, entries.lead))
+    # NCCL is entered when its kernel starts.
+    entries.node[dependents.nccl_calls] = first_op_start + dependents.op_places.start + dependents.nccl_ops
     return _Chains(
         host_times=node_times,
         work_before=np.diff(work_at_node, prepend=0),
-        entries=entries,
+        entry_node=entries.node,
+        entry_lead=entries.lead,
         launches=points_at(dependents.ops.rank, launch_times(dependents.ops)),
-        nccl_calls=dependents.nccl_calls,
-        nccl_places=dependents.nccl_ops + dependents.op_places.start,
     )
 
 

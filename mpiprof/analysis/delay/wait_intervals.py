@@ -19,9 +19,10 @@ from mpiprof.analysis.matching.pairing import Matches
 from mpiprof.analysis.thresholds import delay as thresholds
 from mpiprof.analysis.timeline.activities import GPU, HOST, Timeline
 from mpiprof.analysis.waits.wait_states import Waits
-from mpiprof.columnar import parallel, scratch
+from mpiprof.columnar import parallel, scratch, shares
 from mpiprof.columnar.arrays import group_count, group_ids, latest_before, pick, rows_in, take
 from mpiprof.columnar.compiled import for_elements
+from mpiprof.columnar.keeping import kept
 from mpiprof.columnar.table import Array, Table, column
 from mpiprof.trace.merged import RankChunk, Trace
 
@@ -53,7 +54,7 @@ def list_wait_intervals(
         traced = _traced_waits(trace, waits, timeline, selected, chunk)
         hidden = _hidden_waits(trace, waits, timeline, chunk)
         since = collectives.last_shared(chunk, WaitIntervals.concat([traced, hidden]))
-        return traced.but(since=since[: len(traced)]), hidden.but(since=since[len(traced) :])
+        return kept(traced.but(since=since[: len(traced)])), hidden.but(since=since[len(traced) :])
 
     # All hidden waits come after all traced ones, so that the order of ties does not depend on the chunks.
     growing = scratch.GrowingTable(WaitIntervals)
@@ -127,9 +128,8 @@ def _hidden_waits(trace: Trace, waits: Waits, timeline: Timeline, chunk: RankChu
 
 
 def _latest_first(intervals: WaitIntervals) -> WaitIntervals:
-    order = np.argsort(-intervals.end, kind="stable")
-    stretches = parallel.in_threads(lambda rows: intervals[order[rows]], parallel.stretches(len(order)))
-    return scratch.stacked(WaitIntervals, stretches)
+    order = shares.sorted_rows(intervals.end, descending=True)
+    return scratch.stacked(WaitIntervals, parallel.each_stretch(order, lambda rows: kept(intervals[order[rows]])))
 
 
 class _PairWaits(NamedTuple):
@@ -143,9 +143,21 @@ class _PairWaits(NamedTuple):
 
 def _count_waits_as_synchronisation(intervals: WaitIntervals) -> None:
     """Move each `since` forward, in place, to the end of the previous wait between the same two ranks."""
-    pair = group_ids(np.minimum(intervals.rank, intervals.late), np.maximum(intervals.rank, intervals.late))
-    waits = _PairWaits(pair, intervals.start, intervals.end, intervals.since)
-    for_elements(_advance_since, 2 * len(intervals))(waits, group_count(pair))
+    share_count = shares.count()
+
+    def share_of_pair(rows: slice) -> Array:
+        return (intervals.rank[rows] + intervals.late[rows]) // 2 % share_count
+
+    def advance(rows: Array | slice) -> None:
+        rank = intervals.rank[rows]
+        late = intervals.late[rows]
+        pair = group_ids(np.minimum(rank, late), np.maximum(rank, late))
+        waits = _PairWaits(pair, intervals.start[rows], intervals.end[rows], intervals.since[rows])
+        for_elements(_advance_since, 2 * len(pair))(waits, group_count(pair))
+        intervals.since[rows] = waits.since
+
+    for _ in shares.each_share(advance, len(intervals), share_of_pair):
+        pass
 
 
 def _advance_since(waits: _PairWaits, pair_count: int) -> None:
@@ -170,20 +182,30 @@ class _SynchronisingCollectives:
         self._trace = trace
         self._waits = waits
         transfers = trace.events.transfers
+        instance = matches.collectives.instance
+        # A communicator is global if it holds every rank that has a report.
+        is_global = self._is_global = np.bincount(trace.member_keys // trace.size) == trace.size
 
         def blocked_for_all(chunk: RankChunk) -> Array:
-            parts = transfers[chunk.transfers]
-            is_blocking = parts.done == parts.posted
+            is_blocking = transfers.done[chunk.transfers] == transfers.posted[chunk.transfers]
             return np.flatnonzero(waits.meets_all[chunk.transfers] & is_blocking) + chunk.transfers.start
 
-        rows = scratch.joined(trace.each_chunk(blocked_for_all), np.int32)
-        # Where only one member waits for all, as the root of a reduction does, the others have not synchronised.
-        instance = matches.instance.take(rows)
-        self._rows = rows[(np.bincount(instance) > 1).take(instance)]  # of the transfers, sorted
+        def count_blocked(chunk: RankChunk) -> tuple[Array, Array]:
+            return np.unique(instance.take(blocked_for_all(chunk)), return_counts=True)
 
-        # A communicator is global if it holds every rank that has a report.
-        self._is_global = np.bincount(trace.member_keys // trace.size) == trace.size
-        self._all_global = self._is_global.take(take(transfers.comm, self._rows)).all()
+        blocked_members = np.zeros(matches.collectives.count, np.int32)
+        for instances, counts in trace.each_chunk(count_blocked):
+            blocked_members[instances] += counts
+
+        def synchronised(chunk: RankChunk) -> tuple[Array, bool]:
+            rows = blocked_for_all(chunk)
+            # Where only one member waits for all, as the root of a reduction does, the others have not synchronised.
+            rows = rows[blocked_members.take(instance.take(rows)) > 1]
+            return kept(rows.astype(np.int32)), is_global.take(take(transfers.comm, rows)).all()
+
+        rows, are_global = zip(*trace.each_chunk(synchronised), strict=True)
+        self._rows = scratch.joined(rows, np.int32)  # of the transfers, sorted
+        self._all_global = all(are_global)
 
     def last_shared(self, chunk: RankChunk, intervals: WaitIntervals) -> Array:
         """Return for each of the chunk's waits when its rank was last released from a collective with the late rank.

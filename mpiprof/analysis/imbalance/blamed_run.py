@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -33,6 +34,10 @@ class BlamedRun:
     code: SampledCode
     off_core: OffCore
     unseen: UnseenCalls
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Return what the workers of a shared merge get. Each would otherwise fetch whole tables to work these out."""
+        return vars(self) | {"not_working": self.not_working, "nccl_launches": self.nccl_launches}
 
     def spans_programs(self, peers: Array) -> bool:
         """Whether these ranks are compared across the programs of an MPMD job."""

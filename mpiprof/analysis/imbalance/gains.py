@@ -21,6 +21,7 @@ from mpiprof.columnar.arrays import covered, is_sorted, run_starts, union
 from mpiprof.columnar.table import Array
 from mpiprof.results.timeline import WhatIf
 from mpiprof.results.training import StepPart
+from mpiprof.trace.merged import RankChunk
 
 log = logging.getLogger(__name__)
 
@@ -51,9 +52,16 @@ class Gains:
         samples = self.run.trace.events.samples
         samples = samples[parts.of_path[samples.path] == number_of(StepPart.GARBAGE_COLLECTION)]
         samples = samples[self.run.judged.holds(samples.rank, samples.start)]
-        removed = covered(*union(*timeline.axis.intervals(samples)), timeline.bounds[:-1], timeline.bounds[1:])
-        segments = np.flatnonzero(removed * ~timeline.segments.idle)
-        return self._gain([(segments, removed[segments].astype(float))])
+        collections = union(*timeline.axis.intervals(samples))
+
+        def shortening_in(chunk: RankChunk) -> _Shortening:
+            rows = timeline.segments_of(chunk)
+            bounds = timeline.bounds[rows.start : rows.stop + 1]
+            removed = covered(*collections, bounds[:-1], bounds[1:])
+            segments = np.flatnonzero(removed * ~timeline.segments.idle[rows])
+            return segments + rows.start, removed[segments].astype(float)
+
+        return self._gain(list(self.run.trace.each_chunk(shortening_in)))
 
     def with_even_work(self, finding: Finding) -> float | None:
         """Return the gain if all ranks shared this work evenly in each step."""

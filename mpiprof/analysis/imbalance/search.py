@@ -18,7 +18,7 @@ from mpiprof.analysis.imbalance.unseen_excess import ranks_waiting_unseen
 from mpiprof.analysis.imbalance.whole_programs import program_candidates, program_finding
 from mpiprof.analysis.thresholds import imbalance as thresholds
 from mpiprof.analysis.timeline.activities import Kind, Timeline
-from mpiprof.columnar import scratch
+from mpiprof.columnar import scratch_files
 from mpiprof.columnar.arrays import containing, group_sum
 from mpiprof.columnar.table import Array
 from mpiprof.results.rejections import RejectedFor
@@ -59,7 +59,7 @@ class Search:
                 if profile.kind is not Kind.TRANSFER:
                     self.work_profiles.append(profile)
                 parts += self._parts_of(profile)
-            scratch.release()
+            scratch_files.release()
         return parts
 
     def candidates_in_all_work(self) -> list[CauseCandidate]:

@@ -15,13 +15,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mpiprof.analysis.matching.pairing import Matches
-from mpiprof.columnar import parallel, scratch
-from mpiprof.columnar.arrays import group_argmax, group_count, latest_before, pick, run_starts, stable_order, take
+from mpiprof.analysis.matching.collectives import Batch, Collectives
+from mpiprof.columnar import shares
+from mpiprof.columnar.arrays import group_argmax, latest_before, pick, take
 from mpiprof.columnar.table import Array
 from mpiprof.trace import operations
 from mpiprof.trace.events import Role, Transfers
-from mpiprof.trace.merged import RankChunk, Trace
+from mpiprof.trace.merged import Trace
 from mpiprof.trace.operations import Pattern
 
 
@@ -54,67 +54,44 @@ class CollectiveArrivals:
         return self.last_entered.take(places), self.needed.take(places)
 
 
-def collective_rows(trace: Trace, matches: Matches) -> Array:
-    """Return the sorted rows of the transfers that are parts of collectives."""
-
-    def rows_of(chunk: RankChunk) -> Array:
-        return np.flatnonzero(matches.instance[chunk.transfers] >= 0) + chunk.transfers.start
-
-    return scratch.joined(trace.each_chunk(rows_of), np.int32)
-
-
-def whole_collectives(instance: Array) -> list[Array]:
-    """Divide the places in `instance` into sorted batches of about a chunk's size that each hold whole collectives."""
-    if len(instance) == 0:
-        return []
-    sizes = np.bincount(instance)
-    parts_before = np.cumsum(sizes) - sizes
-    batch = (parts_before // parallel.CHUNK_ROWS).astype(np.int32).take(instance)
-    order = stable_order(batch).astype(np.int32)
-    batch_starts = np.flatnonzero(run_starts(batch.take(order)))
-    return np.split(order, batch_starts[1:])
-
-
-def find_collective_arrivals(trace: Trace, matches: Matches) -> CollectiveArrivals:
+def find_collective_arrivals(trace: Trace, collectives: Collectives) -> CollectiveArrivals:
     """Return the partners of every part of a collective."""
-    rows = collective_rows(trace, matches)
+    part_count = len(collectives.rows)
     transfer_count = len(trace.events.transfers)
     arrivals = CollectiveArrivals(
         patterns=trace.events.names.map(operations.pattern, np.int8),
         progresses_alone=trace.events.names.map(operations.progresses_alone),
-        rows=rows,
-        last_entered=scratch.filled(len(rows), -1, np.int32),
-        needed=scratch.filled(len(rows), -1, np.int32),
-        has_all_members=scratch.filled(transfer_count, False, bool),
-        meets_all=scratch.filled(transfer_count, False, bool),
+        rows=collectives.rows,
+        last_entered=shares.filled(part_count, -1, np.int32),
+        needed=shares.filled(part_count, -1, np.int32),
+        has_all_members=shares.filled(transfer_count, False, bool),
+        meets_all=shares.filled(transfer_count, False, bool),
     )
 
-    def fill_in(places: Array) -> None:
-        # No two batches share a row, so threads can write at the same time.
-        batch_rows = rows.take(places).astype(np.intp)
-        batch = _Batch(trace, matches, arrivals, batch_rows)
-        arrivals.last_entered[places] = batch.last_entered_calls()
-        arrivals.needed[places] = batch.needed_calls()
-        arrivals.has_all_members[batch_rows] = batch.has_all_members()
-        arrivals.meets_all[batch_rows] = batch.meets_all()
+    def fill_in(batch: Batch) -> None:
+        # No two batches share a row, so they can write at the same time.
+        partners = _BatchPartners(trace, arrivals, batch)
+        arrivals.last_entered[batch.places] = partners.last_entered_calls()
+        arrivals.needed[batch.places] = partners.needed_calls()
+        arrivals.has_all_members[batch.rows] = partners.has_all_members()
+        arrivals.meets_all[batch.rows] = partners.meets_all()
 
-    for _ in parallel.in_threads(fill_in, whole_collectives(matches.instance.take(rows))):
+    for _ in collectives.each_batch(fill_in):
         pass
     return arrivals
 
 
-class _Batch:
-    """The parts of some whole collectives. Each method returns an array with a row for each part."""
+class _BatchPartners:
+    """The partners within one batch. Each method returns an array with a row for each part."""
 
-    def __init__(self, trace: Trace, matches: Matches, arrivals: CollectiveArrivals, rows: Array) -> None:
+    def __init__(self, trace: Trace, arrivals: CollectiveArrivals, batch: Batch) -> None:
         self._trace = trace
         calls = trace.events.calls
         wanted = ("posted", "done", "operation", "comm", "peer", "size")
-        columns = {name: take(getattr(trace.events.transfers, name), rows) for name in wanted}
+        columns = {name: take(getattr(trace.events.transfers, name), batch.rows) for name in wanted}
         self._parts = parts = Transfers.of(role=Role.COLLECTIVE, **columns)
-        self._instance = matches.instance.take(rows).astype(np.intp)
-        self._instance -= self._instance.min()
-        self._instance_count = group_count(self._instance)
+        self._instance = batch.instance
+        self._instance_count = batch.instance_count
 
         self._completed = parts.done >= 0
         self._entered = calls.start.take(parts.posted)

@@ -52,7 +52,7 @@ class _CallTimes(NamedTuple):
 def collective_shifts(trace: Trace, rows: Array, series: Array) -> Array:
     """Return what to add to the ordinal of each of these transfers. The lowest rank of each series is the reference."""
     shifts = np.zeros(len(rows), np.int32)
-    if trace.ranks_with(trace.inits).all() or len(rows) == 0:
+    if len(rows) == 0:
         return shifts
     finder = _ShiftFinder(trace, rows)
     pairs = list(_with_references(series, finder.rank))

@@ -1,4 +1,4 @@
-"""The table on which messages are paired. It holds all that pairing needs, so it can be sent to another process."""
+"""The table on which messages are paired."""
 
 from dataclasses import dataclass
 
@@ -23,19 +23,22 @@ class MessageEnds(Table):
     done_at: Array = column(np.int64)  # the end of the call that completes it, or -1
 
     @classmethod
-    def from_transfers(cls, trace: Trace, rows: Array, with_times: bool) -> "MessageEnds":
-        """Return these rows of the transfers. Without `with_times`, all times are -1 and take no memory."""
-        calls = trace.events.calls
+    def from_transfers(cls, trace: Trace, rows: Array) -> "MessageEnds":
+        """Return these rows of the transfers. All times are -1, and take no memory."""
         transfers = trace.events.transfers
-        posting_call = transfers.posted.take(rows)
-        ends = cls.of(
+        return cls.of(
             row=rows,
-            rank=take(calls.rank, posting_call),
+            rank=take(trace.events.calls.rank, transfers.posted.take(rows)),
             role=take(transfers.role, rows),
             comm=take(transfers.comm, rows),
             peer=take(transfers.peer, rows),
             tag=take(transfers.tag, rows),
         )
-        if not with_times:
-            return ends
-        return ends.but(posted_at=calls.start.take(posting_call), done_at=pick(calls.end, transfers.done.take(rows)))
+
+    def with_times(self, trace: Trace) -> "MessageEnds":
+        calls = trace.events.calls
+        transfers = trace.events.transfers
+        return self.but(
+            posted_at=calls.start.take(transfers.posted.take(self.row)),
+            done_at=pick(calls.end, transfers.done.take(self.row)),
+        )

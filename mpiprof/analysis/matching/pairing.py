@@ -1,40 +1,24 @@
-"""Find which send belongs to which receive, and which calls are one collective.
+"""Find which send belongs to which receive.
 
-A trace does not name a call's partners, but MPI's rules of order determine them:
-
-- Messages do not overtake each other in a *channel*: one communicator, source, destination and tag. So the n-th receive
-  in a channel takes the n-th send.
-- All members call a communicator's collectives in the same order. So in a *series*, which is one operation on one
-  communicator, each rank's n-th call belongs to the same *instance* of the collective.
+A trace does not name a call's partners, but MPI's rules of order determine them. Messages do not overtake each other in
+a *channel*: one communicator, source, destination and tag. So the n-th receive in a channel takes the n-th send.
 
 That n is the *ordinal*. Counting needs no clocks, so the clocks can later be aligned by the matches. Only wildcard
 receives and captures that began mid-run need times.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from mpiprof.analysis.matching import late_start
+from mpiprof.analysis.matching.collectives import Collectives
 from mpiprof.analysis.matching.late_start import Captures
 from mpiprof.analysis.matching.message_ends import MessageEnds
 from mpiprof.analysis.matching.wildcards import is_wildcard, match_wildcards
-from mpiprof.columnar import scratch
-from mpiprof.columnar.arrays import (
-    group_count,
-    group_ids,
-    group_max,
-    group_min,
-    ordinals,
-    pick,
-    rows_in,
-    run_starts,
-    stable_order,
-    take,
-)
-from mpiprof.columnar.parallel import on_any_worker
+from mpiprof.columnar import parallel, shares
+from mpiprof.columnar.arrays import group_count, group_ids, ordinals, pick, take
+from mpiprof.columnar.division import Division
 from mpiprof.columnar.table import Array
 from mpiprof.trace.events import Role
 from mpiprof.trace.merged import ABSENT, RankChunk, Trace
@@ -42,64 +26,18 @@ from mpiprof.trace.merged import ABSENT, RankChunk, Trace
 
 @dataclass(frozen=True)
 class Matches:
-    """Each transfer's partners. Both arrays have a row for each transfer, and -1 where there is nothing to say."""
+    """Each transfer's partners."""
 
-    partner: Array  # the transfer at the other end of a message
-    instance: Array  # a number that the parts of one collective share
-
-
-def match_collectives(trace: Trace) -> Array:
-    """Return `Matches.instance`: the n-th call of an operation on a communicator meets the other ranks' n-th."""
-    calls = trace.events.calls
-
-    def count_in(chunk: RankChunk) -> tuple[Array, Array, Array]:
-        """Return the chunk's parts of collectives as rows of the transfers, with the series and ordinal of each."""
-        transfers = trace.events.transfers[chunk.transfers]
-        rows = np.flatnonzero((transfers.role == Role.COLLECTIVE) & (transfers.comm >= 0))
-        comm = take(transfers.comm, rows).astype(np.int64)
-        series = comm * len(trace.events.names) + take(transfers.operation, rows)
-        rank = take(calls.rank, transfers.posted.take(rows))
-        ordinal = ordinals(group_ids(series, rank))
-        return (rows + chunk.transfers.start).astype(np.int32), series, ordinal.astype(np.int32)
-
-    rows, series, ordinal = map(np.concatenate, zip(*trace.each_chunk(count_in), strict=True))
-    series = group_ids(series)
-    ordinal = ordinal + late_start.collective_shifts(trace, rows, series)
-    instance = _number_instances(series, ordinal)
-
-    def for_all_transfers(chunk: RankChunk) -> Array:
-        places = rows_in(rows, chunk.transfers)
-        of_transfer = np.full(chunk.transfers.stop - chunk.transfers.start, -1, np.int32)
-        of_transfer[rows[places] - chunk.transfers.start] = instance[places]
-        return of_transfer
-
-    return scratch.joined(trace.each_chunk(for_all_transfers), np.int32)
-
-
-def _number_instances(series: Array, ordinal: Array) -> Array:
-    """Number the distinct pairs of series and ordinal from 0. Laying the series end to end saves a sort."""
-    series_count = group_count(series)
-    lowest = group_min(series, ordinal, series_count, 0)  # a shift can make ordinals negative
-    lengths = group_max(series, ordinal + 1, series_count, 0) - lowest
-    place_of_ordinal_0 = np.cumsum(lengths) - lengths - lowest
-    return group_ids(place_of_ordinal_0[series] + ordinal)
-
-
-class _PairingTask(NamedTuple):
-    """All that is needed to pair the messages to one chunk's ranks. It may be sent to another process."""
-
-    ends: MessageEnds
-    captures: Captures
-    clocks_aligned: bool
+    partner: Array  # for each transfer: the one at the other end of its message, or -1
+    collectives: Collectives
 
 
 @dataclass(frozen=True)
-class _Pairs:
-    """The result of a `_PairingTask`. Rows and partners are rows of the transfers."""
+class _Doubts:
+    """What pairing one chunk's messages has left open."""
 
-    rows: Array
-    partner: Array
-    doubtful: Array  # rows whose partners stand only if every message of the run is both sent and received
+    needs_times: bool
+    rows: Array  # of the transfers whose partners stand only if every message of the run is both sent and received
     all_received: bool  # each channel has as many receives as sends. It is checked only if a capture began mid-run
 
 
@@ -110,63 +48,47 @@ def match_messages(trace: Trace, clocks_aligned: bool) -> tuple[Array, bool]:
     unmatched, and the caller should match again once the clocks are aligned.
     """
     captures = Captures.of(trace)
-    rows_by_destination, has_wildcards = _rows_by_destination(trace)
-    needs_times = has_wildcards or not captures.has_init.all()
+    by_destination = _ends_by_destination(trace)
+    partner = shares.filled(len(trace.events.transfers), -1, np.int32)
 
-    def tasks() -> Iterator[_PairingTask]:
-        for pieces in rows_by_destination:
-            ends = MessageEnds.from_transfers(trace, np.concatenate(pieces, dtype=np.intp), with_times=needs_times)
-            yield _PairingTask(ends, captures, clocks_aligned)
+    def pair_messages_to(chunk_number: int) -> _Doubts:
+        rows = by_destination.rows_of(chunk_number)
+        partner_of_end, doubts = _pair(trace, rows, captures, clocks_aligned)
+        partner[rows] = partner_of_end  # no two chunks share a row, so they can write at the same time
+        return doubts
 
-    partner = scratch.filled(len(trace.events.transfers), -1, np.int32)
-    doubtful = []
-    all_received = True
-    for pairs in on_any_worker(_pair, tasks()):
-        partner[pairs.rows] = pairs.partner
-        doubtful.append(pairs.doubtful)
-        all_received &= pairs.all_received
-    if not all_received:
-        for rows in doubtful:
-            partner[rows] = -1
-    return partner, needs_times
+    all_doubts = list(parallel.on_workers(pair_messages_to, by_destination.parts()))
+    if not all(doubts.all_received for doubts in all_doubts):
+        for doubts in all_doubts:
+            partner[doubts.rows] = -1
+    return partner, any(doubts.needs_times for doubts in all_doubts)
 
 
-def _rows_by_destination(trace: Trace) -> tuple[list[list[Array]], bool]:
-    """Sort the ends of all messages by the chunk that receives them, so that each chunk can be paired on its own.
-
-    Return the rows of the transfers, in pieces, for each chunk that has any. Also return whether any is a wildcard.
-    """
+def _ends_by_destination(trace: Trace) -> Division:
+    """Sort the ends of all messages by the chunk that receives them, so that each chunk can be paired on its own."""
     chunk_sizes = [chunk.ranks.stop - chunk.ranks.start for chunk in trace.chunks]
     chunk_of_rank = np.repeat(np.arange(len(trace.chunks)), chunk_sizes)
 
-    def sort_out(chunk: RankChunk) -> tuple[dict[int, Array], bool]:
+    def sort_out(chunk: RankChunk) -> tuple[Array, Array]:
         transfers = trace.events.transfers[chunk.transfers]
         rows = np.flatnonzero((transfers.role != Role.COLLECTIVE) & (transfers.comm >= 0) & (transfers.peer != ABSENT))
         is_send = take(transfers.role, rows) == Role.SEND
         peer = take(transfers.peer, rows)
-        any_wildcard = bool(is_wildcard(is_send, peer, take(transfers.tag, rows)).any())
-
         destination = np.where(is_send & (peer >= 0), chunk_of_rank.take(peer), chunk_of_rank[chunk.ranks.start])
-        order = stable_order(destination)
-        destination = destination.take(order)
-        rows = (rows.take(order) + chunk.transfers.start).astype(np.int32)
-        starts = np.flatnonzero(run_starts(destination))
-        # Not strict: with no rows there is no destination, but np.split still gives one empty piece.
-        return dict(zip(destination[starts].tolist(), np.split(rows, starts[1:]), strict=False)), any_wildcard
+        return rows + chunk.transfers.start, destination
 
-    pieces_by_chunk: list[list[Array]] = [[] for _ in trace.chunks]
-    has_wildcards = False
-    for rows_for, any_wildcard in trace.each_chunk(sort_out):
-        has_wildcards |= any_wildcard
-        for destination, rows in rows_for.items():
-            pieces_by_chunk[destination].append(rows)
-    return [pieces for pieces in pieces_by_chunk if pieces], has_wildcards
+    return Division(sort_out, trace.chunks)
 
 
-def _pair(task: _PairingTask) -> _Pairs:
-    """Pair the sends and receives of the messages to one chunk's ranks."""
-    ends, captures, clocks_aligned = task
+def _pair(trace: Trace, rows: Array, captures: Captures, clocks_aligned: bool) -> tuple[Array, _Doubts]:
+    """Return the partners of these transfers, which are the ends of all messages to some ranks."""
+    ends = MessageEnds.from_transfers(trace, rows)
     is_send = ends.role == Role.SEND
+    wildcard = is_wildcard(is_send, ends.peer, ends.tag)
+    needs_times = bool(wildcard.any() or not captures.has_init.all())
+    if needs_times:
+        ends = ends.with_times(trace)
+
     source = np.where(is_send, ends.rank, ends.peer)
     destination = np.where(is_send, ends.peer, ends.rank)
     channel = group_ids(ends.comm, destination, source, ends.tag)
@@ -174,17 +96,14 @@ def _pair(task: _PairingTask) -> _Pairs:
     ordinal = ordinals(channel * 2 + is_send, ends.role != Role.PROBE)
     send_counts = np.bincount(channel[is_send], minlength=group_count(channel))
 
-    doubtful = ends.row[:0]
-    all_received = True
+    doubts = _Doubts(needs_times, rows=np.zeros(0, np.int32), all_received=True)
     if not captures.has_init.all():
         surplus = send_counts - np.bincount(channel[ends.role == Role.RECEIVE], minlength=len(send_counts))
         shift, certain = late_start.message_shifts(ends, captures, channel, ordinal, surplus, clocks_aligned)
         ordinal = ordinal + shift
-        doubtful = ends.row[~certain]
-        all_received = not surplus.any()
+        doubts = _Doubts(needs_times, rows=ends.row[~certain], all_received=not surplus.any())
 
     partner = _sends_by_ordinal(is_send, channel, ordinal, send_counts)
-    wildcard = is_wildcard(is_send, ends.peer, ends.tag)
     if wildcard.any():
         # One wildcard can take a message from any channel of its inbox, so counting fails for the whole inbox.
         inbox = group_ids(ends.comm, destination)
@@ -196,7 +115,7 @@ def _pair(task: _PairingTask) -> _Pairs:
     # So far only receives and probes have partners. A send's partner is its receive, and never a probe.
     receives = np.flatnonzero((partner >= 0) & (ends.role == Role.RECEIVE))
     partner[partner.take(receives)] = receives
-    return _Pairs(ends.row, pick(ends.row, partner), doubtful, all_received)
+    return pick(ends.row, partner), doubts
 
 
 def _sends_by_ordinal(is_send: Array, channel: Array, ordinal: Array, send_counts: Array) -> Array:

@@ -10,7 +10,7 @@ from mpiprof.analysis.waits.wait_states import Waits
 from mpiprof.results.verdicts import ReasonCode, Verdict
 from mpiprof.trace import operations
 from mpiprof.trace.events import Role
-from mpiprof.trace.merged import ANY, Trace
+from mpiprof.trace.merged import ANY, RankChunk, Trace
 from mpiprof.wording import duration, ranks_phrase
 
 
@@ -69,11 +69,12 @@ def _about_the_capture(trace: Trace, times: CallTimes) -> list[str]:
 
 def _has_unknown_senders(trace: Trace) -> bool:
     """Whether a receive from MPI_ANY_SOURCE completed without the trace recording its sender."""
-    for chunk in trace.chunks:
+
+    def has_any(chunk: RankChunk) -> bool:
         transfers = trace.events.transfers[chunk.transfers]
-        if ((transfers.role == Role.RECEIVE) & (transfers.peer == ANY) & (transfers.done >= 0)).any():
-            return True
-    return False
+        return bool(((transfers.role == Role.RECEIVE) & (transfers.peer == ANY) & (transfers.done >= 0)).any())
+
+    return any(trace.each_chunk(has_any))
 
 
 def _about_time_slicing(evidence: Evidence, judgement: Judgement) -> list[str]:

@@ -20,25 +20,28 @@ from mpiprof.columnar import parallel
 from mpiprof.columnar.arrays import covered, group_sum, ordinals, union
 from mpiprof.columnar.table import Array
 from mpiprof.trace import operations
-from mpiprof.trace.merged import Trace
+from mpiprof.trace.merged import RankChunk, Trace
 from mpiprof.wording import ranks_phrase
 
 
 def measure_time_shares(run: BlamedRun) -> TimeShares:
     """Return the shares of the window that the mean rank spends waiting, transferring, or out of sight."""
-    wait_ns = run.delay_costs.intervals.cost.sum() - run.timeline.shares.in_two_waits
+    wait_ns = run.delay_costs.total - run.timeline.shares.in_two_waits
     return _shares(run, run.window, float(wait_ns), run.timeline.shares.by_activity)
 
 
 def measure_loop_shares(run: BlamedRun, loop: Loop) -> TimeShares:
     """Return the same shares of the main loop."""
     intervals = run.delay_costs.intervals
-    wait_ns = 0.0
-    for rows in parallel.stretches(len(intervals)):
-        waits = intervals[rows]
-        inside = np.maximum(np.minimum(waits.end, loop.end) - np.maximum(waits.start, loop.start), 0)
-        wait_ns += float((waits.cost * inside / np.maximum(waits.end - waits.start, 1)).sum())
-    wait_ns *= 1 - run.timeline.shares.in_two_waits / max(intervals.cost.sum(), 1)
+
+    def cost_in_loop(rows: slice) -> float:
+        start = intervals.start[rows]
+        end = intervals.end[rows]
+        inside = np.maximum(np.minimum(end, loop.end) - np.maximum(start, loop.start), 0)
+        return float((intervals.cost[rows] * inside / np.maximum(end - start, 1)).sum())
+
+    wait_ns = sum(parallel.each_stretch(intervals.cost, cost_in_loop), 0.0)
+    wait_ns *= 1 - run.timeline.shares.in_two_waits / max(run.delay_costs.total, 1)
     by_activity = run.timeline.shares.by_activity - _time_outside(run.timeline, run.trace.size, loop.start, loop.end)
     return _shares(run, run.judged, wait_ns, np.maximum(by_activity, 0))
 
@@ -54,13 +57,21 @@ def unmatched_share_within_capture(run: BlamedRun) -> float:
     first, last = (times[run.trace.extents[1] >= run.trace.extents[0]] for times in run.trace.extents)
     length = run.window.length()
     if unmatched_ns and last.min() - first.max() >= thresholds.MIN_COMMON_CAPTURE_SHARE * length:
-        calls = run.trace.events.calls[timeline.host_calls]
-        # A call that straddles an end is cut off as a whole.
-        start = calls.end[calls.start <= first.max()].max(initial=first.max())
-        end = calls.start[calls.end >= last.min()].min(initial=last.min())
+        start, end = _without_straddling_calls(run.trace, timeline, int(first.max()), int(last.min()))
         if start < end:
             unmatched_ns -= _time_outside(timeline, run.trace.size, start, end)[is_unmatched].sum()
     return float(unmatched_ns / max(length * run.trace.size, 1))
+
+
+def _without_straddling_calls(trace: Trace, timeline: Timeline, start: int, end: int) -> tuple[int, int]:
+    """Narrow a stretch of time, so that each call that straddles one of its ends is cut off as a whole."""
+
+    def narrowed_by(chunk: RankChunk) -> tuple[int, int]:
+        calls = trace.events.calls[timeline.host_calls_of(chunk)]
+        return calls.end[calls.start <= start].max(initial=start), calls.start[calls.end >= end].min(initial=end)
+
+    starts, ends = zip(*trace.each_chunk(narrowed_by), strict=True)
+    return max(starts), min(ends)
 
 
 def _shares(run: BlamedRun, window: Window, wait_ns: float, by_activity: Array) -> TimeShares:

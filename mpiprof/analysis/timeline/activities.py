@@ -150,7 +150,7 @@ class Timeline:
         """Return the durations of the pieces with these sorted numbers, which is much quicker than `pieces`."""
         segment_count = int(np.searchsorted(numbers, len(self.segments)))
         rows = numbers[:segment_count]
-        on_host = self.bounds[1:].take(rows) - self.bounds.take(rows)
+        on_host = self.bounds.take(rows + 1) - self.bounds.take(rows)
         return np.append(on_host, self.op_pieces.duration[numbers[segment_count:] - len(self.segments)])
 
     def pieces(self, numbers: Array) -> Pieces:
@@ -162,7 +162,7 @@ class Timeline:
         on_host = Pieces.of(
             rank=rank,
             start=flat_start - rank * self.axis.span,
-            duration=self.bounds[1:].take(rows) - flat_start,
+            duration=self.bounds.take(rows + 1) - flat_start,
             **vars(self.segments[rows]),
         )
         on_gpu = self.op_pieces[numbers[segment_count:] - len(self.segments)]

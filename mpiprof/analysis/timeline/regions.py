@@ -15,6 +15,7 @@ from mpiprof.analysis.thresholds import timeline as thresholds
 from mpiprof.columnar import scratch
 from mpiprof.columnar.arrays import count_up_to, find, group_argmax, group_count, group_ids, group_sum, pick, run_starts
 from mpiprof.columnar.compiled import for_rows
+from mpiprof.columnar.keeping import kept
 from mpiprof.columnar.table import Array
 from mpiprof.trace.events import Spans
 from mpiprof.trace.merged import RankChunk, Trace
@@ -161,7 +162,7 @@ def folded_names(trace: Trace) -> Array:
     for name in np.flatnonzero(uses).tolist():
         families[re.sub(r"\d+", "#", names[name])].append(name)
 
-    folded = np.arange(len(names))
+    folded = np.arange(len(names), dtype=np.int32)
     for pattern, members in families.items():
         once_per_rank = (uses[members] == ranks_using[members]).all()
         numbered_by_step = len(members) >= thresholds.MIN_NUMBERED_STEPS and once_per_rank
@@ -170,7 +171,7 @@ def folded_names(trace: Trace) -> Array:
             folded[members] = names.add(pattern)
     if (folded == np.arange(len(folded))).all():
         return range_names
-    return scratch.joined(trace.each_chunk(lambda chunk: folded.take(range_names[chunk.ranges])), np.int32)
+    return scratch.joined(trace.each_chunk(lambda chunk: kept(folded.take(range_names[chunk.ranges]))), np.int32)
 
 
 def _count_range_names(trace: Trace) -> tuple[Array, Array]:

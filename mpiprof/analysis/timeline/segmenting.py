@@ -10,7 +10,7 @@ For each chunk:
 The chunks' parts are then joined end to end. `activities` explains the terms.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from mpiprof.analysis.waits.hidden_waits import HiddenWaitFinder, HiddenWaits
 from mpiprof.analysis.waits.wait_states import Waits
 from mpiprof.columnar import scratch
 from mpiprof.columnar.arrays import containing, count_up_to, distinct, group_max, pick, shifted
+from mpiprof.columnar.keeping import kept
 from mpiprof.columnar.table import Array
 from mpiprof.trace.events import Spans
 from mpiprof.trace.merged import RankChunk, Trace
@@ -74,6 +75,8 @@ class _ChunkBuilder:
         self.hidden_waits = HiddenWaitFinder(trace, waits, window.axis)
         self.range_names = folded_names(trace)
         self.numbering = ActivityNumbering(trace.events.names)  # after `folded_names`, which adds names
+        # Without a GPU or hidden waits, the view shows the segments' own activities, which need not be stored twice.
+        self.view_repeats_segments = len(trace.events.gpu_ops) == 0 and not self.hidden_waits.possible
         self._waits = waits
         self._window = window
         self._first_event, self._last_event = trace.extents
@@ -84,14 +87,17 @@ class _ChunkBuilder:
     def build(self, chunk: RankChunk) -> _ChunkTimeline:
         events = self._shown_events(chunk)
         part = self._segments(chunk, events)
+        shares = self._share_counter.of_chunk(chunk, part)
+        if self.view_repeats_segments:
+            part = replace(part, views=[view.but(activity=-1) for view in part.views])  # a constant takes no memory
         return _ChunkTimeline(
-            **vars(part),
-            host_calls=events.host.rows,
-            gpu_ops=events.gpu.rows,
+            **kept(vars(part)),
+            host_calls=kept(events.host.rows.astype(np.int32)),
+            gpu_ops=kept(events.gpu.rows.astype(np.int32)),
             blocking_calls=events.blocking_calls,
             hidden=events.hidden,
             working_thread=events.working_thread,
-            shares=self._share_counter.of_chunk(chunk, part),
+            shares=shares,
         )
 
     def _shown_events(self, chunk: RankChunk) -> _ChunkEvents:
@@ -224,8 +230,6 @@ class _GrowingTimeline:
     def __init__(self, builder: _ChunkBuilder) -> None:
         self._builder = builder
         self._has_gpu = len(builder.trace.events.gpu_ops) > 0
-        # Without a GPU or hidden waits, the view shows the segments' own activities, which need not be stored twice.
-        self._view_repeats_segments = not self._has_gpu and not builder.hidden_waits.possible
 
         self._bounds = scratch.Column(np.int64)
         self._segments = scratch.GrowingTable(Segments)
@@ -246,11 +250,12 @@ class _GrowingTimeline:
         calls_before = len(self._host_calls)
         ops_before = len(self._gpu_ops)
         self._bounds.append(part.starts)
-        self._segments.append(part.segments.but(step=part.segments.step + calls_before))
-        self._op_pieces.append(part.op_pieces.but(step=part.op_pieces.step + calls_before))
-        self._host_view.append(self._as_stored(part.views[0], ops_before))
+        self._segments.append(part.segments.but(step=shifted(part.segments.step, calls_before, least=-1)))
+        self._op_pieces.append(part.op_pieces.but(step=shifted(part.op_pieces.step, calls_before, least=-1)))
+        views = [view.but(op=shifted(view.op, ops_before)) for view in part.views]
+        self._host_view.append(views[0])
         if self._has_gpu:
-            self._gpu_view.append(self._as_stored(part.views[-1], ops_before))
+            self._gpu_view.append(views[-1])
         self._blocking_calls.append(part.blocking_calls.but(op=part.blocking_calls.op + ops_before))
         self._hidden.append(part.hidden)
         self._host_calls.append(part.host_calls)
@@ -261,17 +266,12 @@ class _GrowingTimeline:
         self._by_activity[: len(part.shares.by_activity)] += part.shares.by_activity
         self._in_two_waits += part.shares.in_two_waits
 
-    def _as_stored(self, view: View, ops_before: int) -> View:
-        if self._view_repeats_segments:
-            view = view.but(activity=-1)  # a constant column takes no memory
-        return view.but(op=shifted(view.op, ops_before))
-
     def finish(self) -> Timeline:
         builder = self._builder
         self._bounds.append(np.array([builder.trace.size * builder.axis.span]))
         segments = self._segments.finish()
         host_view = self._host_view.finish()
-        if self._view_repeats_segments:
+        if builder.view_repeats_segments:
             host_view = host_view.but(activity=segments.activity)
         gpu_view = self._gpu_view.finish() if self._has_gpu else host_view
         return Timeline(

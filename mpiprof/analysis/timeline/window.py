@@ -10,6 +10,7 @@ import numpy as np
 
 from mpiprof.columnar import scratch
 from mpiprof.columnar.arrays import containing, pick, rows_in, union
+from mpiprof.columnar.keeping import kept
 from mpiprof.columnar.table import Array
 from mpiprof.errors import MpiprofError, did_you_mean
 from mpiprof.trace.merged import RankChunk, Trace
@@ -127,7 +128,7 @@ def selected_calls(trace: Trace, window: Window) -> Array:
         if chunk.gpu_ops.stop > chunk.gpu_ops.start:
             launch = pick(trace.events.gpu_ops.launch, calls.gpu_op)
             began = np.where(calls.gpu_op >= 0, launch, began)
-        return window.of_chunk(chunk).holds(calls.rank, began)
+        return kept(window.of_chunk(chunk).holds(calls.rank, began))
 
     selected = scratch.joined(trace.each_chunk(selected_in), bool)
     if window.whole_run:

@@ -21,6 +21,7 @@ from mpiprof.analysis.thresholds import waits as thresholds
 from mpiprof.analysis.waits.stalled_messages import MessageEnds, find_stalled_messages
 from mpiprof.columnar import scratch
 from mpiprof.columnar.arrays import group_argmax, rows_in, take
+from mpiprof.columnar.keeping import kept
 from mpiprof.columnar.table import Array, Table, column
 from mpiprof.trace import operations
 from mpiprof.trace.events import Role, Transfers
@@ -98,7 +99,8 @@ def end_finalize_at_last_entry(trace: Trace) -> Trace:
     if not trace.ranks_with(trace.finalizes).all():
         return trace
     calls = trace.events.calls
-    end = scratch.joined(trace.each_chunk(lambda chunk: calls.end[chunk.calls]), np.int64)  # a copy to write into
+    # This is a copy to write into.
+    end = scratch.joined(trace.each_chunk(lambda chunk: kept(calls.end[chunk.calls])), np.int64)
     end[trace.finalizes] = calls.start[trace.finalizes].max()
     return replace(trace, events=replace(trace.events, calls=calls.but(end=end)))
 
@@ -131,7 +133,7 @@ class _WaitFinder:
     """Finds the waits of any chunk. Several threads use it at once, so it changes nothing after it is made."""
 
     def __init__(self, trace: Trace, matches: Matches) -> None:
-        self.collectives = find_collective_arrivals(trace, matches)
+        self.collectives = find_collective_arrivals(trace, matches.collectives)
         self._trace = trace
         self._matches = matches
         self._calls = trace.events.calls
@@ -160,7 +162,8 @@ class _WaitFinder:
 
         duration = self._calls[chunk.calls].duration
         unmatched = self._unmatched_calls(chunk, duration, matched, finalizes)
-        return self._waits_for_latest(chunk, duration, arrivals, unmatched), arrivals, np.concatenate(violations)
+        waits = self._waits_for_latest(chunk, duration, arrivals, unmatched)
+        return kept(waits), kept(arrivals), np.concatenate(violations)
 
     def _waits_for_latest(self, chunk: RankChunk, duration: Array, arrivals: Arrivals, unmatched: Array) -> _CallWaits:
         """Let each of the chunk's calls wait for its latest arrival."""
@@ -227,7 +230,7 @@ class _WaitFinder:
         """Return the arrivals that the chunk's parts of collectives depend on."""
         calls = self._calls
         transfers = self._transfers[chunk.transfers]
-        rows = np.flatnonzero((self._matches.instance[chunk.transfers] >= 0) & (transfers.done >= 0))
+        rows = np.flatnonzero((self._matches.collectives.instance[chunk.transfers] >= 0) & (transfers.done >= 0))
         parts = transfers[rows]
         last_entered, needed = self.collectives.partners(rows + chunk.transfers.start)
         too_early = np.where(needed >= 0, calls.start.take(needed) - calls.end.take(parts.done), 0)

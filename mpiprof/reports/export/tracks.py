@@ -230,7 +230,7 @@ def _whole_collectives(analysed: AnalysedTrace) -> Array:
     """Return the completed transfers that are part of a collective in which all members with a report were found."""
     trace = analysed.trace
     transfers = trace.events.transfers
-    instance = analysed.matches.instance
+    instance = analysed.matches.collectives.instance
     members_found = pick(np.bincount(instance[instance >= 0]), instance, 0)
     members_expected = pick(np.bincount(trace.member_keys // trace.size), transfers.comm)
     return np.flatnonzero((members_found == members_expected) & (transfers.done >= 0))

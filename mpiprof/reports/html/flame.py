@@ -10,7 +10,7 @@ import numpy as np
 
 from mpiprof.analysis.analysed import AnalysedTrace
 from mpiprof.analysis.code.function_tree import ROOT, FunctionTree
-from mpiprof.columnar import scratch
+from mpiprof.columnar import scratch_files
 from mpiprof.columnar.arrays import group_sum, rows_in
 from mpiprof.columnar.table import Array
 from mpiprof.results.profile import CallTreeRow, Profile
@@ -103,7 +103,7 @@ def _time_with_callees(analysed: AnalysedTrace, tree: FunctionTree, rank_numbers
         if rank.number in rank_numbers:
             samples = analysed.code.samples[rows_in(analysed.code.samples.rank, slice(index, index + 1))]
             time_ns += group_sum(tree.node_of_path[samples.path], samples.time * samples.selected, len(tree))
-            scratch.release()
+            scratch_files.release()
     for node in range(len(tree) - 1, ROOT, -1):
         time_ns[tree.parents[node]] += time_ns[node]
     return time_ns / 1e9

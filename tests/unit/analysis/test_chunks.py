@@ -2,15 +2,13 @@
 
 import math
 
-import numpy as np
 import pytest
 
 from benchmarks import generated
 from mpiprof import merge
 from mpiprof.analysis.analysed import analysed_trace_of
-from mpiprof.columnar import compiled, parallel, processes, scratch
-from mpiprof.reports.html.charts import chart_data
-from mpiprof.results.result import merged_run_of
+from mpiprof.columnar import compiled, parallel, processes, scratch_files
+from tests.helpers.figures import figures_and_charts
 from tests.simulated_runs import result_of
 from tests.simulation import patterns
 from tests.simulation.cases import Case
@@ -19,24 +17,8 @@ from tests.simulation.cases import Case
 def treat_as_large(monkeypatch, chunk_rows):
     """Make a small run use many chunks, and keep its columns in scratch files."""
     monkeypatch.setattr(parallel, "CHUNK_ROWS", chunk_rows)
-    monkeypatch.setattr(scratch, "SPILL_FROM_BYTES", 2000)
-    monkeypatch.setattr(scratch, "_MOST_RESIDENT_BYTES", 0)
-
-
-def flattened(value):
-    """Return all the keys and values in nested dicts, lists and arrays as one list."""
-    if isinstance(value, dict):
-        return flattened(list(value.items()))
-    if isinstance(value, np.ndarray):
-        return value.tolist()
-    if isinstance(value, list | tuple):
-        return [leaf for item in value for leaf in flattened(item)]
-    return [value]
-
-
-def figures_and_charts(result):
-    charts = chart_data(analysed_trace_of(result), merged_run_of(result).timeline)
-    return flattened([result.to_dict(), charts])
+    monkeypatch.setattr(scratch_files, "SPILL_FROM_BYTES", 2000)
+    monkeypatch.setattr(scratch_files, "_MOST_RESIDENT_BYTES", 0)
 
 
 def assert_same(whole, divided):

@@ -114,8 +114,10 @@ def test_a_root_that_runs_ahead_keeps_its_partners():
     everybody = (0, 1, 2, 3)
     named = simulate(lambda _: [*[("ncclBroadcast", everybody, 64, 0)] * 2, ("ncclAllReduce", everybody, 8, NO_ROOT)])
     trace = merge_rank_traces(named, 4)
-    with_init = analyse(trace).analysed.matches.instance
-    without = analyse(replace(trace, inits=trace.inits[:0], finalizes=trace.finalizes[:0])).analysed.matches.instance
+    with_init = analyse(trace).analysed.matches.collectives.instance
+    without = analyse(
+        replace(trace, inits=trace.inits[:0], finalizes=trace.finalizes[:0])
+    ).analysed.matches.collectives.instance
     assert without.tolist() == with_init.tolist()
 
 

@@ -1,0 +1,137 @@
+"""Give a compiled loop the rows that it needs of columns which other processes hold.
+
+An *excerpt* is an ordinary array as long as its column, in which only some rows are filled in. The rest takes no room.
+So a loop works on an excerpt exactly as on the whole column, with the same row numbers.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from mpiprof.columnar import scratch_files
+from mpiprof.columnar.arrays import union
+from mpiprof.columnar.shared.spread_array import SpreadArray
+from mpiprof.columnar.table import Array
+
+BLOCK_ROWS = 64  # single rows are fetched with their neighbours, so that the runs stay few
+_BATCH_ROWS = 1 << 20  # that travel at once
+
+
+class Rows:
+    """All rows of tables that this process holds whole. A column is then its own excerpt, so nothing is to be done.
+
+    `Runs` says what the methods do.
+    """
+
+    def __or__(self, other: "Rows") -> "Rows":
+        return self
+
+    def and_next_row(self) -> "Rows":
+        return self
+
+    def pointed_to_by(self, excerpt: Array, offset: int = 0) -> "Rows":
+        return self
+
+    def spanned_by(self, first_rows: Array, counts: Array | None = None) -> "Rows":
+        return self
+
+    def excerpt_of(self, column: Array) -> Array:
+        return column
+
+    def write_back(self, excerpt: Array, column: Array) -> None:
+        pass
+
+
+class Runs(Rows):
+    """Some rows of a table, as sorted runs from each first to before each stop."""
+
+    def __init__(self, firsts: Array, stops: Array) -> None:
+        """The given runs may overlap, or be empty."""
+        has_rows = stops > firsts
+        self.firsts, self.stops = union(firsts[has_rows].astype(np.int64), stops[has_rows].astype(np.int64))
+
+    @classmethod
+    def of(cls, first: int, stop: int) -> "Runs":
+        return cls(np.array([first]), np.array([stop]))
+
+    @classmethod
+    def around(cls, rows: Array) -> "Runs":
+        """Return runs that hold these rows, and some more."""
+        blocks = rows // BLOCK_ROWS
+        lowest = blocks.min() if len(blocks) else 0
+        firsts = (lowest + np.flatnonzero(np.bincount(blocks - lowest))) * BLOCK_ROWS
+        return cls(firsts, firsts + BLOCK_ROWS)
+
+    def __or__(self, other: Rows) -> Rows:
+        if not isinstance(other, Runs):
+            return other
+        return Runs(np.append(self.firsts, other.firsts), np.append(self.stops, other.stops))
+
+    def and_next_row(self) -> Rows:
+        """Return each run with one more row, for a column in which a row's end is the next row's start."""
+        return Runs(self.firsts, self.stops + 1)
+
+    def pointed_to_by(self, excerpt: Array, offset: int = 0) -> Rows:
+        """Return the rows of another table that a column names in these rows. Negative numbers stand for no row."""
+        runs: Rows = Runs.of(0, 0)
+        for firsts, stops in self._batches(len(excerpt)):
+            rows = end_to_end(excerpt, firsts, stops)
+            runs |= Runs.around(rows[rows >= 0].astype(np.int64) + offset)
+        return runs
+
+    def spanned_by(self, first_rows: Array, counts: Array | None = None) -> Rows:
+        """Return the rows of another table that belong to these rows. Without counts, each has those up to the next."""
+        if counts is None:
+            last = len(first_rows) - 1
+            return Runs(first_rows.take(self.firsts.clip(max=last)), first_rows.take(self.stops.clip(max=last)))
+        runs: Rows = Runs.of(0, 0)
+        for firsts, stops in self._batches(len(first_rows)):
+            first = end_to_end(first_rows, firsts, stops)
+            runs |= Runs(first, first + end_to_end(counts, firsts, stops))
+        return runs
+
+    def excerpt_of(self, column: Array) -> Array:
+        """Return a writable excerpt. A column that this process holds whole is its own excerpt."""
+        if not isinstance(column, SpreadArray):
+            return column
+        row_bytes = column.dtype.itemsize
+        with scratch_files.writing():
+            used_bytes = int((self.stops - self.firsts).sum()) * row_bytes
+            file, mapped = scratch_files.sparse_file(len(column) * row_bytes, used_bytes)
+            with file:
+                for firsts, stops in self._batches(len(column)):
+                    for first, values in column.pieces_of_runs(firsts, stops):
+                        scratch_files.write_at(file, values, first * row_bytes)
+        return mapped.view(column.dtype)
+
+    def write_back(self, excerpt: Array, column: Array) -> None:
+        """Copy these rows of an excerpt into its column."""
+        if isinstance(column, SpreadArray):
+            for firsts, stops in self._batches(len(column)):
+                column.write_runs(firsts, stops, end_to_end(excerpt, firsts, stops))
+
+    def _batches(self, length: int) -> Iterator[tuple[list[int], list[int]]]:
+        """Yield the firsts and stops of a few runs at a time, for a column of this length."""
+        firsts: list[int] = []
+        stops: list[int] = []
+        rows = 0
+        for run_first, run_stop in zip(self.firsts.tolist(), self.stops.clip(max=length).tolist(), strict=True):
+            for first in range(run_first, run_stop, _BATCH_ROWS):
+                firsts.append(first)
+                stops.append(min(first + _BATCH_ROWS, run_stop))
+                rows += stops[-1] - first
+                if rows >= _BATCH_ROWS:
+                    yield firsts, stops
+                    scratch_files.release()
+                    firsts = []
+                    stops = []
+                    rows = 0
+        if firsts:
+            yield firsts, stops
+
+
+def end_to_end(column: Array, firsts: list[int], stops: list[int]) -> Array:
+    """Return the rows of a column from each first to before each stop."""
+    if isinstance(column, SpreadArray):
+        return column.runs(firsts, stops)
+    return np.concatenate([column[:0], *(column[first:stop] for first, stop in zip(firsts, stops, strict=True))])

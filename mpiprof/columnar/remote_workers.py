@@ -1,0 +1,173 @@
+"""Run the leader's functions on the workers of a shared merge.
+
+Items go to the workers in blocks of neighbours. All long tables are in the order of the ranks, so in each step a worker
+gets the same ranks, and finds their rows among its own holdings.
+"""
+
+import io
+import pickle
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import cloudpickle
+import numpy as np
+
+from mpiprof.columnar import parallel, scratch_files
+from mpiprof.columnar.keeping import keeping_in
+from mpiprof.columnar.shared import holdings
+from mpiprof.columnar.shared.peers import Peers
+from mpiprof.columnar.shared.spread_array import SpreadArray
+from mpiprof.columnar.shelf import Shelf
+from mpiprof.columnar.table import constant, is_constant
+
+Value = TypeVar("Value")
+
+LEND_FROM_ROWS = 100_000  # a shorter array that a function refers to is copied to every worker
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Pickles closures too. Given a lot, it lends long arrays: the workers then fetch only the rows that they use."""
+
+    def __init__(self, file: io.BytesIO, lot: int | None) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self._lot = lot
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind in "biuf":
+            if is_constant(value):
+                return constant, (value[0], len(value), value.dtype)
+            if self._lot is not None and len(value) >= LEND_FROM_ROWS:
+                return SpreadArray.holding(value, self._lot).__reduce__()
+        return super().reducer_override(value)
+
+
+def _pickled(value: Any, lot: int | None = None) -> bytes:
+    file = io.BytesIO()
+    _Pickler(file, lot).dump(value)
+    return file.getvalue()
+
+
+class RemoteWorkers:
+    """The leader's side. It is a `parallel.Remote`."""
+
+    def __init__(self, peers: Peers) -> None:
+        self.count = peers.count - 1
+        self._peers = peers
+
+    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+        items = list(items)
+        processes = [1 + place * self.count // len(items) for place in range(len(items))]
+        return self._run(function, items, processes)
+
+    def call(self, process: int, function: Callable[[], Value]) -> Value:
+        (value,) = self._run(lambda _: function(), [None], [process])
+        return value
+
+    def _run(self, function: Callable[[Any], Any], items: Sequence[Any], processes: Sequence[int]) -> Iterator[Any]:
+        lent = holdings.current().new_lot()
+        results = holdings.current().new_lot()
+        pickled_function = _pickled(function, lent.number)
+        pickled_items = [_pickled(item) for item in items]
+        for process in set(processes):
+            self._peers.tell(process, _begin_step, results.number, pickled_function)
+        pending = deque(
+            self._peers.ask(process, _begin_task, results.number, item)
+            for process, item in zip(processes, pickled_items, strict=True)
+        )
+        del pickled_items
+        try:
+            while pending:
+                yield pickle.loads(pending.popleft().result())
+                parallel.between_chunks()
+        finally:
+            # After an error some tasks still run, and whatever they read must stay until they have ended.
+            in_use = (function, items, lent, results)
+            for process in set(processes):
+                self._peers.ask(process, _end_step, results.number).add_done_callback(lambda _: in_use)
+
+    def close(self) -> None:
+        """Let the workers go. They read from each other, so none leaves until all have stopped working."""
+        wait([self._peers.ask(process, _end_all_steps) for process in range(1, self._peers.count)])
+        self._peers.dismiss_others()
+
+
+@dataclass
+class _Step:
+    """A function that a worker calls for some items. It is known by the lot of its results."""
+
+    lot: int
+    function: Future[Callable[[Any], Any]]
+    shelf: Shelf = field(default_factory=Shelf)
+    tasks: list[Future[bytes]] = field(default_factory=list)
+    has_ended: bool = False
+
+    def run(self, pickled_item: bytes) -> bytes:
+        if self.has_ended:
+            return b""
+        with keeping_in(self.lot, self.shelf):
+            result = _pickled(self.function.result()(pickle.loads(pickled_item)))
+        scratch_files.release()
+        return result
+
+    def finish(self) -> None:
+        wait(self.tasks)
+        self.shelf.close()
+
+
+@dataclass
+class _Service:
+    """A worker's side. The thread that carries the messages hands all work to a pool."""
+
+    pool: ThreadPoolExecutor
+    steps: dict[int, _Step] = field(default_factory=dict)
+    endings: list[Future[None]] = field(default_factory=list)
+
+
+_services: list[_Service] = []
+
+
+def serve(peers: Peers, threads: int) -> None:
+    """Work for the leader until it lets this process go."""
+    # One more thread keeps the core busy while a task waits for another process's rows.
+    with ThreadPoolExecutor(threads + 1) as pool:
+        _services.append(_Service(pool))
+        with holdings.connected(peers):
+            peers.wait_until_dismissed()
+        _services.clear()
+
+
+def _begin_step(lot: int, pickled_function: bytes) -> None:
+    (service,) = _services
+    service.steps[lot] = _Step(lot, service.pool.submit(pickle.loads, pickled_function))
+
+
+def _begin_task(lot: int, pickled_item: bytes) -> Future[bytes]:
+    (service,) = _services
+    step = service.steps[lot]
+    step.tasks.append(service.pool.submit(step.run, pickled_item))
+    return step.tasks[-1]
+
+
+def _end_step(lot: int) -> Future[None] | None:
+    """Skip a step's remaining tasks. The future is done once the running ones are."""
+    (service,) = _services
+    step = service.steps.pop(lot, None)
+    if step is None:
+        return None
+    step.has_ended = True
+    service.endings.append(service.pool.submit(step.finish))
+    return service.endings[-1]
+
+
+def _end_all_steps() -> Future[None]:
+    (service,) = _services
+    for lot in list(service.steps):
+        _end_step(lot)
+
+    def wait_for_all() -> None:
+        wait(service.endings)
+
+    return service.pool.submit(wait_for_all)
