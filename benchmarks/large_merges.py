@@ -3,7 +3,7 @@
     python -m benchmarks.large_merges real FOLDER [RECIPE_PYTHON]    8 nsys reports, against nsys's export and recipes
     python -m benchmarks.large_merges generated FOLDER               1,024 ranks, and a tenth of the ranks or events
     python -m benchmarks.large_merges ranks FOLDER                   16,384 short ranks, and a tenth of them
-    python -m benchmarks.large_merges mpi FOLDER                     what stays on the first rank under mpirun
+    python -m benchmarks.large_merges mpi FOLDER [--ranks N]         the busiest of 8 ranks, against one process
     python -m benchmarks.large_merges help                           mpiprof --help, against an empty click program
 
 FOLDER keeps the inputs for the next time.
@@ -178,25 +178,28 @@ def measure_many_ranks(folder: Path, other: Version | None, turns: int) -> None:
     print(f"ten times the ranks: {many / few:.1f}x; for each report: {many / sizes[-1].ranks * 1e3:.1f} ms")
 
 
-def measure_under_mpirun(folder: Path) -> None:
-    """Show how much of a merge stays on the first rank under mpirun.
+def measure_under_mpirun(folder: Path, ranks: int) -> None:
+    """Set the busiest process of a merge under mpirun against a merge in one process.
 
-    The measure is processor seconds, which do not depend on how many cores the ranks have.
+    The measures are processor seconds and memory, which do not depend on how many cores the ranks have.
     """
     run = generated_run(folder, FULL_SIZE)
-    times_file = folder / "time"
-    timed_merge = ("/usr/bin/time", "--format=%U %S", f"--output={times_file}", *MERGE)
-    commands = {
-        "alone": [*timed_merge, run],
-        "first of 3 ranks": ["mpirun", "-n", 1, *timed_merge, "--mpi", run, ":", "-n", 2, *MERGE, run],
-    }
-    outputs = []
-    for label, command in commands.items():
-        seconds, memory_mb, _, output = measure(*command)
-        user_s, system_s = map(float, times_file.read_text().split())
-        print(f"{label:20}{user_s + system_s:6.1f} processor s, in {seconds:.1f} s and {memory_mb:.0f} MB")
-        outputs.append(output)
-    print("the results are", "identical" if outputs[0] == outputs[1] else "DIFFERENT")
+    measure_merge(generated_run(folder, FEWER_RANKS), WORKING_TREE)  # which has the loops compiled
+    alone = measure_merge(run, WORKING_TREE)
+    print(f"{'alone':12}{alone.processor_s:6.1f} processor s {alone.memory_mb:6.0f} MB, in {alone.seconds:.1f} s")
+
+    with tempfile.TemporaryDirectory() as usage:
+        timed = f'exec /usr/bin/time --format="%U %S %M" --output={usage}/"${{PMI_RANK:-$PMIX_RANK}}" "$@"'
+        settings = [f"{name}={value}" for name, value in YIELD_WHILE_WAITING.items()]
+        shared = measure("env", *settings, "mpirun", "-n", ranks, "sh", "-c", timed, "sh", *MERGE, "--mpi", run)
+        usages = [map(float, Path(usage, str(rank)).read_text().split()) for rank in range(ranks)]
+    costs = [(user_s + system_s, memory_kb / 1024) for user_s, system_s, memory_kb in usages]
+    for rank, (processor_s, memory_mb) in enumerate(costs):
+        print(f"{f'rank {rank}':12}{processor_s:6.1f} processor s {memory_mb:6.0f} MB")
+    most_s, most_mb = map(max, zip(*costs, strict=True))
+    print(f"the busiest: {most_s / alone.processor_s:.2f}x the time, {most_mb / alone.memory_mb:.2f}x the memory")
+    print(f"all ranks: {shared.processor_s / alone.processor_s:.2f}x the processor time, in {shared.seconds:.1f} s")
+    print("the results are", "identical" if shared.output == alone.output else "DIFFERENT")
 
 
 def measure_start_up() -> None:
@@ -219,6 +222,7 @@ def main() -> None:
     parser.add_argument("recipe_python", nargs="?", default=sys.executable)
     parser.add_argument("--against", metavar="COMMIT", help="also time this commit")
     parser.add_argument("--turns", type=int, help="how often each merge is timed")
+    parser.add_argument("--ranks", type=int, default=8, help="how many ranks share the merge under mpirun")
     options = parser.parse_args()
     if options.benchmark == "help":
         measure_start_up()
@@ -233,7 +237,7 @@ def main() -> None:
     elif options.benchmark == "ranks":
         measure_many_ranks(options.folder, other, options.turns or 1)
     else:
-        measure_under_mpirun(options.folder)
+        measure_under_mpirun(options.folder, options.ranks)
 
 
 if __name__ == "__main__":

@@ -4,9 +4,11 @@ An *excerpt* is an ordinary array as long as its column, in which only some rows
 So a loop works on an excerpt exactly as on the whole column, with the same row numbers.
 """
 
+import mmap
 from collections.abc import Iterator
 
 import numpy as np
+import numpy.typing as npt
 
 from mpiprof.columnar import scratch_files
 from mpiprof.columnar.arrays import union
@@ -37,6 +39,9 @@ class Rows:
 
     def excerpt_of(self, column: Array) -> Array:
         return column
+
+    def zeros(self, length: int, dtype: npt.DTypeLike) -> Array:
+        return np.zeros(length, dtype)
 
     def write_back(self, excerpt: Array, column: Array) -> None:
         pass
@@ -100,9 +105,16 @@ class Runs(Rows):
             file, mapped = scratch_files.sparse_file(len(column) * row_bytes, used_bytes)
             with file:
                 for firsts, stops in self._batches(len(column)):
-                    for first, values in column.pieces_of_runs(firsts, stops):
-                        scratch_files.write_at(file, values, first * row_bytes)
+                    values = column.runs(firsts, stops)
+                    for first, stop in zip(firsts, stops, strict=True):
+                        scratch_files.write_at(file, values[: stop - first], first * row_bytes)
+                        values = values[stop - first :]
         return mapped.view(column.dtype)
+
+    def zeros(self, length: int, dtype: npt.DTypeLike) -> Array:
+        """Return an excerpt of a new column, in ordinary memory. Only the pages that are written to take any room."""
+        # np.zeros would ask for huge pages, and the runs may touch every one of those.
+        return np.frombuffer(mmap.mmap(-1, length * np.dtype(dtype).itemsize, mmap.MAP_PRIVATE), dtype)
 
     def write_back(self, excerpt: Array, column: Array) -> None:
         """Copy these rows of an excerpt into its column."""

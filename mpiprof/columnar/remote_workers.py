@@ -6,8 +6,8 @@ gets the same ranks, and finds their rows among its own holdings.
 
 import io
 import pickle
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -26,6 +26,7 @@ from mpiprof.columnar.table import constant, is_constant
 Value = TypeVar("Value")
 
 LEND_FROM_ROWS = 100_000  # a shorter array that a function refers to is copied to every worker
+_BUNDLE_ITEMS = 16  # that travel in one message, as do their results
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -59,33 +60,33 @@ class RemoteWorkers:
 
     def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
         items = list(items)
-        processes = [1 + place * self.count // len(items) for place in range(len(items))]
-        return self._run(function, items, processes)
+        items_of_process = defaultdict(list)
+        for place, item in enumerate(items):
+            items_of_process[1 + place * self.count // len(items)].append(item)
+        return self._run(function, items_of_process) if items else iter(())
 
     def call(self, process: int, function: Callable[[], Value]) -> Value:
-        (value,) = self._run(lambda _: function(), [None], [process])
+        (value,) = self._run(lambda _: function(), {process: [None]})
         return value
 
-    def _run(self, function: Callable[[Any], Any], items: Sequence[Any], processes: Sequence[int]) -> Iterator[Any]:
+    def _run(self, function: Callable[[Any], Any], items_of_process: dict[int, list[Any]]) -> Iterator[Any]:
         lent = holdings.current().new_lot()
         results = holdings.current().new_lot()
         pickled_function = _pickled(function, lent.number)
-        pickled_items = [_pickled(item) for item in items]
-        for process in set(processes):
-            self._peers.tell(process, _begin_step, results.number, pickled_function)
-        pending = deque(
-            self._peers.ask(process, _begin_task, results.number, item)
-            for process, item in zip(processes, pickled_items, strict=True)
-        )
-        del pickled_items
+        pending: deque[Future[bytes]] = deque()
         try:
+            for process, own_items in items_of_process.items():
+                self._peers.tell(process, _begin_step, results.number, pickled_function)
+                for first in range(0, len(own_items), _BUNDLE_ITEMS):
+                    bundle = _pickled(own_items[first : first + _BUNDLE_ITEMS])
+                    pending.append(self._peers.ask(process, _begin_bundle, results.number, bundle))
             while pending:
-                yield pickle.loads(pending.popleft().result())
+                yield from pickle.loads(pending.popleft().result())
                 parallel.between_chunks()
         finally:
             # After an error some tasks still run, and whatever they read must stay until they have ended.
-            in_use = (function, items, lent, results)
-            for process in set(processes):
+            in_use = (function, items_of_process, lent, results)
+            for process in items_of_process:
                 self._peers.ask(process, _end_step, results.number).add_done_callback(lambda _: in_use)
 
     def close(self) -> None:
@@ -101,14 +102,14 @@ class _Step:
     lot: int
     function: Future[Callable[[Any], Any]]
     shelf: Shelf = field(default_factory=Shelf)
-    tasks: list[Future[bytes]] = field(default_factory=list)
+    tasks: list[Future[Any]] = field(default_factory=list)
     has_ended: bool = False
 
-    def run(self, pickled_item: bytes) -> bytes:
+    def run(self, item: Any) -> Any:
         if self.has_ended:
-            return b""
+            return None
         with keeping_in(self.lot, self.shelf):
-            result = _pickled(self.function.result()(pickle.loads(pickled_item)))
+            result = self.function.result()(item)
         scratch_files.release()
         return result
 
@@ -144,11 +145,12 @@ def _begin_step(lot: int, pickled_function: bytes) -> None:
     service.steps[lot] = _Step(lot, service.pool.submit(pickle.loads, pickled_function))
 
 
-def _begin_task(lot: int, pickled_item: bytes) -> Future[bytes]:
+def _begin_bundle(lot: int, pickled_items: bytes) -> Future[bytes]:
     (service,) = _services
     step = service.steps[lot]
-    step.tasks.append(service.pool.submit(step.run, pickled_item))
-    return step.tasks[-1]
+    tasks = [service.pool.submit(step.run, item) for item in pickle.loads(pickled_items)]
+    step.tasks += tasks
+    return service.pool.submit(lambda: _pickled([task.result() for task in tasks]))
 
 
 def _end_step(lot: int) -> Future[None] | None:

@@ -37,19 +37,13 @@ def equal_shares(rows: int) -> list[slice]:
 
 def filled(rows: int, value: Any, dtype: npt.DTypeLike) -> Array:
     """Return a column like `scratch.filled`, into which any process can write."""
-    return _in_shares(lambda length: scratch.filled(length, value, dtype), rows, dtype)
-
-
-def zeros(rows: int) -> Array:
-    """Return floats into which any process can write. They are in ordinary memory, which is quicker to write to."""
-    return _in_shares(np.zeros, rows, float)
-
-
-def _in_shares(make: Callable[[int], Array], rows: int, dtype: npt.DTypeLike) -> Array:
     if parallel.current().remote is None:
-        return make(rows)
-    parts = parallel.on_workers(lambda share: kept(make(share.stop - share.start), is_stored=True), equal_shares(rows))
-    return scratch.joined(parts, dtype)
+        return scratch.filled(rows, value, dtype)
+
+    def filled_share(share: slice) -> Array:
+        return kept(scratch.filled(share.stop - share.start, value, dtype), is_stored=True)
+
+    return scratch.joined(parallel.on_workers(filled_share, equal_shares(rows)), dtype)
 
 
 def copied(values: Array) -> Array:
@@ -97,6 +91,15 @@ class Stations(Generic[Part]):
 
     def __len__(self) -> int:
         return len(self._parts)
+
+    def each(self, function: Callable[[Part], Value]) -> list[Value]:
+        """Return function(part) for all shares' objects. The workers do this at the same time."""
+        # With as many items as before, each goes to the same worker as before.
+        return list(parallel.on_workers(lambda part: function(part.value), self._parts))
+
+    def derived(self, make: Callable[[Part], Value]) -> "Stations[Value]":
+        """Make a new object from each share's, on the same worker."""
+        return Stations(lambda part: make(part.value), self._parts)
 
     def call(self, share: int, function: Callable[..., Value], *arguments: Any) -> Value:
         """Return function(part, *arguments) for one share's object."""

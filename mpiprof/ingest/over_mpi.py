@@ -8,9 +8,11 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from mpiprof.columnar import parallel
 from mpiprof.progress import notice
+from mpiprof.run.cpus import allowed_core_numbers
 from mpiprof.run.placement import find_placement
 
 
@@ -57,8 +59,9 @@ def shared_over_ranks(wanted: bool | None) -> Iterator[bool]:
     from mpiprof.columnar.shared.peers import Peers
 
     peers = Peers(pkl5.Intracomm(MPI.COMM_WORLD), MPI.Status())
+    sharers = _ranks_on_our_cores(MPI.COMM_WORLD.Split_type(MPI.COMM_TYPE_SHARED))
     if peers.own_number != holdings.LEADER:
-        serve(peers, parallel.current().threads)
+        serve(peers, max(parallel.current().threads // sharers, 1))
         yield False
         return
     with (
@@ -67,6 +70,12 @@ def shared_over_ranks(wanted: bool | None) -> Iterator[bool]:
         parallel.using(replace(parallel.current(), remote=remote)),
     ):
         yield True
+
+
+def _ranks_on_our_cores(node: Any) -> int:
+    """Count the ranks that may run on any of this rank's cores. `node` is a communicator of the ranks on this host."""
+    own_cores = allowed_core_numbers()
+    return sum(bool(cores & own_cores) for cores in node.allgather(own_cores))
 
 
 def _why_ranks_cannot_meet() -> str | None:

@@ -8,11 +8,16 @@ from pathlib import Path
 _MOST_ON_A_SHARED_HOST = 8
 
 
+def allowed_core_numbers() -> set[int]:
+    """Return the cores that this process may be scheduled on."""
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
 def allowed_cores() -> int:
     """Return the number of cores that this process may be scheduled on."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    return len(allowed_core_numbers())
 
 
 def fair_cores() -> int:

@@ -14,6 +14,9 @@ from mpiprof.trace.events import RankTrace
 
 log = logging.getLogger(__name__)
 
+# Under MPI, rank 0 analyses a smaller run by itself, in about the time that the messages of a shared analysis take.
+LEAST_SHARED_EVENTS = 4_000_000
+
 
 def summary_of_timeline(run: LoadedRun, part: ChosenPart) -> TimelineSummary:
     """Return what the analysis finds in a part of the run. This uses up the run's traces."""
@@ -47,8 +50,12 @@ class _PostponedTables:
         return self.tables
 
 
+def _event_count(run: LoadedRun) -> int:
+    return sum(rank_trace.events.count() for rank_trace in run.rank_traces)
+
+
 def _is_large(run: LoadedRun) -> bool:
-    return sum(rank_trace.events.count() for rank_trace in run.rank_traces) >= result_cache.LEAST_EVENTS
+    return _event_count(run) >= result_cache.LEAST_EVENTS
 
 
 def _analyse(run: LoadedRun, part: ChosenPart) -> TimelineSummary:
@@ -60,7 +67,10 @@ def _analyse(run: LoadedRun, part: ChosenPart) -> TimelineSummary:
     from mpiprof.trace.joining import merge_rank_traces
 
     expected = run.ranks.expected
-    with in_stages("Analysing", list(Stage)) as begin:
+    workers = parallel.current()
+    if _event_count(run) < LEAST_SHARED_EVENTS:
+        workers = replace(workers, remote=None)
+    with in_stages("Analysing", list(Stage)) as begin, parallel.using(workers):
         begin(Stage.JOINING)
         run.rank_traces[:] = with_groups_by_timing(run.rank_traces, expected)
         # No name holds the joined trace, so the analysis can free the columns that it replaces.

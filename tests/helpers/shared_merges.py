@@ -1,26 +1,27 @@
-"""Merge many runs twice, alone and shared among the ranks: mpirun -n 4 python -m tests.helpers.shared_merges FOLDER
+"""Merge runs twice, alone and shared: mpirun -n 4 python -m tests.helpers.shared_merges [--all-patterns] FOLDER...
 
-FOLDER holds unpacked fixtures. This prints a JSON object, with what went wrong or null for each case.
+This merges the folders and some simulated runs. It prints a JSON object, with what went wrong or null for each.
 """
 
 import json
 import sys
 import traceback
 from functools import partial
-from pathlib import Path
 
 from mpiprof import merge
 from mpiprof.analysis.analysed import analysed_trace_of
 from mpiprof.columnar import excerpts, parallel, remote_workers, scratch_files
 from mpiprof.columnar.shared.spread_array import is_spread
 from mpiprof.ingest.over_mpi import shared_over_ranks
+from mpiprof.workflows import timeline
 from tests.helpers.figures import figures_and_charts
 from tests.simulated_runs import result_of
 from tests.simulation import patterns
 from tests.simulation.cases import Case
 
 CLOCKS = ((0, 0), (7_000_000, 30e-6), (-20_000_000, 0))
-PATTERNS = {pattern.__name__: pattern for pattern in patterns.ON_HOST + patterns.ON_GPU}
+ALL_PATTERNS = patterns.ON_HOST + patterns.ON_GPU
+PATTERNS = (patterns.ring, patterns.ON_GPU[0])
 CHUNKS = 5  # more than there are workers, and no multiple of their number
 
 
@@ -46,14 +47,17 @@ def outcome_of(make_result):
 
 
 def main():
+    is_thorough = "--all-patterns" in sys.argv
+    folders = [argument for argument in sys.argv[1:] if not argument.startswith("--")]
     # A small run must take all the paths that a large one takes.
     scratch_files.SPILL_FROM_BYTES = 2000
     remote_workers.LEND_FROM_ROWS = 100
     excerpts.BLOCK_ROWS = 2
+    timeline.LEAST_SHARED_EVENTS = 0
     with shared_over_ranks(wanted=True) as is_leader:
         if is_leader:
-            cases = {name: simulated(pattern) for name, pattern in PATTERNS.items()}
-            cases |= {run.name: partial(merge, run, cache=False) for run in sorted(Path(sys.argv[1]).iterdir())}
+            cases = {pattern.__name__: simulated(pattern) for pattern in (ALL_PATTERNS if is_thorough else PATTERNS)}
+            cases |= {folder: partial(merge, folder, cache=False) for folder in folders}
             print(json.dumps({name: outcome_of(make_result) for name, make_result in cases.items()}))
 
 

@@ -186,8 +186,6 @@ def test_ranks_on_two_nodes_give_the_serial_result_once(slurm, exports, reports)
     serial = slurm("merge", "--format=json", "--no-cache", reports)
     assert serial.json()["ranks"]["unreadable"][0]["file"] == report.name
     assert exports.take("rank") == ["-"] * 3
-    # No rank goes on until all have a report, or one could take two.
-    exports.first_run("touch began.$report; until [ $(ls began.* | wc -l) = 3 ]; do sleep 0.05; done")
     shared = slurm.shell("srun", "--mpi=pmi2", "--nodes=2", "--ntasks=4", *MERGE, reports)
     assert (shared.stdout, shared.stderr) == (serial.stdout, serial.stderr)
     nodes = exports.take("node")

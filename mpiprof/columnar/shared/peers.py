@@ -5,7 +5,6 @@ One thread of each process makes all of its MPI calls. So a process answers the 
 
 import contextlib
 import itertools
-import os
 import pickle
 import queue
 import threading
@@ -15,8 +14,9 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 # A blocking receive would spin, on a core that other threads can use. So the thread naps between its looks.
-_SHORTEST_NAP_S = 5e-5
-_LONGEST_NAP_S = 2e-3
+_SHORTEST_NAP_S = 2e-4
+_LONGEST_NAP_S = 8e-3
+_LONGEST_NAP_WHILE_SENDING_S = 1e-3  # on some networks a long message moves only while its sender is inside MPI
 
 
 class _Question(NamedTuple):
@@ -93,8 +93,7 @@ class Peers:
         nap_s = _SHORTEST_NAP_S
         is_open = True
         while is_open or sending:
-            # A long message moves only while its sender is inside MPI, so there is no nap then.
-            letters = self._letters(wait_s=0 if sending else nap_s)
+            letters = self._letters(wait_s=min(nap_s, _LONGEST_NAP_WHILE_SENDING_S) if sending else nap_s)
             nap_s = _SHORTEST_NAP_S if letters else min(2 * nap_s, _LONGEST_NAP_S)
             is_open &= None not in letters
             for peer, message in filter(None, letters):
@@ -105,8 +104,6 @@ class Peers:
             while self._receive():
                 nap_s = _SHORTEST_NAP_S
             sending = [request for request in sending if not request.test()[0]]
-            if sending:
-                os.sched_yield()
 
     def _letters(self, wait_s: float) -> list[_Letter | None]:
         """Empty the outbox, after waiting this long at most for its first letter."""

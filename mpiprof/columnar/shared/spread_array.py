@@ -4,6 +4,7 @@ Slices, `take`, `searchsorted` and assignments move only the rows that they name
 Any other use fetches the whole column once. That is always right, but it is slow for a long column.
 """
 
+import bisect
 import functools
 import itertools
 import logging
@@ -24,18 +25,21 @@ log = logging.getLogger(__name__)
 _NOBODY = -1  # the holder of a piece that has one value in all rows
 _SAMPLED_ROWS = 31  # enough to tell which piece holds most of some rows
 
-_PIECE = np.dtype(
-    [
-        ("holder", np.int32),
-        ("lot", np.int32),
-        ("number", np.int64),  # in its lot, or else in the list of constants
-        ("rows", np.int64),
-        ("first", np.int64),  # the first value, by which a sorted column of integers is searched
-        # The values from `shift_from` up are read with `shift` added.
-        ("shift", np.int64),
-        ("shift_from", np.int64),
-    ]
-)
+
+class _Piece(NamedTuple):
+    """Some neighbouring rows, and where they are."""
+
+    holder: int
+    lot: int
+    number: int  # in its lot, or else in the list of constants
+    rows: int
+    first: int  # the first value, by which a sorted column of integers is searched
+    # The values from `shift_from` up are read with `shift` added.
+    shift: int
+    shift_from: int
+
+
+_PIECE = np.dtype([(name, np.int64) for name in _Piece._fields])  # an array of these is quick to send
 
 
 class _Request(NamedTuple):
@@ -58,7 +62,8 @@ class SpreadArray(NDArrayOperatorsMixin):
         self._constants = constants
         self._length = int(pieces["rows"].sum())
         self._whole: Array | None = None
-        self._claims = holdings.current().claims_on(pieces["lot"][pieces["holder"] != _NOBODY].tolist())
+        if holdings.current().is_leader:
+            self._claims = holdings.current().claims_on(pieces["lot"][pieces["holder"] != _NOBODY].tolist())
 
     @classmethod
     def holding(cls, values: Array, lot: int) -> "SpreadArray":
@@ -102,6 +107,11 @@ class SpreadArray(NDArrayOperatorsMixin):
         """The first row of each piece, and then the number of rows."""
         return np.append(0, np.cumsum(self._pieces["rows"]))
 
+    @functools.cached_property
+    def _piece_list(self) -> list[_Piece]:
+        """The pieces as tuples, which are much quicker to read one by one."""
+        return list(map(_Piece._make, self._pieces.tolist()))
+
     # Without moving any rows
 
     def astype(self, dtype: npt.DTypeLike, copy: bool = True) -> Any:
@@ -130,24 +140,18 @@ class SpreadArray(NDArrayOperatorsMixin):
         return self.take(np.flatnonzero(rows) if rows.dtype == bool else rows)
 
     def runs(self, firsts: Sequence[int], stops: Sequence[int]) -> Array:
-        """Return the rows from each first to before each stop, end to end."""
-        parts = [values for _, values in self.pieces_of_runs(firsts, stops)]
+        """Return the rows from each first to before each stop, end to end. The runs must be sorted."""
+        slices = self._slices(firsts, stops)
+        parts = list(self._read([_Request(piece, _join_slices, (rows,)) for piece, rows in slices.items()]))
         return parts[0] if len(parts) == 1 else np.concatenate([np.zeros(0, self.dtype), *parts])
-
-    def pieces_of_runs(self, firsts: Sequence[int], stops: Sequence[int]) -> Iterator[tuple[int, Array]]:
-        """Yield the same rows in pieces, each with the number of its first row."""
-        slices = list(self._slices(firsts, stops))
-        parts = self._read([_Request(piece, _slice, (rows,)) for piece, rows in slices])
-        for (piece, rows), values in zip(slices, parts, strict=True):
-            yield int(self._edges[piece]) + rows.start, values
 
     def write_runs(self, firsts: Sequence[int], stops: Sequence[int], values: Array) -> None:
         """Do the reverse of `runs`."""
         requests = []
         written = 0
-        for piece, rows in self._slices(firsts, stops):
-            count = rows.stop - rows.start
-            requests.append(_Request(piece, _assign, (rows, values[written : written + count])))
+        for piece, slices in self._slices(firsts, stops).items():
+            count = sum(stop - first for first, stop in slices)
+            requests.append(_Request(piece, _assign_slices, (slices, values[written : written + count])))
             written += count
         self._write(requests)
 
@@ -173,7 +177,7 @@ class SpreadArray(NDArrayOperatorsMixin):
         rows = np.asarray(rows)
         if len(rows):
             values = np.broadcast_to(values, rows.shape)
-            routes = self._routes_by_piece(np.arange(len(rows)), self._checked(rows))
+            routes = self._routes_by_piece(rows)
             self._write([_Request(piece, _assign, (within, values[places])) for piece, places, within in routes])
 
     def searchsorted(self, wanted: Any, side: Any = "left", sorter: None = None) -> Any:
@@ -224,22 +228,25 @@ class SpreadArray(NDArrayOperatorsMixin):
 
     # Finding the pieces
 
-    def _slices(self, firsts: Sequence[int], stops: Sequence[int]) -> Iterator[tuple[int, slice]]:
-        """Divide runs of rows among the pieces."""
+    def _slices(self, firsts: Sequence[int], stops: Sequence[int]) -> dict[int, list[tuple[int, int]]]:
+        """Divide sorted runs of rows among the pieces. Each part is a first and a stop within its piece."""
         edges = self._edges.tolist()
-        first_pieces = np.searchsorted(self._edges, firsts, "right") - 1
-        for piece, first, stop in zip(first_pieces.tolist(), firsts, stops, strict=True):
+        slices = defaultdict(list)
+        for first, stop in zip(firsts, stops, strict=True):
+            piece = bisect.bisect_right(edges, first) - 1
             while first < stop:
                 until = min(stop, edges[piece + 1])
-                yield piece, slice(first - edges[piece], until - edges[piece])
+                slices[piece].append((first - edges[piece], until - edges[piece]))
                 first = until
                 piece += 1
+        return slices
 
     def _checked(self, rows: Array) -> Array:
         """Return the rows with the negative ones counted from the end, as NumPy does."""
-        if rows.min() < -self._length or rows.max() >= self._length:
+        lowest = rows.min()
+        if lowest < -self._length or rows.max() >= self._length:
             raise IndexError(f"a row is out of bounds for a column of {self._length}")
-        return np.where(rows < 0, rows + self._length, rows)
+        return np.where(rows < 0, rows + self._length, rows) if lowest < 0 else rows
 
     def _routes(self, rows: Array) -> list[tuple[int, Any, Array]]:
         """Return the pieces that hold these rows, each with the places among the rows, and the rows within it.
@@ -249,23 +256,30 @@ class SpreadArray(NDArrayOperatorsMixin):
         sample = np.sort(rows[:: len(rows) // _SAMPLED_ROWS + 1])
         usual_row = min(max(int(sample[len(sample) // 2]), 0), self._length - 1)
         piece = int(np.searchsorted(self._edges, usual_row, "right")) - 1
-        if self._pieces["holder"][piece] not in (_NOBODY, holdings.current().peers.own_number):
-            return self._routes_by_piece(np.arange(len(rows)), self._checked(rows))
+        is_here = self._piece_list[piece].holder in (_NOBODY, holdings.current().peers.own_number)
+        sampled_inside = np.ptp(np.searchsorted(sample, self._edges[piece : piece + 2]))
+        if not is_here or 2 * sampled_inside < len(sample):
+            return self._routes_by_piece(rows)
         within = np.subtract(rows, self._edges[piece], dtype=np.int64)
         # As unsigned numbers, the rows before the piece are too large as well.
         elsewhere = np.flatnonzero(within.view(np.uint64) >= int(self._pieces["rows"][piece]))
         within[elsewhere] = 0
         routes: list[tuple[int, Any, Array]] = [(piece, slice(None), within)]
         if len(elsewhere):
-            routes += self._routes_by_piece(elsewhere, self._checked(rows[elsewhere]))
+            routes += [(other, elsewhere[places], at) for other, places, at in self._routes_by_piece(rows[elsewhere])]
         return routes
 
-    def _routes_by_piece(self, places: Array, rows: Array) -> list[tuple[int, Any, Array]]:
-        piece_of_row = np.searchsorted(self._edges, rows, "right") - 1
+    def _routes_by_piece(self, rows: Array) -> list[tuple[int, Any, Array]]:
+        rows = self._checked(rows)
         return [
-            (piece, places[group], (rows[group] - self._edges[piece]).astype(np.int32))
-            for piece, group in _grouped(piece_of_row)
+            (piece, places, np.subtract(rows[places], self._edges[piece], dtype=np.int32, casting="unsafe"))
+            for piece, places in self._places_by_piece(rows)
         ]
+
+    def _places_by_piece(self, rows: Array) -> Iterator[tuple[int, Array | slice]]:
+        if (rows[1:] >= rows[:-1]).all():
+            return _in_runs(np.searchsorted(rows, self._edges[1:].astype(rows.dtype)))
+        return _grouped(np.searchsorted(self._edges, rows, "right") - 1)
 
     # Reaching the pieces
 
@@ -273,8 +287,11 @@ class SpreadArray(NDArrayOperatorsMixin):
         """Yield the values that each request reads."""
         for request, values in zip(requests, self._ask(requests), strict=True):
             values = values.astype(self.dtype, copy=False)
-            if shift := int(self._pieces["shift"][request.piece]):
-                values = np.where(values < int(self._pieces["shift_from"][request.piece]), values, values + shift)
+            piece = self._piece_list[request.piece]
+            if piece.shift and values.min() >= piece.shift_from:
+                values = values + piece.shift
+            elif piece.shift:
+                values = np.where(values < piece.shift_from, values, values + piece.shift)
             yield values
 
     def _write(self, requests: list[_Request]) -> None:
@@ -288,7 +305,7 @@ class SpreadArray(NDArrayOperatorsMixin):
         places_of_holder: dict[int, list[int]] = defaultdict(list)
         orders_of_holder: dict[int, list[Any]] = defaultdict(list)
         for place, (piece, function, arguments) in enumerate(requests):
-            holder, lot, number, rows, *_ = self._pieces[piece].item()
+            holder, lot, number, rows, *_ = self._piece_list[piece]
             if holder == _NOBODY:
                 answers[place] = function(np.broadcast_to(self._constants[number], rows), *arguments)
             else:
@@ -315,14 +332,17 @@ def _unpickled(dtype: str, pieces: bytes, constants: Sequence[Any]) -> SpreadArr
 
 def _grouped(piece_of_place: Array) -> Iterator[tuple[int, Array | slice]]:
     """Yield each piece that occurs, with the places at which it does."""
-    counts = np.bincount(piece_of_place)
-    order = None
-    if (piece_of_place[1:] < piece_of_place[:-1]).any():
-        order = np.argsort(piece_of_place.astype(np.min_scalar_type(len(counts))), kind="stable")
-    stops = np.cumsum(counts)
-    for piece in np.flatnonzero(counts).tolist():
-        places = slice(stops[piece] - counts[piece], stops[piece])
-        yield piece, places if order is None else order[places]
+    stops = np.cumsum(np.bincount(piece_of_place))
+    order = np.argsort(piece_of_place.astype(np.min_scalar_type(len(stops))), kind="stable")
+    for piece, places in _in_runs(stops):
+        yield piece, order[places]
+
+
+def _in_runs(stops: Array) -> Iterator[tuple[int, slice]]:
+    """Do as `_grouped` does, for places that are sorted by piece. `stops` says where each piece's places end."""
+    for piece, (first, stop) in enumerate(itertools.pairwise([0, *stops.tolist()])):
+        if first < stop:
+            yield piece, slice(first, stop)
 
 
 def _carry_out(orders: list[Any]) -> list[Any]:
@@ -330,8 +350,15 @@ def _carry_out(orders: list[Any]) -> list[Any]:
     return [function(held.at(lot, number), *arguments) for lot, number, function, arguments in orders]
 
 
-def _slice(piece: Array, rows: slice) -> Array:
-    return piece[rows].copy() if piece.strides == (0,) else piece[rows]
+def _join_slices(piece: Array, slices: list[tuple[int, int]]) -> Array:
+    parts = [piece[first:stop] for first, stop in slices]
+    return parts[0] if len(parts) == 1 and piece.strides != (0,) else np.concatenate(parts)
+
+
+def _assign_slices(piece: Array, slices: list[tuple[int, int]], values: Array) -> None:
+    for first, stop in slices:
+        piece[first:stop] = values[: stop - first]
+        values = values[stop - first :]
 
 
 def _take(piece: Array, rows: Array) -> Array:

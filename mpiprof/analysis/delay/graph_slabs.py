@@ -1,0 +1,151 @@
+"""Replay the dependency graph in the order of time, one slab after the other.
+
+A *slab* has the nodes of one stretch of time, and the edges into them. In a shared merge each worker has one, and only
+the times of the nodes at the borders travel between them. Otherwise one slab has the whole graph.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mpiprof.analysis.delay.cuts import Cuts
+from mpiprof.analysis.delay.dependencies import Dependencies
+from mpiprof.columnar import parallel, shares
+from mpiprof.columnar.arrays import distinct
+from mpiprof.columnar.compiled import for_elements
+from mpiprof.columnar.excerpts import Rows, Runs
+from mpiprof.columnar.shared.spread_array import is_spread
+from mpiprof.columnar.table import Array
+
+
+class _GraphColumns(NamedTuple):
+    """What the loop reads of the `Dependencies`."""
+
+    # For each node:
+    recorded_time: Array
+    first_edge: Array
+    edge_count: Array
+    saved_lag: Array  # what its dependency edges lose; empty if they lose nothing
+    # For each edge:
+    source: Array
+    leaves_at: Array
+    length: Array
+
+
+class SlabbedGraph:
+    """A graph that can be replayed again and again, for the new times of its `wanted` nodes."""
+
+    def __init__(self, graph: Dependencies, wanted: Array) -> None:
+        # Everything depends only on the past, so time gives the order.
+        order = shares.sorted_rows(graph.nodes.time)
+        self._slabs = shares.Stations(lambda places: _Slab(graph, order[places]), shares.equal_shares(len(order)))
+        inputs = self._slabs.each(lambda slab: slab.inputs)
+        # The nodes whose times are noted down. The other attributes hold places among them.
+        noted = self._noted = distinct(np.concatenate([wanted, *inputs]))
+        self._wanted = np.searchsorted(noted, wanted)
+        self._inputs = [np.searchsorted(noted, nodes) for nodes in inputs]
+        self._outputs = self._slabs.each(lambda slab: slab.own_among(noted[:]))
+
+    def replay(self, cuts: Cuts, saves_lag: bool) -> Array:
+        """Return the new times of the wanted nodes. With `saves_lag`, no call takes time to transfer anything."""
+        replays = self._slabs.derived(lambda slab: _SlabReplay(slab, cuts, saves_lag))
+        times = np.zeros(len(self._noted))
+        for slab, (inputs, outputs) in enumerate(zip(self._inputs, self._outputs, strict=True)):
+            times[outputs] = replays.call(slab, _SlabReplay.run, times[inputs], self._noted[outputs])
+        return times[self._wanted]
+
+
+class _Slab:
+    """Some neighbours in the order of all nodes. Its `inputs` are the nodes of earlier slabs that these depend on."""
+
+    def __init__(self, graph: Dependencies, order: Array) -> None:
+        self.order = order
+        self._has_all_nodes = not is_spread(graph.nodes.time)
+        nodes = Rows() if self._has_all_nodes else Runs.around(order)
+        first_edge = nodes.excerpt_of(graph.incoming.first_edge)
+        edge_count = nodes.excerpt_of(graph.incoming.edge_count)
+        edges = nodes.spanned_by(first_edge, edge_count)
+        self.graph = _GraphColumns(
+            recorded_time=nodes.excerpt_of(graph.nodes.time),
+            first_edge=first_edge,
+            edge_count=edge_count,
+            saved_lag=nodes.excerpt_of(graph.incoming.transfer_lag),
+            source=edges.excerpt_of(graph.edges.node),
+            leaves_at=edges.excerpt_of(graph.edges.time),
+            length=edges.excerpt_of(graph.edges.lead),
+        )
+        self.inputs = np.zeros(0, np.int64)
+        if not self._has_all_nodes:
+            self._is_own = nodes.zeros(len(first_edge), bool)
+            self._is_own[order] = True
+            self.inputs = self._sources_elsewhere()
+        self.nodes_and_inputs = nodes | Runs.around(self.inputs)
+
+    def _sources_elsewhere(self) -> Array:
+        found = []
+        for places in parallel.stretches(len(self.order)):
+            nodes = np.sort(self.order[places])
+            counts = self.graph.edge_count.take(nodes)
+            edges_before = np.cumsum(counts) - counts
+            edges = np.repeat(self.graph.first_edge.take(nodes) - edges_before, counts) + np.arange(counts.sum())
+            sources = self.graph.source.take(edges)
+            found.append(sources[~self._is_own.take(sources)])
+        return distinct(np.concatenate(found))
+
+    def own_among(self, nodes: Array) -> Array:
+        """Return the places of those nodes that belong to this slab."""
+        return np.arange(len(nodes)) if self._has_all_nodes else np.flatnonzero(self._is_own.take(nodes))
+
+
+class _SlabReplay:
+    """One replay of one slab. All slabs fetch their cuts at the same time, before the first of them runs."""
+
+    def __init__(self, slab: _Slab, cuts: Cuts, saves_lag: bool) -> None:
+        self._slab = slab
+        self._graph = slab.graph if saves_lag else slab.graph._replace(saved_lag=np.zeros(0, np.float32))
+        first_cut = slab.nodes_and_inputs.and_next_row().excerpt_of(cuts.first_of_node)
+        cut_rows = slab.nodes_and_inputs.spanned_by(first_cut)
+        self._cuts = Cuts(first_cut, cut_rows.excerpt_of(cuts.end), cut_rows.excerpt_of(cuts.time_so_far))
+
+    def run(self, input_times: Array, outputs: Array) -> Array:
+        """Return the new times of the nodes in `outputs`, given those of the slab's inputs."""
+        slab = self._slab
+        replayed = slab.nodes_and_inputs.zeros(len(self._graph.recorded_time), float)
+        replayed[slab.inputs] = input_times
+        for places in parallel.stretches(len(slab.order)):
+            for_elements(_move_nodes, len(self._graph.source))(slab.order[places], self._graph, self._cuts, replayed)
+            parallel.between_chunks()
+        return replayed[outputs]
+
+
+def _move_nodes(nodes: Array, graph: _GraphColumns, cuts: Cuts, replayed: Array) -> None:
+    """Write the new time of each of these nodes into `replayed`, which already holds the times of all earlier nodes."""
+    # numba counts a reference each time it takes an array out of a tuple, so do that once.
+    recorded_time, first_edge, edge_count, saved_lag, source_of_edge, leaves_at, length = graph
+    first_cut_of_node, cut_end, cut_so_far = cuts
+
+    def cut_from(source: int, until: int) -> float:
+        """Return the nanoseconds that are taken out between a node and a later time on its chain."""
+        low = first_cut_of_node[source]
+        high = first_cut_of_node[source + 1]
+        while low < high:
+            middle = (low + high) // 2
+            if cut_end[middle] <= until:
+                low = middle + 1
+            else:
+                high = middle
+        return cut_so_far[low - 1] if low > first_cut_of_node[source] else 0.0
+
+    for node in nodes:
+        # A node that depends on nothing keeps its recorded time.
+        time = 0.0 if edge_count[node] else float(recorded_time[node])
+        for edge in range(first_edge[node], first_edge[node] + edge_count[node]):
+            source = source_of_edge[edge]
+            reached = replayed[source] + length[edge]
+            # A work edge leaves at its target's own time, and has no lag.
+            if len(saved_lag) and leaves_at[edge] < recorded_time[node]:
+                reached -= float(saved_lag[node])
+            if first_cut_of_node[source + 1] > first_cut_of_node[source]:
+                reached -= cut_from(source, leaves_at[edge])
+            time = max(time, reached)
+        replayed[node] = time
