@@ -242,6 +242,10 @@ class Events:
         spread: dict[str, Any] = {name: kept(getattr(self, name)) for name in _SPREAD_TABLES}
         return replace(self, **spread)
 
+    def fetched(self) -> Self:
+        """Do the reverse of `kept`, on any process."""
+        return self.with_columns(lambda column: column[:])
+
     def without_paths(self) -> Self:
         """Return these events for another process. The call paths would be long to send."""
         return replace(self, call_paths=CallPaths())

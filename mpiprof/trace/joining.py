@@ -129,8 +129,7 @@ class _CommonNumbering:
         )
 
     def _part_of_rank(self, rank: int, events: Events) -> _RankPart:
-        events = events.with_columns(lambda column: column[:])  # which fetches it, if another process holds it
-        events = _sorted_by_start(self._with_common_names_and_times(rank, events))
+        events = _sorted_by_start(self._with_common_names_and_times(rank, events.fetched()))
         first_call = int(self.first_rows["calls"][rank])
         first_gpu_op = int(self.first_rows["gpu_ops"][rank])
         calls = events.calls.but(gpu_op=shifted(events.calls.gpu_op, first_gpu_op))

@@ -10,7 +10,7 @@ from mpiprof.ingest import result_cache
 from mpiprof.ingest.loaded_run import LoadedRun
 from mpiprof.progress import in_stages
 from mpiprof.results.timeline import TimelineSummary
-from mpiprof.trace.events import RankTrace
+from mpiprof.trace.events import Events, RankTrace
 
 log = logging.getLogger(__name__)
 
@@ -68,13 +68,22 @@ def _analyse(run: LoadedRun, part: ChosenPart) -> TimelineSummary:
 
     expected = run.ranks.expected
     workers = parallel.current()
-    if _event_count(run) < LEAST_SHARED_EVENTS:
+    if workers.remote and _event_count(run) < LEAST_SHARED_EVENTS:
+        _fetch_events(run.rank_traces)
         workers = replace(workers, remote=None)
     with in_stages("Analysing", list(Stage)) as begin, parallel.using(workers):
         begin(Stage.JOINING)
         run.rank_traces[:] = with_groups_by_timing(run.rank_traces, expected)
         # No name holds the joined trace, so the analysis can free the columns that it replaces.
         return analyse(merge_rank_traces(_handed_over(run.rank_traces), expected), part, run.doubt, begin)
+
+
+def _fetch_events(rank_traces: list[RankTrace]) -> None:
+    """Bring the events from the workers that have read them."""
+    all_events = [rank_trace.events.without_paths() for rank_trace in rank_traces]
+    for place, events in enumerate(parallel.on_workers(Events.fetched, all_events)):
+        paths = rank_traces[place].events.call_paths
+        rank_traces[place] = replace(rank_traces[place], events=replace(events, call_paths=paths))
 
 
 def _handed_over(rank_traces: list[RankTrace]) -> Iterator[RankTrace]:

@@ -11,6 +11,7 @@ from functools import partial
 from mpiprof import merge
 from mpiprof.analysis.analysed import analysed_trace_of
 from mpiprof.columnar import excerpts, parallel, remote_workers, scratch_files
+from mpiprof.columnar.shared import peers
 from mpiprof.columnar.shared.spread_array import is_spread
 from mpiprof.ingest.over_mpi import shared_over_ranks
 from mpiprof.workflows import timeline
@@ -53,6 +54,7 @@ def main():
     scratch_files.SPILL_FROM_BYTES = 2000
     remote_workers.LEND_FROM_ROWS = 100
     excerpts.BLOCK_ROWS = 2
+    peers._LONGEST_NAP_S = 5e-4  # so little is computed that the test would mostly be naps
     timeline.LEAST_SHARED_EVENTS = 0
     with shared_over_ranks(wanted=True) as is_leader:
         if is_leader:

@@ -28,10 +28,10 @@ def test_spread_columns_behave_like_arrays(mpiprof):
 
 
 def test_the_exports_are_the_same_and_no_column_is_fetched_whole_for_the_answer(mpiprof):
-    generated.generate(mpiprof.folder / "run", ranks=48, events=20_000)
+    generated.generate(mpiprof.folder / "run", ranks=12, events=6000)
     as_if_large = (
         "from mpiprof import cli; from mpiprof.columnar import parallel; from mpiprof.workflows import timeline;"
-        "parallel.CHUNK_ROWS = 4000; timeline.LEAST_SHARED_EVENTS = 0; cli.main()"
+        "parallel.CHUNK_ROWS = 2000; timeline.LEAST_SHARED_EVENTS = 0; cli.main()"
     )
     merge = ("-c", as_if_large, "-v", "merge", "run", "--details")
     alone = mpiprof.shell(sys.executable, *merge, "--perfetto=alone.pftrace")

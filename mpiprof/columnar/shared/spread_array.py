@@ -1,7 +1,8 @@
 """A column whose pieces are held by several processes.
 
 Slices, `take`, `searchsorted` and assignments move only the rows that they name, and none if this process holds them.
-Any other use fetches the whole column once. That is always right, but it is slow for a long column.
+Any other use fetches the whole column once. That is always right, but it is slow for a long column. The leader also
+fetches a column that it keeps reading in small bits, so all writing must be over by then.
 """
 
 import bisect
@@ -24,6 +25,8 @@ log = logging.getLogger(__name__)
 
 _NOBODY = -1  # the holder of a piece that has one value in all rows
 _SAMPLED_ROWS = 31  # enough to tell which piece holds most of some rows
+_FEW_MESSAGES = 50
+_ROWS_AS_DEAR_AS_A_MESSAGE = 50_000
 
 
 class _Piece(NamedTuple):
@@ -62,6 +65,7 @@ class SpreadArray(NDArrayOperatorsMixin):
         self._constants = constants
         self._length = int(pieces["rows"].sum())
         self._whole: Array | None = None
+        self._messages = 0  # how often this process has waited for other holders
         if holdings.current().is_leader:
             self._claims = holdings.current().claims_on(pieces["lot"][pieces["holder"] != _NOBODY].tolist())
 
@@ -129,8 +133,8 @@ class SpreadArray(NDArrayOperatorsMixin):
     # Some rows
 
     def __getitem__(self, rows: Any) -> Any:
-        if self._whole is not None:
-            return self._whole[rows]
+        if self._is_worth_fetching():
+            return np.asarray(self)[rows]
         if isinstance(rows, slice) and rows.step is None:
             first, stop, _ = rows.indices(self._length)
             return self.runs([first], [stop])
@@ -156,8 +160,8 @@ class SpreadArray(NDArrayOperatorsMixin):
         self._write(requests)
 
     def take(self, rows: Any) -> Any:
-        if self._whole is not None:
-            return self._whole.take(rows)
+        if self._is_worth_fetching():
+            return np.asarray(self).take(rows)
         rows = np.asarray(rows)
         if rows.size == 0:
             return np.zeros(rows.shape, self.dtype)
@@ -181,7 +185,7 @@ class SpreadArray(NDArrayOperatorsMixin):
             self._write([_Request(piece, _assign, (within, values[places])) for piece, places, within in routes])
 
     def searchsorted(self, wanted: Any, side: Any = "left", sorter: None = None) -> Any:
-        if self._whole is not None or self.dtype.kind != "i" or self._pieces["shift"].any():
+        if self._is_worth_fetching() or self.dtype.kind != "i" or self._pieces["shift"].any():
             return np.asarray(self).searchsorted(wanted, side)
         wanted = np.asarray(wanted)
         values = wanted.ravel()
@@ -194,6 +198,11 @@ class SpreadArray(NDArrayOperatorsMixin):
         return found.reshape(wanted.shape)[()]
 
     # All rows
+
+    def _is_worth_fetching(self) -> bool:
+        """Return whether the leader's reads of a few rows at a time have cost as much as all rows would."""
+        is_read_in_bits = self._messages > _FEW_MESSAGES + self._length // _ROWS_AS_DEAR_AS_A_MESSAGE
+        return self._whole is not None or (is_read_in_bits and holdings.current().is_leader)
 
     def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Array:
         if self._whole is None:
@@ -313,6 +322,7 @@ class SpreadArray(NDArrayOperatorsMixin):
                 orders_of_holder[holder].append((lot, number, function, arguments))
 
         own_orders = orders_of_holder.pop(peers.own_number, [])
+        self._messages += bool(orders_of_holder)
         futures = {holder: peers.ask(holder, _carry_out, orders) for holder, orders in orders_of_holder.items()}
         for holder, places in places_of_holder.items():
             holders_answers = futures[holder].result() if holder in futures else _carry_out(own_orders)
