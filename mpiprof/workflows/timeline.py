@@ -20,6 +20,8 @@ LEAST_SHARED_EVENTS = 4_000_000
 
 def summary_of_timeline(run: LoadedRun, part: ChosenPart) -> TimelineSummary:
     """Return what the analysis finds in a part of the run. This uses up the run's traces."""
+    # In a shared merge, each worker has read neighbouring ranks. In this order it gets those again.
+    run.rank_traces.sort(key=lambda rank_trace: rank_trace.rank or 0)
     if run.cache is None or not _is_large(run):
         return _analyse(run, part)
     question = (part, run.ranks.expected, run.doubt)

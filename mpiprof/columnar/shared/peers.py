@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 # A blocking receive would spin, on a core that other threads can use. So the thread naps between its looks.
 _SHORTEST_NAP_S = 2e-4
 _LONGEST_NAP_S = 8e-3
+_NAP_GROWTH = 1.4  # from 1.5 up, two processes that answer each other would keep each other's naps long
 _LONGEST_NAP_WHILE_SENDING_S = 1e-3  # on some networks a long message moves only while its sender is inside MPI
 
 
@@ -94,7 +95,7 @@ class Peers:
         is_open = True
         while is_open or sending:
             letters = self._letters(wait_s=min(nap_s, _LONGEST_NAP_WHILE_SENDING_S) if sending else nap_s)
-            nap_s = _SHORTEST_NAP_S if letters else min(2 * nap_s, _LONGEST_NAP_S)
+            nap_s = _SHORTEST_NAP_S if letters else min(_NAP_GROWTH * nap_s, _LONGEST_NAP_S)
             is_open &= None not in letters
             for peer, message in filter(None, letters):
                 if peer not in gone:
@@ -117,6 +118,8 @@ class Peers:
     def _receive(self) -> bool:
         """Deal with one message, and return whether there was any."""
         arrived = self._world.improbe(status=self._status)
+        if arrived is None:  # a probe that finds nothing lets MPI fetch what has come, for the next probe to find
+            arrived = self._world.improbe(status=self._status)
         if arrived is None:
             return False
         sender = self._status.Get_source()
