@@ -52,7 +52,7 @@ def test_a_second_process_takes_the_compiled_loops_from_the_cache():
     command = [sys.executable, "-c", COUNT_COMPILATIONS]
     subprocess.check_output(command, cwd=ROOT)
     compilations = json.loads(subprocess.check_output(command, cwd=ROOT))
-    assert {"_take_in_order", "_cut", "charge_waits", "_walk_back", "_move_nodes"} <= set(compilations)
+    assert {"_take_in_order", "_cut", "charge_waits", "_follow_back", "_move_nodes"} <= set(compilations)
     assert set(compilations.values()) == {0}
 
 

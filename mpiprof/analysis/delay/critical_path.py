@@ -98,7 +98,7 @@ class _Slab:
 
     def walk_back(self, now: int, view: int) -> tuple[int, int, Array]:
         scratch_files.release()
-        return for_rows(_walk_back, self._work)(now, view, self._timeline.shown, self._waits, self._limits)
+        return for_rows(_follow_back, self._work)(now, view, self._timeline.shown, self._waits, self._limits)
 
 
 def _one_row_per_segment(path: Path) -> Path:
@@ -109,7 +109,7 @@ def _one_row_per_segment(path: Path) -> Path:
     return path[is_last].but(time=np.add.reduceat(path.time, np.flatnonzero(is_first)))
 
 
-def _walk_back(
+def _follow_back(
     now: int, view: int, timeline: ShownSegments, waits: _PathWaits, limits: _WalkLimits
 ) -> tuple[int, int, Array]:
     """Follow the path back from `now`, a time on the flat axis.
