@@ -44,7 +44,7 @@ class Workers:
 
 
 _chosen: ContextVar[Workers | None] = ContextVar("workers", default=None)
-# This is set in the thread of a `Helper`, once its results are no longer wanted.
+# This is set for a `Helper` or a worker, once its results are no longer wanted.
 _given_up: ContextVar[threading.Event | None] = ContextVar("given_up", default=None)
 
 
@@ -130,6 +130,16 @@ class Helper:
         context.run(_given_up.set, self._given_up)
         future = self._thread.submit(context.run, call)
         return lambda: call() if future.cancel() else future.result()
+
+
+@contextlib.contextmanager
+def giving_up_at(event: threading.Event) -> Iterator[None]:
+    """Have the work in the body of a `with` statement end with CancelledError, soon after the event is set."""
+    token = _given_up.set(event)
+    try:
+        yield
+    finally:
+        _given_up.reset(token)
 
 
 def between_chunks() -> None:

@@ -6,6 +6,7 @@ gets the same ranks, and finds their rows among its own holdings.
 
 import io
 import pickle
+import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -15,7 +16,7 @@ from typing import Any, TypeVar
 import cloudpickle
 import numpy as np
 
-from mpiprof.columnar import parallel, scratch_files
+from mpiprof.columnar import parallel
 from mpiprof.columnar.keeping import keeping_in
 from mpiprof.columnar.shared import holdings
 from mpiprof.columnar.shared.peers import Peers
@@ -101,6 +102,7 @@ class _Step:
 
     lot: int
     function: Future[Callable[[Any], Any]]
+    interrupted: threading.Event
     shelf: Shelf = field(default_factory=Shelf)
     tasks: list[Future[Any]] = field(default_factory=list)
     has_ended: bool = False
@@ -108,10 +110,13 @@ class _Step:
     def run(self, item: Any) -> Any:
         if self.has_ended:
             return None
-        with keeping_in(self.lot, self.shelf):
-            result = self.function.result()(item)
-        scratch_files.release()
-        return result
+        try:
+            with keeping_in(self.lot, self.shelf), parallel.giving_up_at(self.interrupted):
+                parallel.between_chunks()
+                return self.function.result()(item)
+        finally:
+            if self.interrupted.is_set():
+                raise KeyboardInterrupt  # in the leader, which then ends the merge
 
     def finish(self) -> None:
         wait(self.tasks)
@@ -123,6 +128,7 @@ class _Service:
     """A worker's side. The thread that carries the messages hands all work to a pool."""
 
     pool: ThreadPoolExecutor
+    interrupted: threading.Event
     steps: dict[int, _Step] = field(default_factory=dict)
     endings: list[Future[None]] = field(default_factory=list)
 
@@ -130,11 +136,14 @@ class _Service:
 _services: list[_Service] = []
 
 
-def serve(peers: Peers, threads: int) -> None:
-    """Work for the leader until it lets this process go."""
+def serve(peers: Peers, threads: int, interrupted: threading.Event) -> None:
+    """Work for the leader until it lets this process go.
+
+    Once `interrupted` is set, all tasks fail. The process still stays, since the others may be waiting for its rows.
+    """
     # One more thread keeps the core busy while a task waits for another process's rows.
     with ThreadPoolExecutor(threads + 1) as pool:
-        _services.append(_Service(pool))
+        _services.append(_Service(pool, interrupted))
         with holdings.connected(peers):
             peers.wait_until_dismissed()
         _services.clear()
@@ -142,7 +151,7 @@ def serve(peers: Peers, threads: int) -> None:
 
 def _begin_step(lot: int, pickled_function: bytes) -> None:
     (service,) = _services
-    service.steps[lot] = _Step(lot, service.pool.submit(pickle.loads, pickled_function))
+    service.steps[lot] = _Step(lot, service.pool.submit(pickle.loads, pickled_function), service.interrupted)
 
 
 def _begin_bundle(lot: int, pickled_items: bytes) -> Future[bytes]:

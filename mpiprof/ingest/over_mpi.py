@@ -5,6 +5,8 @@ Rank 0 runs the merge as usual. The other ranks hold the events, and do the work
 
 import contextlib
 import os
+import signal
+import threading
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -43,7 +45,17 @@ def shared_over_ranks(wanted: bool | None) -> Iterator[bool]:
     if wanted is False or variable is None or not has_mpi_ranks or not (wanted or is_launched_directly(variable)):
         yield True
         return
+    # A launcher passes Ctrl-C to all ranks. One that left at once would keep the others waiting for ever.
+    interrupted = threading.Event()
+    usual_handler = signal.signal(signal.SIGINT, lambda *_: interrupted.set())
+
+    def allow_ctrl_c() -> None:
+        signal.signal(signal.SIGINT, usual_handler)
+        if interrupted.is_set():
+            raise KeyboardInterrupt
+
     if obstacle := _why_ranks_cannot_meet():
+        allow_ctrl_c()
         if launched.rank == 0 and launched.size:
             # The others cannot learn when rank 0 is done, so they exit at once. That starts a site's WaitTime.
             hint = " If srun ends it early, add --wait=0." if variable == "SLURM_PROCID" else ""
@@ -61,7 +73,7 @@ def shared_over_ranks(wanted: bool | None) -> Iterator[bool]:
     peers = Peers(pkl5.Intracomm(MPI.COMM_WORLD), MPI.Status())
     sharers = _ranks_on_our_cores(MPI.COMM_WORLD.Split_type(MPI.COMM_TYPE_SHARED))
     if peers.own_number != holdings.LEADER:
-        serve(peers, max(parallel.current().threads // sharers, 1))
+        serve(peers, max(parallel.current().threads // sharers, 1), interrupted)
         yield False
         return
     with (
@@ -69,6 +81,7 @@ def shared_over_ranks(wanted: bool | None) -> Iterator[bool]:
         contextlib.closing(RemoteWorkers(peers)) as remote,
         parallel.using(replace(parallel.current(), remote=remote)),
     ):
+        allow_ctrl_c()
         yield True
 
 

@@ -3,13 +3,37 @@
 import json
 import sys
 
+import pytest
+
 from benchmarks import generated
 from benchmarks.commands import ROOT
+from mpiprof.errors import ExitStatus
 from tests.helpers.needs import need_programs
 
 FIXTURES = ROOT / "tests/fixtures"
 # These take different paths: wildcards, groups, captures from mid-run, samples, NCCL, and a training loop.
 CASES = ("cpu-anysource", "cpu-groups", "cpu-sampled", "gpu-nccl-overlap", "train-gc")
+INTERRUPTING = """
+import os, signal, sys
+from pathlib import Path
+from mpiprof import cli
+from mpiprof.analysis.delay import delay_costs
+from mpiprof.workflows import timeline
+
+Path(f"{os.getpid()}.pid").touch()
+timeline.LEAST_SHARED_EVENTS = 0
+usual = delay_costs.for_elements
+to_all = sys.argv[1] == "all ranks"
+
+def interrupt(*arguments):
+    for pid in [int(path.stem) for path in Path().glob("*.pid")] if to_all else [os.getpid()]:
+        os.kill(pid, signal.SIGINT)
+    delay_costs.for_elements = usual
+    return usual(*arguments)
+
+delay_costs.for_elements = interrupt
+cli.main(["merge", "run"])
+"""
 
 
 def mpirun(mpiprof, ranks, *arguments):
@@ -42,3 +66,14 @@ def test_the_exports_are_the_same_and_no_column_is_fetched_whole_for_the_answer(
     for_answer, for_trace = shared.stderr.split("csv files")
     assert "Fetching all" not in for_answer
     assert "Fetching all" in for_trace
+
+
+@pytest.mark.parametrize("interrupted", ["all ranks", "one worker"])
+def test_ctrl_c_ends_all_ranks(mpiprof, interrupted):
+    """The signal comes when a worker begins to charge waits, while the others still have to answer it."""
+    generated.generate(mpiprof.folder / "run", ranks=6, events=2000)
+    (mpiprof.folder / "interrupting.py").write_text(INTERRUPTING)
+    launcher = (need_programs("mpirun"), "-n", "3", sys.executable, "interrupting.py", interrupted)
+    done = mpiprof.shell(*launcher, status=ExitStatus.INTERRUPTED)
+    assert done.stdout == ""
+    assert "Traceback" not in done.stderr

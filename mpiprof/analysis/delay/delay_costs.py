@@ -27,7 +27,7 @@ from mpiprof.analysis.matching.pairing import Matches
 from mpiprof.analysis.thresholds import delay as thresholds
 from mpiprof.analysis.timeline.activities import Timeline
 from mpiprof.analysis.waits.wait_states import Waits
-from mpiprof.columnar import parallel, scratch_files, shares
+from mpiprof.columnar import parallel, shares
 from mpiprof.columnar.arrays import group_max, group_min
 from mpiprof.columnar.compiled import for_elements
 from mpiprof.columnar.excerpts import Rows, Runs
@@ -131,7 +131,7 @@ class _Slab:
         charge = for_elements(charge_waits, self._work)
         columns = (self._waits, self._timeline.shown, self._op, self._last_segments)
         for rows in parallel.stretches(self._rows.stop, self._rows.start):
-            scratch_files.release()
+            parallel.between_chunks()
             charge(rows.start, rows.stop, *columns, costs, thresholds.MAX_SEGMENTS_COMPARED)
         self._charged_waits.write_back(costs.by_wait, by_wait)
         self._charged_pieces.write_back(costs.by_piece, by_piece)
