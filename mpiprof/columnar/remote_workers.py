@@ -31,7 +31,10 @@ _BUNDLE_ITEMS = 16  # that travel in one message, as do their results
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Pickles closures too. Given a lot, it lends long arrays: the workers then fetch only the rows that they use."""
+    """Pickles closures too. Given a lot, it lends long arrays: the workers then fetch only the rows that they use.
+
+    An object whose class has the method `state_for_workers` arrives with the attributes that this returns.
+    """
 
     def __init__(self, file: io.BytesIO, lot: int | None) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
@@ -43,6 +46,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return constant, (value[0], len(value), value.dtype)
             if self._lot is not None and len(value) >= LEND_FROM_ROWS:
                 return SpreadArray.holding(value, self._lot).__reduce__()
+        if hasattr(type(value), "state_for_workers"):
+            return object.__new__, (type(value),), value.state_for_workers()
         return super().reducer_override(value)
 
 

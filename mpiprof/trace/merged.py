@@ -175,7 +175,7 @@ class Trace:
 
         return replace(self, events=self.events.with_times(convert_column))
 
-    def __getstate__(self) -> dict[str, Any]:
+    def state_for_workers(self) -> dict[str, Any]:
         """Return what a worker gets of this trace. Work on chunks needs no call paths, and they are long to send."""
         return vars(self) | {"events": self.events.without_paths()}
 

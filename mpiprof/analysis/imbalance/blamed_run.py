@@ -35,7 +35,7 @@ class BlamedRun:
     off_core: OffCore
     unseen: UnseenCalls
 
-    def __getstate__(self) -> dict[str, Any]:
+    def state_for_workers(self) -> dict[str, Any]:
         """Return what the workers of a shared merge get. Each would otherwise fetch whole tables to work these out."""
         return vars(self) | {"not_working": self.not_working, "nccl_launches": self.nccl_launches}
 

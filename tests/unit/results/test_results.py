@@ -72,3 +72,10 @@ def test_an_error_keeps_its_cause_and_its_fix_apart():
     error = pickle.loads(pickle.dumps(api.MpiprofError("It is cut.", fix="Copy it again.")))
     assert (error.cause, error.fix, str(error)) == ("It is cut.", "Copy it again.", "It is cut. Copy it again.")
     assert str(api.MpiprofError("It is cut.")) == "It is cut."
+
+
+def test_a_pickled_result_keeps_its_samples(recording, tmp_path):
+    result = api.merge(recording("cpu-sampled"), cache=False)
+    api.export(result, flamegraph=tmp_path / "original.json")
+    api.export(pickle.loads(pickle.dumps(result)), flamegraph=tmp_path / "copy.json")
+    assert (tmp_path / "copy.json").read_bytes() == (tmp_path / "original.json").read_bytes()
