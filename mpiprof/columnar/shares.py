@@ -60,6 +60,10 @@ def each_share(
     """Yield what a function returns for the sorted rows of each share. `share_of` gives the shares of some rows."""
     if parallel.current().remote is None:
         return iter([function(slice(0, rows))])
+    return _on_shares(function, rows, share_of)
+
+
+def _on_shares(function: Callable[[Array], Value], rows: int, share_of: Callable[[slice], Array]) -> Iterator[Value]:
     division = Division(lambda some: (np.arange(some.start, some.stop), share_of(some)), parallel.stretches(rows))
     return parallel.on_workers(lambda share: function(division.rows_of(share)), division.parts())
 
@@ -72,14 +76,17 @@ def sorted_rows(values: Array, descending: bool = False) -> Array:
     def keys_of(rows: Array | slice) -> Array:
         return -values[rows] if descending else values[rows]
 
-    def sort_share(rows: Array | slice) -> Array:
+    if parallel.current().remote is None:
+        return np.argsort(keys_of(slice(None)), kind="stable").astype(np.int32)
+
+    def sort_share(rows: Array) -> Array:
         order = np.argsort(keys_of(rows), kind="stable")
-        return kept((order if isinstance(rows, slice) else rows.take(order)).astype(np.int32))
+        return kept(rows.take(order).astype(np.int32))
 
     # Each share gets a range of values, so the sorted shares need only be laid end to end.
     sampled_rows = np.random.default_rng(0).integers(len(values), size=_SAMPLES_FOR_EACH_SHARE * count())
     limits = np.sort(keys_of(sampled_rows))[_SAMPLES_FOR_EACH_SHARE::_SAMPLES_FOR_EACH_SHARE]
-    sorted_shares = each_share(sort_share, len(values), lambda rows: np.searchsorted(limits, keys_of(rows)))
+    sorted_shares = _on_shares(sort_share, len(values), lambda rows: np.searchsorted(limits, keys_of(rows)))
     return scratch.joined(sorted_shares, np.int32)
 
 

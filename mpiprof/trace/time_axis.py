@@ -22,9 +22,10 @@ class FlatTimeAxis:
     @classmethod
     def of(cls, trace: Trace) -> "FlatTimeAxis":
         """Return an axis that is just long enough for this trace."""
-        _, last_times = trace.extents  # these cover the longest tables, which need not be read again
-        tables = trace.events.span_tables()
-        other_ends = [table.end for name, table in tables.items() if name not in ("calls", "ranges", "gpu_ops")]
+        # The extents cover the longest tables, which so need not be read again.
+        _, last_times = trace.extents
+        covered_tables = ("calls", "ranges", "gpu_ops")
+        other_ends = [table.end for name, table in trace.events.span_tables().items() if name not in covered_tables]
         span = max(int(ends.max(initial=0)) for ends in (last_times, *other_ends)) + _MARGIN_NS
         if span * trace.size >= _LONGEST_AXIS_NS:
             raise MpiprofError("The reports' times lie years apart, so they cannot be from one run.")

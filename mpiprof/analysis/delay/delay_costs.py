@@ -126,7 +126,9 @@ class _Slab:
     def charge(self, by_wait: Array, by_piece: Array, by_activity: Array) -> Array:
         """Add to the first two sums, and return the third. All later waits must have been charged."""
         costs = Costs(
-            self._charged_waits.excerpt_of(by_wait), self._charged_pieces.excerpt_of(by_piece), by_activity[:]
+            by_wait=self._charged_waits.excerpt_of(by_wait),
+            by_piece=self._charged_pieces.excerpt_of(by_piece),
+            by_activity=by_activity[:],  # which fetches it, if it was long enough to be lent
         )
         charge = for_elements(charge_waits, self._work)
         columns = (self._waits, self._timeline.shown, self._op, self._last_segments)

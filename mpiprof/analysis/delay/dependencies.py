@@ -97,7 +97,8 @@ def find_dependencies(run: RecordedRun) -> Dependencies:
         into_op_starts.append(after_earlier_edges(part.into_op_starts))
         into_others.append(after_earlier_edges(part.into_hosts))
         edges.append(part.source)
-    for source, incoming in run.matches.collectives.each_batch(lambda batch: kept(_into_hubs(run, anchors, batch))):
+    hub_parts = run.matches.collectives.each_batch(lambda batch: kept(_into_hubs(run, nodes, anchors, batch)))
+    for source, incoming in hub_parts:
         into_others.append(after_earlier_edges(incoming))
         edges.append(source)
 
@@ -116,10 +117,11 @@ def _entries(run: RecordedRun, anchors: Anchors, calls: Array) -> Points:
     )
 
 
-def _into_hubs(run: RecordedRun, anchors: Anchors, batch: Batch) -> tuple[Points, Incoming]:
+def _into_hubs(run: RecordedRun, nodes: Nodes, anchors: Anchors, batch: Batch) -> tuple[Points, Incoming]:
     """Return the edges from the entries of a batch's parts to the hubs of their collectives."""
     entries = _entries(run, anchors, run.trace.events.transfers.posted.take(batch.rows))
-    hub_time = group_max(batch.instance, entries.time, batch.instance_count)
+    first_hub = nodes.first_hub + batch.first_instance
+    hub_time = nodes.time[first_hub : first_hub + batch.instance_count]
     on_timeline = entries.node >= 0
     hub = batch.instance[on_timeline]
     entries = entries[on_timeline]

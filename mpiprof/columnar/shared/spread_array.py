@@ -19,7 +19,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from mpiprof.columnar import scratch_files
 from mpiprof.columnar.shared import holdings
-from mpiprof.columnar.table import Array
+from mpiprof.columnar.table import Array, is_constant
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +88,7 @@ class SpreadArray(NDArrayOperatorsMixin):
                 own_pieces["number"][own_pieces["holder"] == _NOBODY] += len(constants)
                 constants += part._constants
                 pieces.append(own_pieces)
-            elif part.strides == (0,):
+            elif is_constant(part):
                 first = part[0] if part.dtype.kind == "i" else 0
                 pieces.append(np.array([(_NOBODY, 0, len(constants), len(part), first, 0, 0)], _PIECE))
                 constants.append(part[0])
@@ -362,7 +362,7 @@ def _carry_out(orders: list[Any]) -> list[Any]:
 
 def _join_slices(piece: Array, slices: list[tuple[int, int]]) -> Array:
     parts = [piece[first:stop] for first, stop in slices]
-    return parts[0] if len(parts) == 1 and piece.strides != (0,) else np.concatenate(parts)
+    return parts[0] if len(parts) == 1 and not is_constant(piece) else np.concatenate(parts)
 
 
 def _assign_slices(piece: Array, slices: list[tuple[int, int]], values: Array) -> None:
@@ -372,7 +372,7 @@ def _assign_slices(piece: Array, slices: list[tuple[int, int]], values: Array) -
 
 
 def _take(piece: Array, rows: Array) -> Array:
-    return np.full(len(rows), piece[0]) if piece.strides == (0,) else piece.take(rows)
+    return np.full(len(rows), piece[0]) if is_constant(piece) else piece.take(rows)
 
 
 def _assign(piece: Array, rows: Array | slice, values: Array) -> None:
