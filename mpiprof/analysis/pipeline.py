@@ -123,6 +123,9 @@ def _explain_waits(
         fetch_replay = helper.begin(fetch_replay)
     fetch_times = helper.begin(CallTimes.of, trace, waits, window, selected)
     delay_costs = assign_blame(trace, matches, waits, timeline, selected)
+    # Comparing the ranks keeps only one core busy too.
+    fetch_path = helper.begin(critical_path, timeline, delay_costs, window)
+    fetch_regions = helper.begin(summaries.region_rows, trace, timeline, window)
     loop = fetch_loop()
     begin(Stage.COMPARING)
     run = BlamedRun(trace, timeline, window, loop, delay_costs, code, find_off_core(trace, timeline), unseen)
@@ -162,7 +165,7 @@ def _explain_waits(
     io = measure_io(run, waits, times, selected)
     gpu_times = efficiency.gpu_times(trace, window)
     shows_waiting = evidence.shows_waiting and window_ns > 0
-    path = critical_path(timeline, delay_costs, window) if shows_waiting else None
+    path = fetch_path() if shows_waiting else None
     per_rank = with_off_core(run, summaries.per_rank_rows(trace, times, useful_ns, gpu_times.kernel_ns))
     # Where nothing measures the untraced calls, their waiting would count as useful.
     knows_useful_time = judgement.reason is None or judgement.reason.code is not ReasonCode.UNTRACED_IMPORTS
@@ -190,7 +193,7 @@ def _explain_waits(
         wait_states=summaries.wait_state_rows(times),
         per_rank=with_io_and_unseen_calls(per_rank, io, unseen_ns),
         wait_sites=wait_site_rows(trace, waits, selected),
-        regions=summaries.region_rows(trace, timeline, window),
+        regions=fetch_regions(),
         kernel_times=summaries.kernel_rows(trace, window),
         critical_path=summaries.critical_path_rows(trace, timeline, path) if path else [],
         main_loop=main_loop_summary(run, whole_run, evidence),

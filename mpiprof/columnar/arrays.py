@@ -118,8 +118,9 @@ def rows_in(values: Array, wanted: slice) -> slice:
 
 
 def distinct(values: Array) -> Array:
-    """Return the distinct values in order, like np.unique. This is quicker if the values are a few sorted runs."""
-    ordered = np.sort(values, kind="stable")
+    """Return the distinct values in order, like np.unique. This is quicker for times in a few sorted runs."""
+    # Narrower columns hold names or threads, in no order.
+    ordered = np.sort(values, kind="stable" if values.itemsize == 8 else "quicksort")
     return ordered[run_starts(ordered)]
 
 

@@ -132,6 +132,23 @@ class Helper:
         return lambda: call() if future.cancel() else future.result()
 
 
+def in_background(function: Callable[..., object], *arguments: object) -> Callable[[], object]:
+    """Start a short call that needs no further threads, and return a function that waits for it.
+
+    Unlike the calls of a `Helper`, as many of these run at once as there are cores.
+    """
+    threads = (_chosen.get() or Workers(1)).threads
+    if threads == 1:
+        function(*arguments)
+        return lambda: None
+    return _background_threads(threads).submit(function, *arguments).result
+
+
+@functools.cache
+def _background_threads(count: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(count)
+
+
 @contextlib.contextmanager
 def giving_up_at(event: threading.Event) -> Iterator[None]:
     """Have the work in the body of a `with` statement end with CancelledError, soon after the event is set."""

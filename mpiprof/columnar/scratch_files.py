@@ -20,6 +20,9 @@ from mpiprof.columnar.table import Array
 from mpiprof.errors import MpiprofError
 
 SPILL_FROM_BYTES = 4 << 20  # a shorter column stays in ordinary memory
+# Linux can cache an aligned write of this size as one huge page, which is far quicker to map and to read at random.
+BLOCK_BYTES = 2 << 20
+_MOST_PIECES_IN_A_WRITE = 1024  # IOV_MAX
 _MOST_RESIDENT_BYTES = 192 << 20  # of mapped pages, among which the libraries take about 120 MB
 # A loop in the order of time reads some pages of every rank. Below this share, it would keep mapping them anew.
 _MOST_RESIDENT_SHARE = 0.15
@@ -73,6 +76,16 @@ def write_at(file: IO[bytes], values: Array, offset: int) -> None:
         written = os.pwrite(file.fileno(), data, offset)
         data = data[written:]
         offset += written
+
+
+def write_pieces(file: IO[bytes], pieces: list[Array], offset: int) -> None:
+    """Write contiguous arrays end to end into a scratch file, in one system call if that takes them all."""
+    written = os.pwritev(file.fileno(), [piece.data for piece in pieces[:_MOST_PIECES_IN_A_WRITE]], offset)
+    written_up_to = offset + written
+    for piece in pieces:
+        done_bytes = max(written_up_to - offset, 0)
+        write_at(file, piece.view(np.uint8)[done_bytes:], offset + done_bytes)
+        offset += piece.nbytes
 
 
 def release() -> None:

@@ -16,6 +16,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import xxhash
 
 from mpiprof.columnar.parallel import on_workers
 from mpiprof.columnar.table import Array, is_constant
@@ -90,7 +91,7 @@ def _digest_of_rank(rank_trace: RankTrace) -> bytes:
     """Return a hash of all in a rank's trace but its call paths."""
     events = rank_trace.events
     facts = vars(rank_trace) | {"events": list(events.names)}
-    digest = hashlib.sha256(_as_text(facts))
+    digest = xxhash.xxh3_128(_as_text(facts))  # SHA-256 would take a tenth as long as reading the events
     for table in events.tables().values():
         digest.update(_as_text(len(table)))
         if len(table):

@@ -16,7 +16,7 @@ from mpiprof.analysis.delay.shown_segments import ShownSegments, SlabTimeline
 from mpiprof.analysis.thresholds import delay as thresholds
 from mpiprof.analysis.timeline.activities import HOST, Timeline
 from mpiprof.analysis.timeline.window import Window
-from mpiprof.columnar import parallel, scratch_files, shares
+from mpiprof.columnar import parallel, shares
 from mpiprof.columnar.arrays import run_starts
 from mpiprof.columnar.compiled import for_rows
 from mpiprof.columnar.excerpts import Rows, Runs
@@ -97,7 +97,7 @@ class _Slab:
         )
 
     def walk_back(self, now: int, view: int) -> tuple[int, int, Array]:
-        scratch_files.release()
+        parallel.between_chunks()
         return for_rows(_follow_back, self._work)(now, view, self._timeline.shown, self._waits, self._limits)
 
 

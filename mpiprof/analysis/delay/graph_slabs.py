@@ -124,18 +124,6 @@ def _move_nodes(nodes: Array, graph: _GraphColumns, cuts: Cuts, replayed: Array)
     recorded_time, first_edge, edge_count, saved_lag, source_of_edge, leaves_at, length = graph
     first_cut_of_node, cut_end, cut_so_far = cuts
 
-    def cut_from(source: int, until: int) -> float:
-        """Return the nanoseconds that are taken out between a node and a later time on its chain."""
-        low = first_cut_of_node[source]
-        high = first_cut_of_node[source + 1]
-        while low < high:
-            middle = (low + high) // 2
-            if cut_end[middle] <= until:
-                low = middle + 1
-            else:
-                high = middle
-        return cut_so_far[low - 1] if low > first_cut_of_node[source] else 0.0
-
     for node in nodes:
         # A node that depends on nothing keeps its recorded time.
         time = 0.0 if edge_count[node] else float(recorded_time[node])
@@ -145,7 +133,16 @@ def _move_nodes(nodes: Array, graph: _GraphColumns, cuts: Cuts, replayed: Array)
             # A work edge leaves at its target's own time, and has no lag.
             if len(saved_lag) and leaves_at[edge] < recorded_time[node]:
                 reached -= float(saved_lag[node])
-            if first_cut_of_node[source + 1] > first_cut_of_node[source]:
-                reached -= cut_from(source, leaves_at[edge])
+            # Search the source's cuts for the last that ends before the edge leaves.
+            low = first_cut_of_node[source]
+            high = first_cut_of_node[source + 1]
+            while low < high:
+                middle = (low + high) // 2
+                if cut_end[middle] <= leaves_at[edge]:
+                    low = middle + 1
+                else:
+                    high = middle
+            if low > first_cut_of_node[source]:
+                reached -= cut_so_far[low - 1]
             time = max(time, reached)
         replayed[node] = time

@@ -5,9 +5,8 @@ as all its incoming edges allow. Work and transfer keep their recorded lengths, 
 of its own: it comes back only where a partner is still late. So the gain is small if another rank is nearly as slow.
 """
 
-import hashlib
-
 import numpy as np
+import xxhash
 
 from mpiprof.analysis.delay.cuts import Shortening, find_cuts
 from mpiprof.analysis.delay.dependencies import find_dependencies
@@ -51,7 +50,7 @@ class Replay:
         if not removed.all():
             numbers = numbers[removed != 0]
             removed = removed[removed != 0]
-        digest = hashlib.sha256(numbers.data).digest() + hashlib.sha256(removed.data).digest()
+        digest = xxhash.xxh3_128_digest(numbers.data) + xxhash.xxh3_128_digest(removed.data)
         if digest not in self._known_gains:
             self._known_gains[digest] = max(self.length - self._window_length(_shortening(numbers, removed)), 0.0)
         return self._known_gains[digest]

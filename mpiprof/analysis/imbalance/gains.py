@@ -18,6 +18,7 @@ from mpiprof.analysis.imbalance.time_slicing import TimeSlicing
 from mpiprof.analysis.timeline.activities import Kind
 from mpiprof.analysis.training.host_parts import HostParts, number_of
 from mpiprof.columnar.arrays import covered, is_sorted, run_starts, union
+from mpiprof.columnar.parallel import in_threads
 from mpiprof.columnar.table import Array
 from mpiprof.results.timeline import WhatIf
 from mpiprof.results.training import StepPart
@@ -89,7 +90,7 @@ class Gains:
                 profiles = [all_work, *(profile for profile in profiles if not (profile.peers & all_work.peers).any())]
         rebalanced = None
         if all(map(self._is_predictable, findings)):
-            rebalanced = self._gain([profile.spread_over_pieces(self._above_mean(profile)) for profile in profiles])
+            rebalanced = self._gain(list(in_threads(self._evened_out, profiles)))
         return WhatIf(rebalanced_gain_s=rebalanced, ideal_network_gain_s=ideal_network)
 
     def _is_predictable(self, finding: Finding) -> bool:
@@ -98,6 +99,9 @@ class Gains:
             log.debug("No gain is predicted for a cause on a shared GPU")
             return False
         return self.replay is not None
+
+    def _evened_out(self, profile: ActivityProfile) -> _Shortening:
+        return profile.spread_over_pieces(self._above_mean(profile))
 
     def _above_mean(self, profile: ActivityProfile) -> Array:
         """Return what each occurrence in the main loop would lose if the activity were spread evenly."""
@@ -134,6 +138,7 @@ class Gains:
                 numbers = numbers[order]
                 removed = removed[order]
             firsts = np.flatnonzero(run_starts(numbers))
-            numbers = numbers[firsts]
-            removed = np.add.reduceat(removed, firsts)
+            if len(firsts) < len(numbers):
+                numbers = numbers[firsts]
+                removed = np.add.reduceat(removed, firsts)
         return self.replay.gain(numbers, removed) / 1e9

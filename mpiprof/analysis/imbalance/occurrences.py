@@ -5,6 +5,7 @@ timeline may have cut it into several pieces. In a training loop, it is all of t
 """
 
 import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -77,37 +78,46 @@ def collect_occurrences(run: BlamedRun, activity: int, peers: Array, in_loop: bo
         rows = timeline.segments_of(chunk)
         return in_scope(np.flatnonzero(is_wanted(segments.activity[rows]) & ~segments.idle[rows]) + rows.start)
 
-    def cost_outside_and_inside(chunk: RankChunk) -> Array:
-        rows = working_segments(chunk)
-        return np.bincount(segments.selected.take(rows), cost_by_piece.take(rows), 2)
-
     ops = in_scope(len(segments) + np.flatnonzero(is_wanted(op_pieces.activity))) - len(segments)
-    cost_of_ops = np.bincount(op_pieces.selected[ops], cost_by_piece[len(segments) + ops], 2)
-    outside_window, inside_window = sum(trace.each_chunk(cost_outside_and_inside), cost_of_ops)
+
+    def collect(only_inside: bool) -> tuple[Collected, float]:
+        """Return the occurrences, and the cost of the pieces that are left out for lying outside the window."""
+
+        def joined(numbers: Array, is_inside: Array, by_range: bool, by_step: bool) -> tuple[Collected, float]:
+            left_out = numbers[:0]
+            if only_inside:
+                left_out = numbers[~is_inside]
+                numbers = numbers[is_inside]
+            return _join_pieces(run, numbers, by_range, by_step), float(cost_by_piece.take(left_out).sum())
+
+        def on_host(chunk: RankChunk) -> tuple[Collected, float]:
+            rows = working_segments(chunk)
+            return joined(rows, segments.selected.take(rows), activity != ALL_WORK, bool(in_loop))
+
+        on_gpu = joined(len(segments) + ops, op_pieces.selected[ops], by_range=True, by_step=False)
+        return _end_to_end(itertools.chain(trace.each_chunk(on_host), [on_gpu]))
+
+    collected, cost_outside = collect(only_inside=True)
     # What makes a rank late for the window can lie before the window.
-    only_inside = inside_window >= outside_window
-
-    def on_host(chunk: RankChunk) -> Collected:
-        rows = working_segments(chunk)
-        if only_inside:
-            rows = rows[segments.selected.take(rows)]
-        return _join_pieces(run, rows, by_range=activity != ALL_WORK, by_training_step=bool(in_loop))
-
-    if only_inside:
-        ops = ops[op_pieces.selected[ops]]
-    on_gpu = _join_pieces(run, len(segments) + ops, by_range=True)
-
-    pieces = scratch.Column(np.int64)
-    occurrence_of_piece = scratch.Column(np.int64)
-    occurrences = scratch.GrowingTable(Occurrences)
-    for part in itertools.chain(trace.each_chunk(on_host), [on_gpu]):
-        pieces.append(part.pieces)
-        occurrence_of_piece.append(part.occurrence_of_piece + len(occurrences))
-        occurrences.append(part.occurrences)
-    collected = Collected(pieces.finish(), occurrence_of_piece.finish(), occurrences.finish())
+    if cost_outside > collected.occurrences.cost.sum():
+        collected, _ = collect(only_inside=False)
     if in_loop and run.loop:
         return collected._replace(surplus_of_piece=_surplus_in_steps(run, run.loop, collected.pieces))
     return collected
+
+
+def _end_to_end(parts: Iterable[tuple[Collected, float]]) -> tuple[Collected, float]:
+    """Join the parts' occurrences, and add up their costs."""
+    pieces = scratch.Column(np.int64)
+    occurrence_of_piece = scratch.Column(np.int64)
+    occurrences = scratch.GrowingTable(Occurrences)
+    total_cost = 0.0
+    for part, cost in parts:
+        pieces.append(part.pieces)
+        occurrence_of_piece.append(part.occurrence_of_piece + len(occurrences))
+        occurrences.append(part.occurrences)
+        total_cost += cost
+    return Collected(pieces.finish(), occurrence_of_piece.finish(), occurrences.finish()), total_cost
 
 
 def _surplus_in_steps(run: BlamedRun, loop: Loop, numbers: Array) -> Array:
