@@ -54,6 +54,11 @@ def _complete_job(context: click.Context, _: click.Parameter, begun: str) -> lis
 @debug_options
 @nsys_options
 @postpone_option
+@click.option(
+    "--merge-in-job/--no-merge-in-job",
+    default=None,
+    help="Merge on the Slurm job's own nodes. Default: if that is clearly quicker.",
+)
 @ncu_options
 @sanitizer_options
 @click.pass_context

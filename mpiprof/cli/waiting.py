@@ -91,15 +91,18 @@ def _wait(folder: RunFolder, cancel_on_interrupt: bool, keep_stdout: bool) -> tu
     follower = jobs.Follower(folder, progress, lambda text: click.echo(text, nl=False, err=True))
     if keep_stdout:
         follower.copy_stdout_to(write_bytes)
-    if not cancel_on_interrupt:
-        return follower.wait(), False
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # SIGTERM then acts like Ctrl-C
+    if cancel_on_interrupt:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # SIGTERM then acts like Ctrl-C
     try:
-        return follower.wait(), False
+        state = follower.wait()
     except KeyboardInterrupt:
+        if not cancel_on_interrupt:
+            raise
         progress("\nStopping the job, and waiting for its reports. Ctrl-C again leaves it to finish by itself.")
         follower.cancel()
         return follower.wait(), True
+    follower.wait_for_merge()
+    return state, False
 
 
 def _name_the_tools_files(folder: RunFolder, tool: str) -> None:
@@ -131,11 +134,10 @@ def _print_stacks(folder: RunFolder, output_format: str) -> None:
 def print_merged_run(folder: RunFolder, output_format: str) -> int:
     """Merge the run, save and print its result, and return the merge's exit status."""
     tune_for_merging()
-    from mpiprof.workflows.merge import exit_status_after_submit, merge
-    from mpiprof.workflows.results import save_results
+    from mpiprof.workflows.merge import exit_status_after_submit
+    from mpiprof.workflows.results import saved_result
 
-    result = merge(folder.path)
-    save_results(folder, result)
+    result = saved_result(folder)
     progress("")
     print_merged(result, output_format)
     return exit_status_after_submit(result)

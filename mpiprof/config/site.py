@@ -47,6 +47,7 @@ class Site:
     gpu_bind: str | None = None
     stop_margin_s: int | None = None
     share_reports: bool = False
+    merge_in_job: bool | None = None  # None: if that is clearly quicker
     modules: tuple[str, ...] = ()
     setup: tuple[str, ...] = ()
     teardown: tuple[str, ...] = ()
@@ -140,6 +141,7 @@ _CHECKS: dict[str, toml_file.Check] = {
     "time": slurm_time,
     "stop_margin_s": duration,
     "share_reports": toml_file.switch,
+    "merge_in_job": toml_file.switch,
     "gpus_per_node": _gpus,
     "modules": _modules,
     "container": words,

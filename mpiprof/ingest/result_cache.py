@@ -12,7 +12,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -21,12 +21,14 @@ import xxhash
 from mpiprof.columnar.parallel import on_workers
 from mpiprof.columnar.table import Array, is_constant
 from mpiprof.ingest.event_cache import RESULT_SUFFIX, Cache, code_version, write_whole
-from mpiprof.results.timeline import TimelineSummary
 from mpiprof.trace.events import RankTrace
 
 log = logging.getLogger(__name__)
 
+Value = TypeVar("Value")
+
 LEAST_EVENTS = 200_000  # a smaller run is analysed in about the time that Python takes to start
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
 _ANALYSING_PACKAGES = ("analysis", "columnar", "results", "trace", "wording.py")
 
 # The analysis leaves some of NumPy's numbers in its results.
@@ -34,50 +36,50 @@ _encode = msgspec.msgpack.Encoder(enc_hook=lambda numpy_number: numpy_number.ite
 
 
 @dataclass(frozen=True)
-class ResultEntry:
-    """The place of one analysis in the cache. The file has a checksum, and then the summary as MessagePack."""
+class ResultFile:
+    """A typed result in the cache. The file has a checksum, which covers the key too, and then MessagePack."""
 
     path: Path
-    key: bytes
+    key: str
 
-    @classmethod
-    def of(cls, cache: Cache, run: str, question: object, rank_traces: Sequence[RankTrace]) -> "ResultEntry":
-        """Return the entry for a run's traces. `question` holds all else that the analysis gets, as plain data."""
-        asked = _as_text(question)
-        key = hashlib.sha256(code_version(_ANALYSING_PACKAGES).encode() + asked)
-        without_paths = (replace(rank_trace, events=rank_trace.events.without_paths()) for rank_trace in rank_traces)
-        for digest in on_workers(_digest_of_rank, without_paths):
-            key.update(digest)
-        for paths in dict.fromkeys(rank_trace.events.call_paths for rank_trace in rank_traces):  # ranks share them
-            key.update(_as_text([paths.callers, paths.frames]))
-        # A run that has changed replaces its earlier entry.
-        name = hashlib.sha256(os.fsencode("" if cache.in_run else run) + asked).hexdigest()[:32]
-        return cls(cache.folder / f"{name}{RESULT_SUFFIX}", key.digest())
-
-    def read(self) -> TimelineSummary | None:
-        """Return the summary without its tables, or None if the entry is absent, outdated or damaged."""
+    def read(self, kind: type[Value]) -> Value | None:
+        """Return the result, or None if the file is absent, damaged, or was written with another key."""
         try:
             content = self.path.read_bytes()
-            checksum, body = content[: len(self.key)], content[len(self.key) :]
+            checksum, body = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
             if checksum != self._checksum(body):
                 return None
-            summary = msgspec.msgpack.decode(body, type=TimelineSummary)
+            result = msgspec.msgpack.decode(body, type=kind)
         except (OSError, msgspec.DecodeError):
             return None
         with contextlib.suppress(OSError):
             os.utime(self.path)  # so `Cache.tidy` knows when the entry was last used
-        return summary
+        return result
 
-    def write(self, summary: TimelineSummary) -> None:
-        """Keep the summary. A merge that cannot is not harmed."""
+    def write(self, result: object) -> None:
+        """Keep a result that has no tables behind it. A merge that cannot is not harmed."""
         try:
-            body = _encode(replace(summary, analysed=None))
+            body = _encode(result)
             write_whole(self.path, [self._checksum(body), body])
         except (OSError, UnicodeError) as error:
             log.debug("Cannot keep the analysis in %s: %s", self.path, error)
 
     def _checksum(self, body: bytes) -> bytes:
-        return hashlib.sha256(self.key + body).digest()
+        return hashlib.sha256(self.key.encode() + body).digest()
+
+
+def file_of_analysis(cache: Cache, run: str, question: object, rank_traces: Sequence[RankTrace]) -> ResultFile:
+    """Return the place for the summary of a run's traces. `question` holds all else that the analysis gets."""
+    asked = _as_text(question)
+    key = hashlib.sha256(code_version(_ANALYSING_PACKAGES).encode() + asked)
+    without_paths = (replace(rank_trace, events=rank_trace.events.without_paths()) for rank_trace in rank_traces)
+    for digest in on_workers(_digest_of_rank, without_paths):
+        key.update(digest)
+    for paths in dict.fromkeys(rank_trace.events.call_paths for rank_trace in rank_traces):  # ranks share them
+        key.update(_as_text([paths.callers, paths.frames]))
+    # A run that has changed replaces its earlier entry.
+    name = hashlib.sha256(os.fsencode("" if cache.in_run else run) + asked).hexdigest()[:32]
+    return ResultFile(cache.folder / f"{name}{RESULT_SUFFIX}", key.hexdigest())
 
 
 def _as_text(value: object) -> bytes:

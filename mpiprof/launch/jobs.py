@@ -5,6 +5,7 @@ import contextlib
 import os
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from mpiprof.launch.schedulers.base import JobState, Phase
@@ -81,10 +82,13 @@ class Follower:
         self._notify = notify
         self._state: JobState | None = None
         self._facts = folder.job_facts()  # the last that could be read, since the folder may be removed
-        self._tails: list[_Tail] = []
-        if echo:
-            decoder = codecs.getincrementaldecoder("utf-8")("replace")
-            self._tails.append(_Tail(folder.log, lambda output: echo(decoder.decode(output))))
+        self._echo = echo
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._tails = [_Tail(folder.log, self._echo_bytes)] if echo else []
+
+    def _echo_bytes(self, output: bytes) -> None:
+        if self._echo:
+            self._echo(self._decoder.decode(output))
 
     def copy_stdout_to(self, write: Callable[[bytes], None]) -> None:
         """Also pass on the program's standard output, of a job that keeps that apart."""
@@ -116,6 +120,25 @@ class Follower:
             if timeout_s is not None and waited_s >= timeout_s:
                 raise TimeoutError(f"{self._folder.path.name} is still {self._state} after {timeout_s:g} s.")
             time.sleep(_tick_s(waited_s))
+
+    def wait_for_merge(self) -> None:
+        """Wait while a job that has ended merges its reports, and pass on the messages of that merge."""
+        self._read_facts()
+        tail = _Tail(self._folder.merge_log, self._echo_bytes)
+        began = time.monotonic()
+        next_question_s: float = _FIRST_PAUSE_S
+        while self._facts.is_merging:
+            waited_s = time.monotonic() - began
+            if waited_s >= next_question_s:
+                next_question_s = waited_s + _pause_s(self._facts, waited_s)
+                # Without the exit status, the scheduler says whether the script is still there.
+                state = scheduler_of(self._facts).state(self._folder, replace(self._facts, exit_status=None))
+                if state.phase is not Phase.RUNNING:
+                    break
+            tail.catch_up()
+            time.sleep(_tick_s(waited_s))
+            self._read_facts()
+        tail.catch_up()
 
     def _read_facts(self) -> None:
         facts = self._folder.job_facts()

@@ -26,3 +26,4 @@ class Plan:
     directory: Path  # the program's working directory
     package: Path  # mpiprof's own folder
     symbols_command: tuple[str, ...] = ()  # resolves the samples at the job's end; it takes the run folder
+    merge_command: tuple[str, ...] = ()  # merges in the allocation if that is quicker; it takes the run folder too

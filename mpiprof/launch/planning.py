@@ -2,6 +2,7 @@
 
 import logging
 import math
+import shlex
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -69,8 +70,22 @@ def make_plan(request: Request, notify: Callable[[str], None]) -> tuple[Plan, En
         directory=Path.cwd(),
         package=Path(__file__).parent.parent,
         symbols_command=tuple(own_module("mpiprof.workflows.keep_symbols")),
+        merge_command=_merge_command(request, scheduler, launcher),
     )
     return plan, survey.environment
+
+
+def _merge_command(request: Request, scheduler: Scheduler, launcher: Launcher) -> tuple[str, ...]:
+    """Return the command by which the job may merge its reports, or none if it must not."""
+    site = request.site
+    if not scheduler.has_job_steps or site.merge_in_job is False:
+        return ()
+    command = own_module("mpiprof.workflows.merge_in_job")
+    # Only then is it known that srun starts the ranks of the MPI that mpi4py will find.
+    if launcher.name == "srun" and not site.container and not site.container_args:
+        command.append("--may-share")
+        command += [word for word in shlex.split(launcher.line) if word.startswith("--mpi=")]
+    return tuple(command)
 
 
 def _with_workers(request: Request, survey: Survey) -> Request:

@@ -15,6 +15,7 @@ from pathlib import Path
 from mpiprof.errors import MpiprofError
 from mpiprof.run import manifest
 from mpiprof.run.board import Board
+from mpiprof.run.cpus import fair_cores
 from mpiprof.run.rank_status import RankStatus, read_rank_status
 from mpiprof.run.state_files import integer, read_lines, read_status
 
@@ -38,6 +39,7 @@ class JobFacts:
     restarts: int = 0  # how often Slurm had requeued the job before this run
     ended_s: float = 0  # Unix time
     files_seen: int = 0  # by the script at its end: those in the run folder, and the ranks' status files
+    is_merging: bool = False  # the script has noted its exit status, and stays to merge the reports
 
     @property
     def is_prefixed(self) -> bool:
@@ -118,6 +120,11 @@ class RunFolder:
         return self.path / "job.log"
 
     @property
+    def merge_log(self) -> Path:
+        """The messages of a merge inside the job."""
+        return self.path / "logs" / "merge.log"
+
+    @property
     def manifest(self) -> Path:
         return self.path / manifest.FILE_NAME
 
@@ -151,6 +158,10 @@ class RunFolder:
     def _unused_mark(self) -> Path:
         """The job script removes this as it starts. Without it, the script takes a new folder beside this one."""
         return self.path / "logs" / "unused"
+
+    @property
+    def _awaited_mark(self) -> Path:
+        return self.path / ".awaited"
 
     def rank_status_file(self, rank: int) -> Path:
         return self.path / "logs" / f"rank.{rank}.status"
@@ -237,19 +248,26 @@ class RunFolder:
             files_seen=integer(values.get("files")) or 0,
             array_task=values.get("array_task") or None,
             step=values.get("step") or None,
+            is_merging=bool(values.get("merging")),
         )
 
     @contextlib.contextmanager
     def awaited(self) -> Iterator[None]:
-        """Tell the job that a merge follows at once, so that the job need not look up the sampled code itself."""
-        mark = self.path / ".awaited"
+        """Tell the job that this process is ready to merge, and on how many cores.
+
+        The job then need not look up the sampled code itself, and can tell whether it would merge sooner.
+        """
         with contextlib.suppress(OSError):
-            mark.touch()
+            self._awaited_mark.write_text(f"cores={fair_cores()}\n")
         try:
             yield
         finally:
             with contextlib.suppress(OSError):
-                mark.unlink()
+                self._awaited_mark.unlink()
+
+    def cores_of_waiting_merge(self) -> int | None:
+        """Return the cores of the `submit` that waits for this job, or None if there is none."""
+        return integer(read_status(self._awaited_mark).get("cores"))
 
     def exit_status(self) -> int | None:
         """Return the job script's exit status. On a full disk, only the board has it."""

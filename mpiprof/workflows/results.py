@@ -5,9 +5,20 @@ import json
 import sys
 
 from mpiprof.errors import MpiprofError
+from mpiprof.ingest.handed_result import take_over
 from mpiprof.results.result import Result
 from mpiprof.run.folder import RunFolder
 from mpiprof.safe_files import written_whole
+from mpiprof.workflows.merge import merge
+
+
+def saved_result(folder: RunFolder) -> Result:
+    """Merge a run and save its results, unless its job has just done both."""
+    if merged := take_over(folder):
+        return Result(merged)
+    result = merge(folder.path)
+    save_results(folder, result)
+    return result
 
 
 def save_results(folder: RunFolder, result: Result) -> None:

@@ -61,6 +61,7 @@ class Options:
     wait_for_attach: str | None = None
     mpi: str | None = None
     mpi_plugin: str | None = None
+    merge_in_job: bool | None = None  # None: as the site says
     keep_stdout: bool = False
     takes_own_input: bool = False  # this process's standard input is meant for the program
 
@@ -88,8 +89,11 @@ def request_of(options: Options, site: Site, job: Job, ranks: int, run_folder: P
         profile = profile_table(dict(options.profile))
     profiled_ranks = rank_ranges("--profile-ranks", options.profile_ranks, ranks)
     held_ranks = rank_ranges("--wait-for-attach", options.wait_for_attach, ranks)
+    site = replace(site, mpi=options.mpi or site.mpi, mpi_plugin=options.mpi_plugin or site.mpi_plugin)
+    if options.merge_in_job is not None:
+        site = replace(site, merge_in_job=options.merge_in_job)
     return Request(
-        site=replace(site, mpi=options.mpi or site.mpi, mpi_plugin=options.mpi_plugin or site.mpi_plugin),
+        site=site,
         job=job,
         ranks=ranks,
         run_folder=run_folder,

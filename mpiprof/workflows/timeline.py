@@ -25,12 +25,12 @@ def summary_of_timeline(run: LoadedRun, part: ChosenPart) -> TimelineSummary:
     if run.cache is None or not _is_large(run):
         return _analyse(run, part)
     question = (part, run.ranks.expected, run.doubt)
-    entry = result_cache.ResultEntry.of(run.cache, f"{run.folder}/{run.name}", question, run.rank_traces)
-    if summary := entry.read():
+    entry = result_cache.file_of_analysis(run.cache, f"{run.folder}/{run.name}", question, run.rank_traces)
+    if summary := entry.read(TimelineSummary):
         log.debug("Taking the analysis from %s", entry.path)
         return replace(summary, analysed=_PostponedTables(run, part, parallel.current().threads))
     summary = _analyse(run, part)
-    entry.write(summary)
+    entry.write(replace(summary, analysed=None))
     return summary
 
 

@@ -50,6 +50,7 @@ class Scheduler(abc.ABC):
     title: str  # for messages
     submit_program: str  # `PROGRAM job.sh` runs the job again by hand
     is_one_machine = False  # whether all ranks run where mpiprof runs
+    has_job_steps = False  # whether the script can start steps with srun, and so can merge in its allocation
     own_launcher: MakeLauncher | None = None  # None: the ranks are started by mpirun
 
     # Planning.

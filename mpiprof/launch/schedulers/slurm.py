@@ -50,6 +50,7 @@ class Slurm(Scheduler):
     name = "slurm"
     title = "Slurm"
     submit_program = "sbatch"
+    has_job_steps = True
     own_launcher = staticmethod(srun_launcher)
 
     def is_configured(self, environment: Environment) -> bool:

@@ -4,6 +4,8 @@
 source "$run/support/common.sh"
 # shellcheck source=time_limits.sh
 source "$run/support/time_limits.sh"
+# shellcheck source=merging.sh
+source "$run/support/merging.sh"
 
 IFS=$' \t\n' && set +f # whatever a site's set-up lines did
 
@@ -24,7 +26,7 @@ start_job() {
     launcher='' logged=' '
     # The defaults of what job.sh may set after this. The user may have exported variables of the same names.
     output_mode=merged notes_processes='' starts_paused='' delay_s='' duration_s='' is_mpmd='' time_limit_s=''
-    prefixed='' shares_reports='' rank_script=$run/rank.sh
+    prefixed='' shares_reports='' rank_script=$run/rank.sh always_merges='' merge_command=()
     mkdir -p "$run"/logs/{board,progress} && make_mark board/board.open &&
         : >>"$run/logs/stop" && : >>"$run/logs/collection" &&
         printf '%s\n' "started=$(date +%s)" "host=$HOSTNAME" "pid=$$" "allocation=$SLURM_JOB_ID" \
@@ -32,12 +34,16 @@ start_job() {
             "restarts=$SLURM_RESTART_COUNT" >"$run/logs/job.status"
 }
 
+# Succeeds if Slurm is about to kill the job, or the user wants it gone.
+is_in_a_hurry() {
+    has_heard stop.time-limit || has_heard stop.signal || has_heard stop.cancel
+}
+
 # Look up the sampled code while the binaries are at hand, unless a waiting `submit` is about to do that.
 keep_symbols() {
     local seconds=$SYMBOLS_S
     [ -e "$run/.awaited" ] || is_cut_off && return
-    # Slurm is about to kill the job, or the user wants it gone.
-    has_heard stop.time-limit || has_heard stop.signal || has_heard stop.cancel && seconds=$HURRIED_SYMBOLS_S
+    is_in_a_hurry && seconds=$HURRIED_SYMBOLS_S
     timeout "$seconds" "${symbols_command[@]}" "$run" </dev/null
 }
 
@@ -47,8 +53,11 @@ end_job() {
     [ -e "${files[${#files[@]} - 1]}" ] || files=()
     rm -rf "$run/logs/progress" "$run"/logs/board/busy.*
     log_requests
-    printf '%s\n' "files=${#files[@]}" "ended=$(date +%s)" "exit=$1" >>"$run/logs/job.status"
+    local merging=''
+    may_merge && merging=1
+    printf '%s\n' ${merging:+merging=1} "files=${#files[@]}" "ended=$(date +%s)" "exit=$1" >>"$run/logs/job.status"
     post script ended "$1"
+    [ -z "$merging" ] || merge_reports
     exit "$1"
 } 2>/dev/null
 
