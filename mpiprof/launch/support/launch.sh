@@ -54,7 +54,7 @@ end_job() {
     rm -rf "$run/logs/progress" "$run"/logs/board/busy.*
     log_requests
     local merging=''
-    may_merge && merging=1
+    may_merge && : >>"$run/logs/merge.log" && merging=1 # NFS would remember for a minute that the log was missing
     printf '%s\n' ${merging:+merging=1} "files=${#files[@]}" "ended=$(date +%s)" "exit=$1" >>"$run/logs/job.status"
     post script ended "$1"
     [ -z "$merging" ] || merge_reports
