@@ -5,7 +5,7 @@ import importlib
 import subprocess
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from mpiprof.cli.tuning import tune_for_merging
 from mpiprof.launch.own_python import own_module
@@ -16,9 +16,11 @@ _MERGING_MODULES = (
     "mpiprof.analysis.pipeline",
     "mpiprof.workflows.export",
     "mpiprof.reports.text.merged_run",
+    "elftools.elf.elffile",
 )
-_TICK_S = 0.1
-_TICK_SHARE_OF_WAIT = 0.05  # the longer the job, the less a head start matters
+# The first pause between two looks in seconds, and the share of the wait so far that is added to it.
+_TICKS_BEFORE_START = (0.1, 0.05)
+_TICKS_BEFORE_END = (0.02, 0.01)  # the launcher ends about a tenth of a second after the program
 
 
 @contextlib.contextmanager
@@ -35,23 +37,24 @@ def head_start(folder: RunFolder) -> Iterator[None]:
 
 
 def _prepare(folder: RunFolder, job_has_ended: threading.Event) -> None:
-    began = time.monotonic()
+    def comes_true(condition: Callable[[], bool], first_tick_s: float, tick_share_of_wait: float) -> bool:
+        """Wait for a condition, but only until the job ends. The longer the wait, the less a head start matters."""
+        began = time.monotonic()
+        while not job_has_ended.wait(first_tick_s + (time.monotonic() - began) * tick_share_of_wait):
+            if condition():
+                return True
+        return False
+
     # Whatever fails here, the merge does again, and then it reports the failure.
     with contextlib.suppress(OSError, ImportError):
-        while not job_has_ended.wait(_TICK_S + (time.monotonic() - began) * _TICK_SHARE_OF_WAIT):
-            if _runs_elsewhere(folder):
-                with _compiling_loops():
-                    _import_modules()
-                    job_has_ended.wait()
-                return
-            if _program_has_ended(folder):  # the profiler and the launcher still have to finish
+        if not comes_true(lambda: folder.job_facts().started_s is not None, *_TICKS_BEFORE_START):
+            return
+        if not folder.job_facts().is_on_this_host:
+            with _compiling_loops():
                 _import_modules()
-                return
-
-
-def _runs_elsewhere(folder: RunFolder) -> bool:
-    facts = folder.job_facts()
-    return facts.started_s is not None and not facts.is_on_this_host
+                job_has_ended.wait()
+        elif comes_true(lambda: _program_has_ended(folder), *_TICKS_BEFORE_END):
+            _import_modules()  # while the profiler and the launcher finish
 
 
 def _program_has_ended(folder: RunFolder) -> bool:

@@ -11,6 +11,7 @@ IFS=$' \t\n' && set +f # whatever a site's set-up lines did
 
 SYMBOLS_S=120 # the longest that the allocation is kept to look up the sampled code
 HURRIED_SYMBOLS_S=5
+SHORT_JOB_S=20
 SILENT_S=60           # ranks that show no life for so long are not waited for
 ORPHANS_SILENT_S=15   # the same once the launcher is gone, which has most likely killed them
 UNSEEN_REPORTS_S=300  # what ranks get for their reports where the run folder cannot show their progress
@@ -123,7 +124,7 @@ launch() {
     trap 'kill -USR1 "$launcher"' USR1
     trap 'kill -USR2 "$launcher"' USR2
     until launcher_ended || stop_requested; do
-        doze 0.2
+        doze_while_launcher_runs
         follow_job
         time_limit_is_near && ask_to_stop time-limit
         watch_own_time_limit
@@ -139,6 +140,17 @@ launch() {
         see_ranks_out
     fi
     exit_status "$status"
+}
+
+# Sleeps for 0.2 s. In a job so short that this shows in the wait for its answer, the launcher's end cuts that short.
+doze_while_launcher_runs() {
+    if ((SECONDS > SHORT_JOB_S || BASH_VERSINFO[0] < 5)); then
+        doze 0.2
+        return
+    fi
+    for _ in 1 2 3 4; do
+        launcher_ended || doze 0.05
+    done
 }
 
 launcher_ended() {

@@ -39,6 +39,32 @@ def _opened(path: Path) -> Iterator[Any]:
             raise ValueError(str(error)) from None
 
 
+# pyelftools's own iterators also parse each hash table of symbols, which takes most of the time to open a library.
+def _segment_headers(elf: Any) -> list[Any]:
+    return _table(elf, elf.structs.Elf_Phdr, elf["e_phoff"], elf["e_phentsize"], elf.num_segments())
+
+
+def _section_headers(elf: Any) -> dict[str, Any]:
+    """Return the sections' headers by their names."""
+    from elftools.elf.sections import StringTableSection
+
+    headers = _table(elf, elf.structs.Elf_Shdr, elf["e_shoff"], elf["e_shentsize"], elf.num_sections())
+    if not headers:
+        return {}
+    names = elf.get_section(elf.get_shstrndx())
+    if not isinstance(names, StringTableSection):
+        raise ValueError("its sections have no names")
+    return {names.get_string(header.sh_name): header for header in headers}
+
+
+def _table(elf: Any, row_type: Any, offset: int, row_bytes: int, rows: int) -> list[Any]:
+    from elftools.common.utils import struct_parse
+
+    if rows and row_bytes < row_type.sizeof():
+        raise ValueError("its headers overlap")
+    return [struct_parse(row_type, elf.stream, offset + row * row_bytes) for row in range(rows)]
+
+
 class ElfFile:
     """A 64-bit little-endian program or library. An address is one as the linker gave it."""
 
@@ -48,10 +74,10 @@ class ElfFile:
             if elf.elfclass != 64 or not elf.little_endian:
                 raise ValueError("it is not a 64-bit little-endian file")
             self.is_movable = elf["e_type"] == "ET_DYN"
-            segments = [segment.header for segment in elf.iter_segments("PT_LOAD")]
+            segments = [segment for segment in _segment_headers(elf) if segment.p_type == "PT_LOAD"]
             self.lowest_address: int = min(segment.p_vaddr for segment in segments)
             self._code_segments = [segment for segment in segments if segment.p_flags & _EXECUTABLE]
-            self._sections = {section.name: section.header for section in elf.iter_sections()}
+            self._sections = _section_headers(elf)
         self.has_symbol_table = ".symtab" in self._sections
         self.has_debug_info = ".debug_info" in self._sections or ".zdebug_info" in self._sections
 
