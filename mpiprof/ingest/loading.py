@@ -9,6 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import pyarrow
+
 from mpiprof.columnar import compiled, parallel
 from mpiprof.columnar.processes import in_processes
 from mpiprof.columnar.shelf import Shelf
@@ -99,6 +101,7 @@ def load_reports(
             limits.check_names(all_names)
             shelved = [rank_trace.shelved(shelf) for rank_trace in _resolved(loaded, symbols, cache)]
             loaded_by_place[place] = replace(loaded, rank_traces=shelved)
+    pyarrow.default_memory_pool().release_unused()  # Arrow has a heap of its own, which the analysis cannot reuse
     loaded_reports = [loaded_by_place[place] for place in range(len(reports))]
     for folder_symbols in symbols.values():
         folder_symbols.keep()

@@ -52,6 +52,7 @@ def main():
     folders = [argument for argument in sys.argv[1:] if not argument.startswith("--")]
     # A small run must take all the paths that a large one takes.
     scratch_files.SPILL_FROM_BYTES = 2000
+    scratch_files.BLOCK_BYTES = 1000
     remote_workers.LEND_FROM_ROWS = 100
     excerpts.BLOCK_ROWS = 2
     peers._LONGEST_NAP_S = 5e-4  # so little is computed that the test would mostly be naps

@@ -76,6 +76,7 @@ def test_compiling_ahead_covers_the_loops_of_real_runs(monkeypatch, recording, t
     calls.clear()
     monkeypatch.setattr(compiled, "COMPILE_FROM_ROWS", 0)
     monkeypatch.setattr(scratch_files, "SPILL_FROM_BYTES", 2000)
+    monkeypatch.setattr(scratch_files, "BLOCK_BYTES", 1000)
     generated.generate(tmp_path, ranks=8, events=4000)
     for run in (tmp_path, recording("cpu-anysource"), recording("gpu-nccl-overlap")):
         merge(run, cache=False)

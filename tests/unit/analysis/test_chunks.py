@@ -18,6 +18,7 @@ def treat_as_large(monkeypatch, chunk_rows):
     """Make a small run use many chunks, and keep its columns in scratch files."""
     monkeypatch.setattr(parallel, "CHUNK_ROWS", chunk_rows)
     monkeypatch.setattr(scratch_files, "SPILL_FROM_BYTES", 2000)
+    monkeypatch.setattr(scratch_files, "BLOCK_BYTES", 1000)
     monkeypatch.setattr(scratch_files, "_MOST_RESIDENT_BYTES", 0)
 
 
