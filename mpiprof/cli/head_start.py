@@ -19,8 +19,8 @@ _MERGING_MODULES = (
     "elftools.elf.elffile",
 )
 # The first pause between two looks in seconds, and the share of the wait so far that is added to it.
-_TICKS_BEFORE_START = (0.1, 0.05)
-_TICKS_BEFORE_END = (0.02, 0.01)  # the launcher ends about a tenth of a second after the program
+_TICKS = (0.1, 0.05)
+_QUICK_TICKS = (0.02, 0.01)  # without Slurm, a job ends about a tenth of a second after its program
 
 
 @contextlib.contextmanager
@@ -47,13 +47,15 @@ def _prepare(folder: RunFolder, job_has_ended: threading.Event) -> None:
 
     # Whatever fails here, the merge does again, and then it reports the failure.
     with contextlib.suppress(OSError, ImportError):
-        if not comes_true(lambda: folder.job_facts().started_s is not None, *_TICKS_BEFORE_START):
+        if not comes_true(lambda: folder.job_facts().started_s is not None, *_TICKS):
             return
-        if not folder.job_facts().is_on_this_host:
+        facts = folder.job_facts()
+        ticks = _TICKS if facts.allocation else _QUICK_TICKS
+        if not facts.is_on_this_host:
             with _compiling_loops():
                 _import_modules()
                 job_has_ended.wait()
-        elif comes_true(lambda: _program_has_ended(folder), *_TICKS_BEFORE_END):
+        elif comes_true(lambda: _program_has_ended(folder), *ticks):
             _import_modules()  # while the profiler and the launcher finish
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -141,11 +142,12 @@ def in_background(function: Callable[..., object], *arguments: object) -> Callab
     if threads == 1:
         function(*arguments)
         return lambda: None
-    return _background_threads(threads).submit(function, *arguments).result
+    return _background_threads(threads, os.getpid()).submit(function, *arguments).result
 
 
 @functools.cache
-def _background_threads(count: int) -> ThreadPoolExecutor:
+def _background_threads(count: int, _process: int) -> ThreadPoolExecutor:
+    """Return a pool for this process. A forked process would inherit its parent's pool, but not the threads."""
     return ThreadPoolExecutor(count)
 
 

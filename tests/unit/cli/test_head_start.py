@@ -16,8 +16,8 @@ def imports(monkeypatch):
     """A queue that gets an entry when the merge's modules would be imported."""
     calls = queue.Queue()
     monkeypatch.setattr(head_start, "_import_modules", lambda: calls.put("imported"))
-    monkeypatch.setattr(head_start, "_TICKS_BEFORE_START", (0.001, 0))
-    monkeypatch.setattr(head_start, "_TICKS_BEFORE_END", (0.001, 0))
+    monkeypatch.setattr(head_start, "_TICKS", (0.001, 0))
+    monkeypatch.setattr(head_start, "_QUICK_TICKS", (0.001, 0))
     return calls
 
 

@@ -1,6 +1,7 @@
 """A column holds what was appended, wherever its pieces end and however the system takes the writes."""
 
 import errno
+import multiprocessing
 import os
 
 import numpy as np
@@ -49,3 +50,17 @@ def test_a_full_disk_is_named_whichever_thread_meets_it(monkeypatch, threads):
     monkeypatch.setattr(os, "pwritev", refuse)
     with parallel.on_cores(threads), pytest.raises(MpiprofError, match="No space left on device"):
         scratch.joined(pieces_of([2500, 2500]), np.int64)
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
+def test_a_process_that_is_forked_after_a_merge_can_write_too():
+    def write():
+        with parallel.on_cores(2):
+            scratch.joined(pieces_of([9000] * 6), np.int64)
+
+    write()
+    child = multiprocessing.get_context("fork").Process(target=write)
+    child.start()
+    child.join(30)
+    child.kill()
+    assert child.exitcode == 0
