@@ -46,7 +46,8 @@ class ResultFile:
         """Return the result, or None if the file is absent, damaged, or was written with another key."""
         try:
             content = self.path.read_bytes()
-            checksum, body = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+            checksum = content[:_CHECKSUM_BYTES]
+            body = content[_CHECKSUM_BYTES:]
             if checksum != self._checksum(body):
                 return None
             result = msgspec.msgpack.decode(body, type=kind)

@@ -3,7 +3,6 @@
 The figures are those of docs/large-runs.md. They only decide where a merge runs, and never change its result.
 """
 
-import re
 from dataclasses import dataclass
 
 # Processor seconds for a million events.
@@ -88,9 +87,3 @@ def is_worth_it(in_job_s: float, outside_s: float, job_s: float) -> bool:
     """Return whether a job that has run for `job_s` should go on to merge, given how long that takes in both places."""
     is_affordable = in_job_s <= max(_ALWAYS_AFFORDABLE_S, _MOST_SHARE_OF_JOB * job_s)
     return is_affordable and in_job_s <= _MOST_SHARE_OF_TIME_OUTSIDE * outside_s
-
-
-def cpus_of_nodes(job_cpus_per_node: str) -> list[int]:
-    """Expand a value of SLURM_JOB_CPUS_PER_NODE, such as 72(x2),36."""
-    groups = re.findall(r"(\d+)(?:\(x(\d+)\))?", job_cpus_per_node)
-    return [int(cpus) for cpus, repeats in groups for _ in range(int(repeats or 1))]

@@ -77,8 +77,8 @@ def cpus_on_each_node(site: Site, ranks_per_node: int) -> int | None:
     """Return the CPUs that the job has on each node, for a single task that starts all ranks there."""
     if in_allocation():
         # Such as 72(x2),36. The allocation may have been made for one task on each node, or for one on each GPU.
-        counts = re.findall(r"(?:^|,)(\d+)", os.environ.get("SLURM_JOB_CPUS_PER_NODE", ""))
-        return min(map(int, counts), default=None)
+        counts = cpus_of_nodes(os.environ.get("SLURM_JOB_CPUS_PER_NODE", ""))
+        return min(counts, default=None)
     cpus_per_rank = _cpus_per_rank(site, ranks_per_node)
     return cpus_per_rank * ranks_per_node if cpus_per_rank else None
 
@@ -94,3 +94,9 @@ def ranks_of_allocation() -> int | None:
         return None
     by_nodes = number("SLURM_NTASKS_PER_NODE") * number("SLURM_JOB_NUM_NODES", "SLURM_NNODES")
     return number("SLURM_NTASKS", "SLURM_NPROCS") or by_nodes or None
+
+
+def cpus_of_nodes(job_cpus_per_node: str) -> list[int]:
+    """Expand a value of SLURM_JOB_CPUS_PER_NODE, such as 72(x2),36."""
+    groups = re.findall(r"(\d+)(?:\(x(\d+)\))?", job_cpus_per_node)
+    return [int(cpus) for cpus, repeats in groups for _ in range(int(repeats or 1))]

@@ -12,7 +12,7 @@ from pathlib import Path
 from mpiprof.errors import MpiprofError
 from mpiprof.ingest.discovery import find_sources
 from mpiprof.ingest.event_cache import size_on_disk
-from mpiprof.launch import merge_layout
+from mpiprof.launch import merge_layout, slurm_facts
 from mpiprof.launch.merge_layout import MergeLayout, MergeSize
 from mpiprof.launch.own_python import own_module
 from mpiprof.readers.interface import ReadCost
@@ -42,7 +42,7 @@ _LAYOUT_VARIABLES = (
 
 def merge_in_job(run: RunFolder, always: bool, mpi_options: list[str] | None) -> bool:
     """Return whether the run was merged. `mpi_options` are srun's for a shared merge, or None if there can be none."""
-    cpus_of_nodes = merge_layout.cpus_of_nodes(os.environ.get("SLURM_JOB_CPUS_PER_NODE", ""))
+    cpus_of_nodes = slurm_facts.cpus_of_nodes(os.environ.get("SLURM_JOB_CPUS_PER_NODE", ""))
     waiting_cores = run.cores_of_waiting_merge()
     if not cpus_of_nodes or not (always or waiting_cores) or not read_manifest(run.path).is_merged:
         return False

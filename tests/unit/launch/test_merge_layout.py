@@ -5,12 +5,12 @@ import pytest
 from mpiprof.launch.merge_layout import (
     MergeLayout,
     MergeSize,
-    cpus_of_nodes,
     is_worth_it,
     layouts_to_try,
     merge_time_s,
     time_in_job_s,
 )
+from mpiprof.launch.slurm_facts import cpus_of_nodes
 
 HOUR_S = 3600
 
