@@ -44,7 +44,9 @@ printf '[%s]\n' "$@"
 umask
 readlink /proc/$$/fd/[012] | sed 's/[0-9]//g'
 ls /proc/self/fd
-grep -E '^(Cpus_allowed_list|SigBlk|SigIgn)' /proc/$$/status
+# The shell reads its own status, since it blocks some signals while it starts a command that could read it.
+mapfile -t own_status </proc/$$/status
+printf '%s\n' "${own_status[@]}" | grep -E '^(Cpus_allowed_list|SigBlk|SigIgn)'
 env | grep -vE '^(MPIPROF_|TORCH_(FR|NCCL)_|PYTHONPATH=|LD_PRELOAD=|ASAN_OPTIONS=|SHLVL=|_=)' | sort
 exit 5
 """
