@@ -2,39 +2,42 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from mpiprof.columnar.shared import holdings
 from mpiprof.columnar.shared.holdings import Address
 from mpiprof.columnar.shared.spread_array import SpreadArray
-from mpiprof.columnar.shelf import Shelf
+from mpiprof.columnar.step_store import StepStore
 from mpiprof.columnar.table import is_constant
 
 Value = TypeVar("Value")
 
 
-class _Place(NamedTuple):
-    """Where the task that a thread is running keeps its results."""
+@dataclasses.dataclass
+class Task:
+    """One call that a worker makes for the leader, and where it keeps its results."""
 
-    lot: int
-    shelf: Shelf
+    store: StepStore
+    tasks_left: int  # of its step on this worker, itself included
+    wait_for_turn: Callable[[], object]  # returns once the task before it has ended
+    columns_seen: int = 0
 
 
-_place: ContextVar[_Place | None] = ContextVar("place", default=None)
+_task: ContextVar[Task | None] = ContextVar("task", default=None)
 
 
 @contextlib.contextmanager
-def keeping_in(lot: int, shelf: Shelf) -> Iterator[None]:
+def running(task: Task) -> Iterator[None]:
     """Run a task for the leader in the body of a `with` statement."""
-    token = _place.set(_Place(lot, shelf))
+    token = _task.set(task)
     try:
         yield
     finally:
-        _place.reset(token)
+        _task.reset(token)
 
 
 def kept(value: Value, is_stored: bool = False) -> Value:
@@ -43,16 +46,25 @@ def kept(value: Value, is_stored: bool = False) -> Value:
     The columns are copied to scratch files, unless `is_stored` says that they are there. Outside a shared merge this
     returns the value itself.
     """
-    place = _place.get()
-    return cast(Value, _with_spread_columns(value, place, is_stored)) if place else value
+    task = _task.get()
+    if task is None:
+        return value
+    if not is_stored:
+        task.wait_for_turn()
+    return cast(Value, _with_spread_columns(value, task, is_stored))
 
 
-def _with_spread_columns(value: Any, place: _Place, is_stored: bool) -> Any:
+def _with_spread_columns(value: Any, task: Task, is_stored: bool) -> Any:
     def convert(part: Any) -> Any:
-        return _with_spread_columns(part, place, is_stored)
+        return _with_spread_columns(part, task, is_stored)
 
-    if isinstance(value, np.ndarray) and value.ndim == 1 and len(value) and not is_constant(value):
-        return SpreadArray.holding(value if is_stored else place.shelf.keep(value), place.lot)
+    if isinstance(value, np.ndarray) and value.ndim == 1:
+        task.columns_seen += 1  # also for those that are not kept, so that all tasks number their columns alike
+        if len(value) == 0 or is_constant(value):
+            return value
+        if is_stored:
+            return SpreadArray.holding(value, task.store.lot)
+        return task.store.keep(value, task.columns_seen, task.tasks_left)
     if dataclasses.is_dataclass(value):
         return type(cast(Any, value))(**convert(vars(value)))
     if isinstance(value, dict):
@@ -68,9 +80,9 @@ class Kept:
     """Any object that stays on the process that has made it. Only that process can get at its `value`."""
 
     def __init__(self, value: Any) -> None:
-        place = _place.get()
-        self._value = None if place else value
-        self._address = holdings.current().keep(place.lot, value) if place else None
+        task = _task.get()
+        self._value = None if task else value
+        self._address = holdings.current().keep(task.store.lot, value) if task else None
 
     @property
     def holder(self) -> int:

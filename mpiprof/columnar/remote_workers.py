@@ -16,12 +16,11 @@ from typing import Any, TypeVar
 import cloudpickle
 import numpy as np
 
-from mpiprof.columnar import parallel
-from mpiprof.columnar.keeping import keeping_in
+from mpiprof.columnar import keeping, parallel
 from mpiprof.columnar.shared import holdings
 from mpiprof.columnar.shared.peers import Peers
 from mpiprof.columnar.shared.spread_array import SpreadArray
-from mpiprof.columnar.shelf import Shelf
+from mpiprof.columnar.step_store import StepStore
 from mpiprof.columnar.table import constant, is_constant
 
 Value = TypeVar("Value")
@@ -82,7 +81,7 @@ class RemoteWorkers:
         pending: deque[Future[bytes]] = deque()
         try:
             for process, own_items in items_of_process.items():
-                self._peers.tell(process, _begin_step, results.number, pickled_function)
+                self._peers.tell(process, _begin_step, results.number, pickled_function, len(own_items))
                 for first in range(0, len(own_items), _BUNDLE_ITEMS):
                     bundle = _pickled(own_items[first : first + _BUNDLE_ITEMS])
                     pending.append(self._peers.ask(process, _begin_bundle, results.number, bundle))
@@ -105,18 +104,21 @@ class RemoteWorkers:
 class _Step:
     """A function that a worker calls for some items. It is known by the lot of its results."""
 
-    lot: int
+    store: StepStore
     function: Future[Callable[[Any], Any]]
+    item_count: int
     interrupted: threading.Event
-    shelf: Shelf = field(default_factory=Shelf)
     tasks: list[Future[Any]] = field(default_factory=list)
     has_ended: bool = False
 
-    def run(self, item: Any) -> Any:
+    def run(self, place: int, item: Any) -> Any:
         if self.has_ended:
             return None
+        # The pool begins tasks in their order, so the one before this is running or done.
+        previous = [self.tasks[place - 1]] if place else []
+        task = keeping.Task(self.store, self.item_count - place, lambda: wait(previous))
         try:
-            with keeping_in(self.lot, self.shelf), parallel.giving_up_at(self.interrupted):
+            with keeping.running(task), parallel.giving_up_at(self.interrupted):
                 parallel.between_chunks()
                 return self.function.result()(item)
         finally:
@@ -125,7 +127,7 @@ class _Step:
 
     def finish(self) -> None:
         wait(self.tasks)
-        self.shelf.close()
+        self.store.close()
 
 
 @dataclass
@@ -154,16 +156,19 @@ def serve(peers: Peers, threads: int, interrupted: threading.Event) -> None:
         _services.clear()
 
 
-def _begin_step(lot: int, pickled_function: bytes) -> None:
+def _begin_step(lot: int, pickled_function: bytes, item_count: int) -> None:
     (service,) = _services
-    service.steps[lot] = _Step(lot, service.pool.submit(pickle.loads, pickled_function), service.interrupted)
+    function = service.pool.submit(pickle.loads, pickled_function)
+    service.steps[lot] = _Step(StepStore(lot), function, item_count, service.interrupted)
 
 
 def _begin_bundle(lot: int, pickled_items: bytes) -> Future[bytes]:
     (service,) = _services
     step = service.steps[lot]
-    tasks = [service.pool.submit(step.run, item) for item in pickle.loads(pickled_items)]
-    step.tasks += tasks
+    first_place = len(step.tasks)
+    for place, item in enumerate(pickle.loads(pickled_items), first_place):
+        step.tasks.append(service.pool.submit(step.run, place, item))
+    tasks = step.tasks[first_place:]
     return service.pool.submit(lambda: _pickled([task.result() for task in tasks]))
 
 

@@ -5,12 +5,15 @@ algorithm finds the best chain to each host, and the offsets, drifts and uncerta
 """
 
 import heapq
+import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from mpiprof.analysis.clocks.bounds import Bounds
+from mpiprof.analysis.clocks.bounds import Bounds, GroupedBounds
 from mpiprof.analysis.clocks.fitting import LinkBounds, LinkFit, fit_link
 from mpiprof.analysis.thresholds import clocks as thresholds
 from mpiprof.columnar import parallel
@@ -23,17 +26,14 @@ _FIRST_HOST = 0
 
 def fit_along_chains(bounds: Bounds, host_count: int) -> tuple[Array, Array, Array]:
     """Return `ahead`, `drift` and `uncertain` for each host, as `Clocks` defines them."""
-    links = _Links(bounds, host_count)
+    links = _Links(bounds)
     predecessors = _best_predecessors(links.costs())
-
-    def fit_to_predecessor(host: int) -> LinkFit:
-        return fit_link(links.between(predecessors[host], host))
+    fits = _fits_to_predecessors(bounds, host_count, links.batches(predecessors))
 
     ahead = np.zeros(host_count)
     drift = np.zeros(host_count)
     uncertain = np.full(host_count, math.inf)
     uncertain[_FIRST_HOST] = 0
-    fits = parallel.where_held(bounds.at, fit_to_predecessor, predecessors)
     for (host, predecessor), fit in zip(predecessors.items(), fits, strict=True):
         ahead[host] = ahead[predecessor] + fit.offset
         drift[host] = drift[predecessor] + fit.drift
@@ -41,33 +41,70 @@ def fit_along_chains(bounds: Bounds, host_count: int) -> tuple[Array, Array, Arr
     return ahead, drift, uncertain
 
 
-class _Links:
-    """The bounds, sorted by their *direction*: an early host and a late host."""
+def _fits_to_predecessors(bounds: Bounds, host_count: int, batches: list[dict[int, int]]) -> Iterator[LinkFit]:
+    """Fit the link from each host's predecessor. Each batch maps some hosts to their predecessors.
 
-    def __init__(self, bounds: Bounds, host_count: int) -> None:
-        self._bounds = bounds
-        self._host_count = host_count
+    A batch's bounds are fetched together, since in a shared merge each fetch takes a message to every worker.
+    """
+    predecessor_of = np.full(host_count, -1)
+    batch_of = np.full(host_count, -1)
+    for number, batch in enumerate(batches):
+        predecessor_of[list(batch)] = list(batch.values())
+        batch_of[list(batch)] = number
+
+    def fitted_host(early: Array, late: Array) -> Array:
+        """Return for each bound the host that is tied to its predecessor by the bound's link, or -1."""
+        return np.select([predecessor_of.take(late) == early, predecessor_of.take(early) == late], [late, early], -1)
+
+    def sort_out(rows: slice) -> tuple[Array, Array]:
+        host = fitted_host(bounds.early_host[rows], bounds.late_host[rows])
+        in_chains = np.flatnonzero(host >= 0)
+        return in_chains + rows.start, batch_of.take(host.take(in_chains))
+
+    by_batch = Division(sort_out, parallel.stretches(len(bounds)))
+
+    def fit_batch(number: int) -> list[LinkFit]:
+        own = bounds[by_batch.rows_of(number)]
+        host_of_bound = fitted_host(own.early_host, own.late_host)
+        is_outgoing = own.early_host == host_of_bound
+        by_side = GroupedBounds(own, 2 * host_of_bound + is_outgoing)
+        return [fit_link(LinkBounds(by_side[2 * host], by_side[2 * host + 1])) for host in batches[number]]
+
+    return itertools.chain.from_iterable(parallel.where_held(bounds.at, fit_batch, range(len(batches))))
+
+
+class _Direction(NamedTuple):
+    """What some bounds from one early host to one late host have in all."""
+
+    hosts: tuple[int, int]
+    bound_count: int
+    least_gap: float
+    has_exits: bool  # from collectives
+
+
+class _Links:
+    """A summary of the bounds in each *direction*: from an early host to a late host."""
+
+    def __init__(self, bounds: Bounds) -> None:
         least_gap: dict[tuple[int, int], float] = {}
+        self._bound_counts: Counter[tuple[int, int]] = Counter()
         self._with_exits: set[tuple[int, int]] = set()
         for directions in parallel.each_stretch(bounds.at, lambda rows: _directions_in(bounds[rows])):
-            for hosts, gap, has_exits in directions:
+            for hosts, bound_count, gap, has_exits in directions:
+                self._bound_counts[hosts] += bound_count
                 least_gap[hosts] = min(gap, least_gap.get(hosts, math.inf))
                 if has_exits:
                     self._with_exits.add(hosts)
         self._least_gap = dict(sorted(least_gap.items()))
 
-        def sort_out(rows: slice) -> tuple[Array, Array]:
-            direction = bounds.early_host[rows].astype(np.int64) * host_count + bounds.late_host[rows]
-            return np.arange(rows.start, rows.stop), direction
-
-        self._by_direction = Division(sort_out, parallel.stretches(len(bounds)))
-
-    def between(self, reference: int, host: int) -> LinkBounds:
-        """Return the bounds on how far `host` is ahead of `reference`."""
-        return LinkBounds(
-            incoming=self._bounds[self._by_direction.rows_of(reference * self._host_count + host)],
-            outgoing=self._bounds[self._by_direction.rows_of(host * self._host_count + reference)],
-        )
+    def batches(self, predecessors: dict[int, int]) -> list[dict[int, int]]:
+        """Divide the hosts, with their predecessors, into batches whose links have about a chunk's bounds."""
+        batches: dict[int, dict[int, int]] = defaultdict(dict)
+        bounds_before = 0
+        for host, predecessor in predecessors.items():
+            batches[bounds_before // parallel.CHUNK_ROWS][host] = predecessor
+            bounds_before += self._bound_counts[predecessor, host] + self._bound_counts[host, predecessor]
+        return list(batches.values())
 
     def costs(self) -> dict[int, dict[int, float]]:
         """Return for each host the cost of its link to each neighbour, in nanoseconds."""
@@ -86,15 +123,15 @@ class _Links:
         return min(max(width, 0), widest) + thresholds.LINK_COST_NS
 
 
-def _directions_in(bounds: Bounds) -> list[tuple[tuple[int, int], float, bool]]:
-    """Return for each direction its two hosts, its least gap, and whether it has exits from collectives."""
+def _directions_in(bounds: Bounds) -> list[_Direction]:
     direction = group_ids(bounds.early_host, bounds.late_host)
     count = group_count(direction)
     one_of_each = bounds[group_max(direction, np.arange(len(bounds)), count)]
     host_pairs = zip(one_of_each.early_host.tolist(), one_of_each.late_host.tolist(), strict=True)
+    bound_counts = np.bincount(direction)
     least_gap = group_min(direction, bounds.gap, count, math.inf)
     has_exits = np.bincount(direction[np.isfinite(bounds.exit_gap)], minlength=count) > 0
-    return list(zip(host_pairs, least_gap.tolist(), has_exits.tolist(), strict=True))
+    return list(map(_Direction, host_pairs, bound_counts.tolist(), least_gap.tolist(), has_exits.tolist()))
 
 
 def _best_predecessors(costs: dict[int, dict[int, float]]) -> dict[int, int]:

@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 _NOBODY = -1  # the holder of a piece that has one value in all rows
 _SAMPLED_ROWS = 31  # enough to tell which piece holds most of some rows
+_ROWS_FETCHED_AT_ONCE = 1 << 20
 _FEW_MESSAGES = 50
 _ROWS_AS_DEAR_AS_A_MESSAGE = 50_000
 
@@ -35,6 +36,7 @@ class _Piece(NamedTuple):
     holder: int
     lot: int
     number: int  # in its lot, or else in the list of constants
+    offset: int  # of its first row, in the array that has this number
     rows: int
     first: int  # the first value, by which a sorted column of integers is searched
     # The values from `shift_from` up are read with `shift` added.
@@ -72,9 +74,13 @@ class SpreadArray(NDArrayOperatorsMixin):
     @classmethod
     def holding(cls, values: Array, lot: int) -> "SpreadArray":
         """Keep some values on this process, and return a column of them."""
+        return cls.held_at(holdings.current().keep(lot, values), 0, values)
+
+    @classmethod
+    def held_at(cls, address: holdings.Address, offset: int, values: Array) -> "SpreadArray":
+        """Return a column of values that lie in a kept array, from its row `offset` on."""
         first = values[0] if values.dtype.kind == "i" else 0
-        address = holdings.current().keep(lot, values)
-        return cls(values.dtype, np.array([(*address, len(values), first, 0, 0)], _PIECE))
+        return cls(values.dtype, np.array([(*address, offset, len(values), first, 0, 0)], _PIECE))
 
     @classmethod
     def joined(cls, parts: "Sequence[Array | SpreadArray]", dtype: npt.DTypeLike) -> "SpreadArray":
@@ -90,11 +96,11 @@ class SpreadArray(NDArrayOperatorsMixin):
                 pieces.append(own_pieces)
             elif is_constant(part):
                 first = part[0] if part.dtype.kind == "i" else 0
-                pieces.append(np.array([(_NOBODY, 0, len(constants), len(part), first, 0, 0)], _PIECE))
+                pieces.append(np.array([(_NOBODY, 0, len(constants), 0, len(part), first, 0, 0)], _PIECE))
                 constants.append(part[0])
             else:
                 pieces.append(cls.holding(part, lot.number)._pieces)
-        return cls(dtype, np.concatenate(pieces), constants)
+        return cls(dtype, _without_seams(np.concatenate(pieces)), constants)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (self.dtype.str, self._pieces.tobytes(), self._constants)
@@ -217,7 +223,8 @@ class SpreadArray(NDArrayOperatorsMixin):
         with scratch_files.writing():
             file, mapped = scratch_files.sparse_file(size)
             with file:
-                for first, stop in itertools.pairwise(self._edges.tolist()):
+                for first in range(0, self._length, _ROWS_FETCHED_AT_ONCE):
+                    stop = min(first + _ROWS_FETCHED_AT_ONCE, self._length)
                     scratch_files.write_at(file, self.runs([first], [stop]), first * self.dtype.itemsize)
         return mapped.view(self.dtype)
 
@@ -314,12 +321,12 @@ class SpreadArray(NDArrayOperatorsMixin):
         places_of_holder: dict[int, list[int]] = defaultdict(list)
         orders_of_holder: dict[int, list[Any]] = defaultdict(list)
         for place, (piece, function, arguments) in enumerate(requests):
-            holder, lot, number, rows, *_ = self._piece_list[piece]
+            holder, lot, number, offset, rows, *_ = self._piece_list[piece]
             if holder == _NOBODY:
                 answers[place] = function(np.broadcast_to(self._constants[number], rows), *arguments)
             else:
                 places_of_holder[holder].append(place)
-                orders_of_holder[holder].append((lot, number, function, arguments))
+                orders_of_holder[holder].append((lot, number, offset, offset + rows, function, arguments))
 
         own_orders = orders_of_holder.pop(peers.own_number, [])
         self._messages += bool(orders_of_holder)
@@ -340,6 +347,19 @@ def _unpickled(dtype: str, pieces: bytes, constants: Sequence[Any]) -> SpreadArr
     return SpreadArray(dtype, np.frombuffer(pieces, _PIECE), constants)
 
 
+def _without_seams(pieces: Array) -> Array:
+    """Join the neighbouring pieces that lie end to end in one array, and are read alike."""
+    earlier = pieces[:-1]
+    later = pieces[1:]
+    continues = earlier["offset"] + earlier["rows"] == later["offset"]
+    for name in ("holder", "lot", "number", "shift", "shift_from"):
+        continues &= earlier[name] == later[name]
+    firsts = np.flatnonzero(np.append(True, ~continues))
+    joined = pieces[firsts]
+    joined["rows"] = np.add.reduceat(pieces["rows"], firsts)
+    return joined
+
+
 def _grouped(piece_of_place: Array) -> Iterator[tuple[int, Array | slice]]:
     """Yield each piece that occurs, with the places at which it does."""
     stops = np.cumsum(np.bincount(piece_of_place))
@@ -357,7 +377,10 @@ def _in_runs(stops: Array) -> Iterator[tuple[int, slice]]:
 
 def _carry_out(orders: list[Any]) -> list[Any]:
     held = holdings.current()
-    return [function(held.at(lot, number), *arguments) for lot, number, function, arguments in orders]
+    answers = []
+    for lot, number, first, stop, function, arguments in orders:
+        answers.append(function(held.at(lot, number)[first:stop], *arguments))
+    return answers
 
 
 def _join_slices(piece: Array, slices: list[tuple[int, int]]) -> Array:
