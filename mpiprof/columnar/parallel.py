@@ -108,6 +108,7 @@ class Helper:
     """
 
     def __init__(self) -> None:
+        self._spares_a_core = True
         self._thread = ThreadPoolExecutor(1) if current().threads > 1 else None
         self._given_up = threading.Event()
 
@@ -129,6 +130,8 @@ class Helper:
             return call
         context = copy_context()
         context.run(_given_up.set, self._given_up)
+        if self._spares_a_core:
+            context.run(_chosen.set, replace(current(), threads=current().threads - 1))
         future = self._thread.submit(context.run, call)
         return lambda: call() if future.cancel() else future.result()
 

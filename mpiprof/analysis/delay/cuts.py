@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mpiprof.analysis.delay.dependencies import WHOLE_WORK
 from mpiprof.analysis.delay.graph_nodes import Nodes
 from mpiprof.analysis.timeline.activities import Timeline
 from mpiprof.columnar import scratch
@@ -17,13 +18,19 @@ from mpiprof.trace.merged import RankChunk, Trace
 # that each loses.
 Shortening = Callable[[slice], tuple[Array, Array]]
 
+_NO_PIECE = WHOLE_WORK  # no edge leaves after this piece
+
 
 class Cuts(NamedTuple):
-    """Work that is taken out between a node and the next node of its chain. The cuts are sorted by node and end."""
+    """Work that is taken out between a node and the next node of its chain. The cuts are sorted by node and piece.
+
+    Each chunk's cuts end with a row that is no cut. So the difference between any cut's `time_before` and that of a
+    later row of its node, or of the row after those, is the time that the cuts between them take out.
+    """
 
     first_of_node: Array  # node n has the cuts from first_of_node[n] to before first_of_node[n + 1]
-    end: Array  # the recorded end of the piece that gets shorter
-    time_so_far: Array  # the nanoseconds that this cut and the earlier ones of its node take out
+    piece: Array  # that gets shorter: a segment, counted from its chunk's first, or 0 for a GPU operation
+    time_before: Array  # the nanoseconds that the earlier cuts of its chunk take out
 
 
 def find_cuts(trace: Trace, timeline: Timeline, nodes: Nodes, shortening: Shortening) -> Cuts:
@@ -34,40 +41,36 @@ def find_cuts(trace: Trace, timeline: Timeline, nodes: Nodes, shortening: Shorte
         ops = timeline.ops_of(chunk)
         numbers, removed = shortening(slice(first_op_piece + ops.start, first_op_piece + ops.stop))
         places = numbers - first_op_piece
-        duration = timeline.op_pieces.duration[places]
-        # The end of a NCCL kernel that waited is later. That does no harm: no edge leaves from inside a kernel.
-        end = timeline.op_pieces.start[places] + duration
-        return _cuts_after(places - ops.start, ops.stop - ops.start, end, np.minimum(removed, duration))
+        first_of_node = np.searchsorted(places, np.arange(ops.start, ops.stop))
+        time = np.minimum(removed, timeline.op_pieces.duration[places])
+        return _cuts_of_chunk(first_of_node, np.zeros(len(places), np.int32), time)
 
     def after_host_nodes(chunk: RankChunk) -> Cuts:
         segments = timeline.segments_of(chunk)
         numbers, removed = shortening(segments)
+        pieces = numbers - segments.start
         bounds = timeline.bounds[segments.start : segments.stop + 1]
-        start = bounds.take(numbers - segments.start)
-        duration = bounds[1:].take(numbers - segments.start) - start
-        node_times = nodes.host_times[rows_in(nodes.host_times, timeline.axis.of_chunk(chunk))]
-        node = count_up_to(node_times, start) - 1
-        end = start % timeline.axis.span + duration
-        return _cuts_after(node, len(node_times), end, np.minimum(removed, duration))
+        duration = bounds[1:].take(pieces) - bounds.take(pieces)
+        node_pieces = nodes.host_pieces[rows_in(nodes.host_times, timeline.axis.of_chunk(chunk))]
+        return _cuts_of_chunk(count_up_to(pieces, node_pieces - 1), pieces, np.minimum(removed, duration))
 
     first_of_node = scratch.Column(np.int32)
-    ends = scratch.Column(np.int64)
+    pieces = scratch.Column(np.int32)
     times = scratch.Column(np.float64)
     # No work follows the end of a GPU operation, or a hub.
     first_of_node.append(constant(0, nodes.first_op_start, np.int32))
     for cuts_in in (after_op_starts, after_host_nodes) if nodes.first_op_start else (after_host_nodes,):
         for cuts in trace.each_chunk(cuts_in):
-            first_of_node.append(shifted(cuts.first_of_node, len(ends)))
-            ends.append(cuts.end)
-            times.append(cuts.time_so_far)
-    first_of_node.append(constant(len(ends), len(nodes.time) - nodes.first_hub + 1, np.int32))
-    return Cuts(first_of_node.finish(), ends.finish(), times.finish())
+            first_of_node.append(shifted(cuts.first_of_node, len(pieces)))
+            pieces.append(cuts.piece)
+            times.append(cuts.time_before)
+    first_of_node.append(constant(len(pieces), len(nodes.time) - nodes.first_hub + 1, np.int32))
+    return Cuts(first_of_node.finish(), pieces.finish(), times.finish())
 
 
-def _cuts_after(node: Array, node_count: int, end: Array, time: Array) -> Cuts:
-    """Return the cuts of some neighbouring nodes, which count from 0. `first_of_node` lacks its last row."""
-    counts = np.bincount(node, minlength=node_count)
-    first_of_node = np.cumsum(counts) - counts
-    time_before = np.append(0.0, np.cumsum(time))
-    time_so_far = time_before[1:] - time_before.take(first_of_node.take(node))
-    return kept(Cuts(first_of_node.astype(np.int32), end, time_so_far))
+def _cuts_of_chunk(first_of_node: Array, pieces: Array, time: Array) -> Cuts:
+    """Return a chunk's cuts with their closing row. `first_of_node` lacks its last row."""
+    all_pieces = np.append(pieces.astype(np.int32), np.int32(_NO_PIECE))
+    time_before = np.zeros(len(all_pieces))
+    np.cumsum(time, out=time_before[1:])
+    return kept(Cuts(first_of_node.astype(np.int32), all_pieces, time_before))

@@ -42,6 +42,18 @@ from mpiprof.trace.events import GpuOps
 from mpiprof.trace.merged import RankChunk
 from mpiprof.trace.time_axis import FlatTimeAxis
 
+# The `Edges.next_piece` of a work edge, which has all the pieces that follow its source.
+WHOLE_WORK = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Edges(Table):
+    """The edges of the graph, in the order of their targets."""
+
+    source: Array = column(np.int32)  # a node
+    next_piece: Array = column(np.int32)  # of the point from which it leaves, or WHOLE_WORK
+    length: Array = column(np.int64)
+
 
 @dataclass(frozen=True)
 class Incoming(Table):
@@ -58,24 +70,24 @@ class Dependencies:
 
     nodes: Nodes
     incoming: Incoming
-    edges: Points  # the source node, the recorded time at which the edge leaves, and as `lead` the edge's length
+    edges: Edges
 
 
-class _Edges(NamedTuple):
-    """Edges in any order."""
+class _FoundEdges(NamedTuple):
+    """Edges as they are found, in any order."""
 
     source: Points
     target: Array
 
     @classmethod
-    def concat(cls, parts: "list[_Edges]") -> "_Edges":
+    def concat(cls, parts: "list[_FoundEdges]") -> "_FoundEdges":
         return cls(Points.concat([part.source for part in parts]), np.concatenate([part.target for part in parts]))
 
 
 class _ChunkEdges(NamedTuple):
     """The edges into a chunk's nodes, sorted by their target. They are counted from the chunk's first edge."""
 
-    source: Points
+    edges: Edges
     into_op_ends: Incoming
     into_op_starts: Incoming
     into_hosts: Incoming
@@ -84,7 +96,7 @@ class _ChunkEdges(NamedTuple):
 def find_dependencies(run: RecordedRun) -> Dependencies:
     """Return the run's dependency graph."""
     nodes, anchors = find_nodes(run)
-    edges = scratch.GrowingTable(Points)
+    edges = scratch.GrowingTable(Edges)
     into_op_ends = scratch.GrowingTable(Incoming)
     into_op_starts = scratch.GrowingTable(Incoming)
     into_others = scratch.GrowingTable(Incoming)
@@ -96,11 +108,11 @@ def find_dependencies(run: RecordedRun) -> Dependencies:
         into_op_ends.append(after_earlier_edges(part.into_op_ends))
         into_op_starts.append(after_earlier_edges(part.into_op_starts))
         into_others.append(after_earlier_edges(part.into_hosts))
-        edges.append(part.source)
+        edges.append(part.edges)
     hub_parts = run.matches.collectives.each_batch(lambda batch: kept(_into_hubs(run, nodes, anchors, batch)))
-    for source, incoming in hub_parts:
+    for into_hubs, incoming in hub_parts:
         into_others.append(after_earlier_edges(incoming))
-        edges.append(source)
+        edges.append(into_hubs)
 
     incoming = into_others.finish()
     if len(into_op_ends):
@@ -114,10 +126,11 @@ def _entries(run: RecordedRun, anchors: Anchors, calls: Array) -> Points:
         node=anchors.entry_node.take(calls),
         time=run.trace.events.calls.start.take(calls),
         lead=anchors.entry_lead.take(calls),
+        next_piece=anchors.entry_piece.take(calls),
     )
 
 
-def _into_hubs(run: RecordedRun, nodes: Nodes, anchors: Anchors, batch: Batch) -> tuple[Points, Incoming]:
+def _into_hubs(run: RecordedRun, nodes: Nodes, anchors: Anchors, batch: Batch) -> tuple[Edges, Incoming]:
     """Return the edges from the entries of a batch's parts to the hubs of their collectives."""
     entries = _entries(run, anchors, run.trace.events.transfers.posted.take(batch.rows))
     first_hub = nodes.first_hub + batch.first_instance
@@ -128,14 +141,15 @@ def _into_hubs(run: RecordedRun, nodes: Nodes, anchors: Anchors, batch: Batch) -
 
     # There is a lag only where the last member's call is not on the timeline.
     lag = hub_time - group_max(hub, entries.time, batch.instance_count, 0)
-    return _by_target(_Edges(entries.but(lead=entries.lead + lag.take(hub)), hub), np.zeros(batch.instance_count))
+    return _by_target(_FoundEdges(entries.but(lead=entries.lead + lag.take(hub)), hub), np.zeros(batch.instance_count))
 
 
-def _by_target(edges: _Edges, transfer_lag: Array) -> tuple[Points, Incoming]:
+def _by_target(edges: _FoundEdges, transfer_lag: Array) -> tuple[Edges, Incoming]:
     """Sort edges by their target. `transfer_lag` has a row for each possible target."""
     counts = np.bincount(edges.target, minlength=len(transfer_lag))
     incoming = Incoming.of(first_edge=np.cumsum(counts) - counts, edge_count=counts, transfer_lag=transfer_lag)
-    return edges.source[stable_order(edges.target)], incoming
+    points = edges.source
+    return Edges(points.node, points.next_piece, points.lead)[stable_order(edges.target)], incoming
 
 
 class _ChunkEdgeFinder:
@@ -170,20 +184,20 @@ class _ChunkEdgeFinder:
         self._cuda_exits = self._host_targets(dependents.blocking_calls.end)
 
     def find(self) -> _ChunkEdges:
-        dependencies = _Edges.concat(
+        dependencies = _FoundEdges.concat(
             [self._from_partners(), self._from_hubs(), self._into_blocking_calls(), *self._into_op_starts()]
         )
         dependencies = self._forward_in_time(dependencies)
         lag = self._lags(dependencies)
         source, target = dependencies
-        dependencies = _Edges(source.but(lead=source.lead + lag.take(target)), target)
-        edges = _Edges.concat([self._work_of_ops(), self._work_of_hosts(), dependencies])
+        dependencies = _FoundEdges(source.but(lead=source.lead + lag.take(target)), target)
+        edges = _FoundEdges.concat([self._work_of_ops(), self._work_of_hosts(), dependencies])
 
         exits = self._call_exits[self._call_exits >= 0]
         transfer_lag = np.zeros(len(lag), np.float32)
         transfer_lag[exits] = lag.take(exits)
-        source, incoming = _by_target(edges, transfer_lag)
-        return _ChunkEdges(source, incoming[self._op_ends], incoming[self._op_starts], incoming[self._first_host :])
+        ordered, incoming = _by_target(edges, transfer_lag)
+        return _ChunkEdges(ordered, incoming[self._op_ends], incoming[self._op_starts], incoming[self._first_host :])
 
     def _host_targets(self, times: Array) -> Array:
         """Return the host node at exactly each time on the flat axis, or -1."""
@@ -195,38 +209,38 @@ class _ChunkEdgeFinder:
         """Return the points that are these nodes themselves."""
         return Points.of(node=graph_nodes, time=self._nodes.time.take(graph_nodes))
 
-    def _from_partners(self) -> _Edges:
+    def _from_partners(self) -> _FoundEdges:
         dependents = self._dependents
         target = self._host_targets(dependents.held_by_arrival)
         if len(dependents.nccl_ops):
             call = dependents.arrivals.call - self._chunk.calls.start
             target = np.where(dependents.calls.gpu_op[call] >= 0, self._call_exits[call], target)
-        return _Edges(_entries(self._run, self._anchors, dependents.arrivals.partner), target)
+        return _FoundEdges(_entries(self._run, self._anchors, dependents.arrivals.partner), target)
 
-    def _from_hubs(self) -> _Edges:
+    def _from_hubs(self) -> _FoundEdges:
         hub = self._nodes.first_hub + self._run.matches.collectives.instance.take(self._dependents.collective_rows)
-        return _Edges(self._at_nodes(hub), self._call_exits.take(self._dependents.collective_calls))
+        return _FoundEdges(self._at_nodes(hub), self._call_exits.take(self._dependents.collective_calls))
 
-    def _into_blocking_calls(self) -> _Edges:
-        return _Edges(self._at_nodes(self._dependents.blocking_calls.op), self._cuda_exits)
+    def _into_blocking_calls(self) -> _FoundEdges:
+        return _FoundEdges(self._at_nodes(self._dependents.blocking_calls.op), self._cuda_exits)
 
-    def _into_op_starts(self) -> list[_Edges]:
+    def _into_op_starts(self) -> list[_FoundEdges]:
         ops = self._dependents.ops
         end_nodes = self._graph_node[self._op_ends]
         sources = [self._anchors.launches[self._dependents.op_places]]
         for earlier in (_previous_in_stream(ops), _awaited_in_any_stream(ops, self._run.timeline.axis)):
             sources.append(Points.of(node=pick(end_nodes, earlier), time=pick(ops.end, earlier)))
-        return [_Edges(source, self._op_starts) for source in sources]
+        return [_FoundEdges(source, self._op_starts) for source in sources]
 
-    def _forward_in_time(self, edges: _Edges) -> _Edges:
+    def _forward_in_time(self, edges: _FoundEdges) -> _FoundEdges:
         """Drop the edges that lack an end, and those against the order of the replay, which are clock errors."""
         source, target = edges
         target_time = self._time.take(target)
         wins_tie = (source.time == target_time) & (source.node < self._graph_node.take(target))
         keep = ((source.time < target_time) | wins_tie) & (source.node >= 0) & (target >= 0)
-        return _Edges(source[keep], target[keep])
+        return _FoundEdges(source[keep], target[keep])
 
-    def _lags(self, edges: _Edges) -> Array:
+    def _lags(self, edges: _FoundEdges) -> Array:
         """Return for each target the time from when it was ready until it happened."""
         source, target = edges
         dependents = self._dependents
@@ -239,28 +253,28 @@ class _ChunkEdgeFinder:
         np.maximum.at(ready, self._cuda_exits, dependents.blocking_calls.start % self._run.timeline.axis.span)
         return self._time - ready
 
-    def _work_of_ops(self) -> _Edges:
+    def _work_of_ops(self) -> _FoundEdges:
         """Return an edge from the start to the end of each GPU operation that took any time."""
         ops = self._dependents.ops
         rows = np.flatnonzero(ops.start < ops.end)
         target = self._op_ends[rows]
         source = Points.of(
             node=self._graph_node[self._op_starts[rows]],
-            time=self._time.take(target),
             lead=self._run.timeline.op_pieces.duration[self._dependents.op_places][rows],
+            next_piece=WHOLE_WORK,
         )
-        return _Edges(source, target)
+        return _FoundEdges(source, target)
 
-    def _work_of_hosts(self) -> _Edges:
+    def _work_of_hosts(self) -> _FoundEdges:
         """Return an edge into each host node from the one before it. A chain's first node, at time 0, has none."""
         places = np.flatnonzero(self._time[self._first_host :] > 0)
         target = self._first_host + places
         source = Points.of(
             node=self._graph_node.take(target) - 1,
-            time=self._time.take(target),
             lead=self._anchors.work_before[self._host_places].take(places),
+            next_piece=WHOLE_WORK,
         )
-        return _Edges(source, target)
+        return _FoundEdges(source, target)
 
 
 def _previous_in_stream(ops: GpuOps) -> Array:

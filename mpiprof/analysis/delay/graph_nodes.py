@@ -49,6 +49,8 @@ class Points(Table):
     node: Array = column(np.int32)  # -1 if the point is not on the timeline
     time: Array = column(np.int64)  # as recorded, and not on the flat axis
     lead: Array = column(np.int64, 0)  # nanoseconds from the node to the point, without any waiting
+    # The work that leads to the point is in the pieces before this one. See `Cuts.piece` for how they are numbered.
+    next_piece: Array = column(np.int32, 0)
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ class Nodes:
 
     time: Array  # for each node: as recorded, and not on the flat axis
     host_times: Array  # for each host node: on the flat axis
+    host_pieces: Array  # for each host node: its `Points.next_piece`
     first_op_start: int
     first_host: int
     first_hub: int
@@ -72,6 +75,7 @@ class Anchors:
 
     entry_node: Array  # for each call: `Points.node` of its entry
     entry_lead: Array  # for each call: `Points.lead` of its entry
+    entry_piece: Array  # for each call: `Points.next_piece` of its entry
     launches: Points  # for each of the timeline's GPU operations
     work_before: Array  # for each host node: the nanoseconds of work since the previous one
 
@@ -139,9 +143,11 @@ class _Chains:
     """The chains of a chunk's ranks. Their host nodes are numbered as if the chunk were the first."""
 
     host_times: Array  # on the flat axis
+    host_pieces: Array
     work_before: Array
     entry_node: Array  # for each call; -1 unless it is a host call or a NCCL kernel
     entry_lead: Array
+    entry_piece: Array
     launches: Points
 
 
@@ -152,7 +158,7 @@ def find_nodes(run: RecordedRun) -> tuple[Nodes, Anchors]:
     span = run.timeline.axis.span
     first_op_start = len(op_rows)
     first_host = 2 * len(op_rows)
-    host_times, anchors = _join_chains(run, first_op_start, first_host)
+    host_times, host_pieces, anchors = _join_chains(run, first_op_start, first_host)
 
     def hub_times(batch: Batch) -> Array:
         entered = events.calls.start.take(events.transfers.posted.take(batch.rows))
@@ -165,25 +171,36 @@ def find_nodes(run: RecordedRun) -> tuple[Nodes, Anchors]:
         run.matches.collectives.each_batch(hub_times),
     )
     time = scratch.joined(times, np.int64)
-    return Nodes(time, host_times, first_op_start, first_host, first_hub=first_host + len(host_times)), anchors
+    first_hub = first_host + len(host_times)
+    return Nodes(time, host_times, host_pieces, first_op_start, first_host, first_hub), anchors
 
 
-def _join_chains(run: RecordedRun, first_op_start: int, first_host: int) -> tuple[Array, Anchors]:
-    """Return the times of all host nodes on the flat axis, and the anchors with the graph's node numbers."""
+def _join_chains(run: RecordedRun, first_op_start: int, first_host: int) -> tuple[Array, Array, Anchors]:
+    """Return `Nodes.host_times`, `Nodes.host_pieces`, and the anchors with the graph's node numbers."""
     host_times = scratch.Column(np.int64)
+    host_pieces = scratch.Column(np.int32)
     work_before = scratch.Column(np.int64)
     entry_nodes = scratch.Column(np.int32)
     entry_leads = scratch.Column(np.int64)
+    entry_pieces = scratch.Column(np.int32)
     launches = scratch.GrowingTable(Points)
     for chains in run.trace.each_chunk(lambda chunk: kept(_chains_of(run, chunk, first_op_start, first_host))):
         earlier_host_nodes = len(host_times)
         entry_nodes.append(shifted(chains.entry_node, earlier_host_nodes, least=first_host))
         entry_leads.append(chains.entry_lead)
+        entry_pieces.append(chains.entry_piece)
         launches.append(chains.launches.but(node=shifted(chains.launches.node, earlier_host_nodes)))
         host_times.append(chains.host_times)
+        host_pieces.append(chains.host_pieces)
         work_before.append(chains.work_before)
-    anchors = Anchors(entry_nodes.finish(), entry_leads.finish(), launches.finish(), work_before.finish())
-    return host_times.finish(), anchors
+    anchors = Anchors(
+        entry_node=entry_nodes.finish(),
+        entry_lead=entry_leads.finish(),
+        entry_piece=entry_pieces.finish(),
+        launches=launches.finish(),
+        work_before=work_before.finish(),
+    )
+    return host_times.finish(), host_pieces.finish(), anchors
 
 
 def _chains_of(run: RecordedRun, chunk: RankChunk, first_op_start: int, first_host: int) -> _Chains:
@@ -194,13 +211,15 @@ def _chains_of(run: RecordedRun, chunk: RankChunk, first_op_start: int, first_ho
     segments = timeline.segments_of(chunk)
     bounds = timeline.bounds[segments.start : segments.stop + 1]
     work_at_bound = _cumulative_work(bounds, timeline.segments.idle[segments])
-    work_at_node = work_at_bound.take(count_up_to(bounds, node_times) - 1)
+    node_pieces = count_up_to(bounds[1:], node_times)
+    work_at_node = work_at_bound.take(node_pieces)
 
     def points_at(rank: Array, time: Array) -> Points:
         flat_time = timeline.axis.at(rank, time)
         node = count_up_to(node_times, flat_time) - 1
-        work = work_at_bound.take(count_up_to(bounds, flat_time) - 1)
-        return Points.of(node=first_host + node, time=time, lead=work - work_at_node.take(node))
+        piece = count_up_to(bounds[1:], flat_time)
+        lead = work_at_bound.take(piece) - work_at_node.take(node)
+        return Points.of(node=first_host + node, time=time, lead=lead, next_piece=piece)
 
     entries = points_at(dependents.calls.rank, dependents.calls.start)
     off_host = dependents.exits < 0
@@ -208,11 +227,14 @@ def _chains_of(run: RecordedRun, chunk: RankChunk, first_op_start: int, first_ho
         entries = entries.but(node=np.where(off_host, -1, entries.node), lead=np.where(off_host, 0, entries.lead))
     # NCCL is entered when its kernel starts.
     entries.node[dependents.nccl_calls] = first_op_start + dependents.op_places.start + dependents.nccl_ops
+    entries.next_piece[dependents.nccl_calls] = 0
     return _Chains(
         host_times=node_times,
+        host_pieces=node_pieces.astype(np.int32),
         work_before=np.diff(work_at_node, prepend=0),
         entry_node=entries.node,
         entry_lead=entries.lead,
+        entry_piece=entries.next_piece,
         launches=points_at(dependents.ops.rank, launch_times(dependents.ops)),
     )
 

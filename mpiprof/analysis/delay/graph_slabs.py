@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mpiprof.analysis.delay.cuts import Cuts
-from mpiprof.analysis.delay.dependencies import Dependencies
+from mpiprof.analysis.delay.dependencies import WHOLE_WORK, Dependencies
 from mpiprof.columnar import parallel, shares
 from mpiprof.columnar.arrays import distinct
 from mpiprof.columnar.compiled import for_elements
@@ -28,7 +28,7 @@ class _GraphColumns(NamedTuple):
     saved_lag: Array  # what its dependency edges lose; empty if they lose nothing
     # For each edge:
     source: Array
-    leaves_at: Array
+    next_piece: Array
     length: Array
 
 
@@ -70,9 +70,9 @@ class _Slab:
             first_edge=first_edge,
             edge_count=edge_count,
             saved_lag=nodes.excerpt_of(graph.incoming.transfer_lag),
-            source=edges.excerpt_of(graph.edges.node),
-            leaves_at=edges.excerpt_of(graph.edges.time),
-            length=edges.excerpt_of(graph.edges.lead),
+            source=edges.excerpt_of(graph.edges.source),
+            next_piece=edges.excerpt_of(graph.edges.next_piece),
+            length=edges.excerpt_of(graph.edges.length),
         )
         self.inputs = np.zeros(0, np.int64)
         if not self._has_all_nodes:
@@ -104,8 +104,8 @@ class _SlabReplay:
         self._slab = slab
         self._graph = slab.graph if saves_lag else slab.graph._replace(saved_lag=np.zeros(0, np.float32))
         first_cut = slab.nodes_and_inputs.and_next_row().excerpt_of(cuts.first_of_node)
-        cut_rows = slab.nodes_and_inputs.spanned_by(first_cut)
-        self._cuts = Cuts(first_cut, cut_rows.excerpt_of(cuts.end), cut_rows.excerpt_of(cuts.time_so_far))
+        cut_rows = slab.nodes_and_inputs.spanned_by(first_cut).and_next_row()
+        self._cuts = Cuts(first_cut, cut_rows.excerpt_of(cuts.piece), cut_rows.excerpt_of(cuts.time_before))
 
     def run(self, input_times: Array, outputs: Array) -> Array:
         """Return the new times of the nodes in `outputs`, given those of the slab's inputs."""
@@ -121,8 +121,8 @@ class _SlabReplay:
 def _move_nodes(nodes: Array, graph: _GraphColumns, cuts: Cuts, replayed: Array) -> None:
     """Write the new time of each of these nodes into `replayed`, which already holds the times of all earlier nodes."""
     # numba counts a reference each time it takes an array out of a tuple, so do that once.
-    recorded_time, first_edge, edge_count, saved_lag, source_of_edge, leaves_at, length = graph
-    first_cut_of_node, cut_end, cut_so_far = cuts
+    recorded_time, first_edge, edge_count, saved_lag, source_of_edge, next_piece, length = graph
+    first_cut_of_node, cut_piece, cut_before = cuts
 
     for node in nodes:
         # A node that depends on nothing keeps its recorded time.
@@ -130,19 +130,19 @@ def _move_nodes(nodes: Array, graph: _GraphColumns, cuts: Cuts, replayed: Array)
         for edge in range(first_edge[node], first_edge[node] + edge_count[node]):
             source = source_of_edge[edge]
             reached = replayed[source] + length[edge]
-            # A work edge leaves at its target's own time, and has no lag.
-            if len(saved_lag) and leaves_at[edge] < recorded_time[node]:
+            if len(saved_lag) and next_piece[edge] != WHOLE_WORK:  # a work edge has no lag
                 reached -= float(saved_lag[node])
-            # Search the source's cuts for the last that ends before the edge leaves.
-            low = first_cut_of_node[source]
+            # Search the source's cuts for the first that lies after the point from which the edge leaves.
+            first = first_cut_of_node[source]
+            low = first
             high = first_cut_of_node[source + 1]
             while low < high:
                 middle = (low + high) // 2
-                if cut_end[middle] <= leaves_at[edge]:
+                if cut_piece[middle] < next_piece[edge]:
                     low = middle + 1
                 else:
                     high = middle
-            if low > first_cut_of_node[source]:
-                reached -= cut_so_far[low - 1]
+            if low > first:
+                reached -= cut_before[low] - cut_before[first]
             time = max(time, reached)
         replayed[node] = time
