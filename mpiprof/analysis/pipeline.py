@@ -47,7 +47,7 @@ from mpiprof.analysis.timeline.segmenting import build_timeline
 from mpiprof.analysis.timeline.window import selected_calls
 from mpiprof.analysis.waits.wait_sites import wait_site_rows
 from mpiprof.analysis.waits.wait_states import Waits, end_finalize_at_last_entry, find_waits
-from mpiprof.columnar.parallel import Helper
+from mpiprof.columnar.parallel import Helper, sparing_a_core
 from mpiprof.results.timeline import TimelineSummary
 from mpiprof.results.verdicts import Reason, ReasonCode, Verdict
 from mpiprof.trace.merged import Trace
@@ -120,7 +120,7 @@ def _explain_waits(
     fetch_loop = helper.begin(find_main_loop, trace, timeline, window)
     fetch_replay: Callable[[], Replay] = partial(Replay, trace, matches, waits, timeline, window)
     if trace.events.count() <= _MOST_EVENTS_FOR_EARLY_REPLAY:
-        fetch_replay = helper.begin(fetch_replay)
+        fetch_replay = helper.begin(sparing_a_core, fetch_replay)
     fetch_times = helper.begin(CallTimes.of, trace, waits, window, selected)
     delay_costs = assign_blame(trace, matches, waits, timeline, selected)
     # Comparing the ranks keeps only one core busy too.
@@ -157,6 +157,7 @@ def _explain_waits(
     fetch_what_if = helper.begin(gains.what_if)
     causes = describe_causes(run, ranking, gains)
     rejected = describe_rejections(run, ranking)
+    what_if = fetch_what_if()
 
     # The tables.
     begin(Stage.TABLES)
@@ -197,7 +198,7 @@ def _explain_waits(
         kernel_times=summaries.kernel_rows(trace, window),
         critical_path=summaries.critical_path_rows(trace, timeline, path) if path else [],
         main_loop=main_loop_summary(run, whole_run, evidence),
-        what_if=fetch_what_if(),
+        what_if=what_if,
         rejected=rejected,
         caveat=caveat_of(evidence, judgement.verdict),
         unseen_calls=unseen_calls,

@@ -281,9 +281,22 @@ def group_argmax(groups: Array, values: Array, count: int) -> Array:
     return group_max(groups[rows], rows, count)
 
 
+def median(values: Array) -> Array:
+    """Return the median along the last axis, and leave the values in another order. None may be NaN.
+
+    np.median is several times as slow, since it selects three places at once.
+    """
+    middle = values.shape[-1] // 2
+    values.partition(middle)
+    upper = values[..., middle]
+    lower = upper if values.shape[-1] % 2 else values[..., :middle].max(axis=-1)
+    return (lower + upper) / 2
+
+
 def group_median(groups: Array, values: Array, count: int) -> Array:
     """Return each group's median, or 0 for a group without rows."""
-    ordered = values[np.lexsort((values, groups))]
+    by_value = np.argsort(values)
+    ordered = values.take(by_value.take(stable_order(groups.take(by_value))))
     sizes = np.bincount(groups, minlength=count)
     first_rows = np.cumsum(sizes) - sizes
     lower_middle = pick(ordered, np.where(sizes > 0, first_rows + (sizes - 1) // 2, -1), 0)

@@ -9,6 +9,8 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from mpiprof.columnar.table import Array
+
 Loop = TypeVar("Loop", bound=Callable[..., Any])
 
 # About where interpreting costs as much as importing numba and loading its cached code.
@@ -65,6 +67,14 @@ def for_elements(loop: Loop, rows: int) -> Loop:
     if is_long(rows):
         return for_rows(loop, rows)
     return cast(Loop, lambda *arguments: loop(*_with_memoryviews(arguments)))
+
+
+def unsigned(rows: Array) -> Array:
+    """Return a view of 32-bit row numbers, none of them negative, by which a compiled loop indexes more quickly.
+
+    With a signed index, numba checks at each use whether it counts from the end.
+    """
+    return rows.view(np.uint32)
 
 
 def _with_memoryviews(value: Any) -> Any:

@@ -108,7 +108,6 @@ class Helper:
     """
 
     def __init__(self) -> None:
-        self._spares_a_core = True
         self._thread = ThreadPoolExecutor(1) if current().threads > 1 else None
         self._given_up = threading.Event()
 
@@ -130,10 +129,14 @@ class Helper:
             return call
         context = copy_context()
         context.run(_given_up.set, self._given_up)
-        if self._spares_a_core:
-            context.run(_chosen.set, replace(current(), threads=current().threads - 1))
         future = self._thread.submit(context.run, call)
         return lambda: call() if future.cancel() else future.result()
+
+
+def sparing_a_core(function: Callable[[], Value]) -> Value:
+    """Call a function with one thread fewer, so that it does not hold up a sequential loop that runs meanwhile."""
+    with on_cores(max(current().threads - 1, 1)):
+        return function()
 
 
 def in_background(function: Callable[..., object], *arguments: object) -> Callable[[], object]:

@@ -61,7 +61,9 @@ def charge_waits(
     # For each activity, in the interval at hand: the late rank's time, and that time less the waiting rank's.
     late_time = np.zeros(len(activity_cost))
     excess = np.zeros(len(activity_cost))
-    late_lengths = np.empty(max_segments + 1, np.int64)  # of the late rank's segments, the latest first
+    # For each of the late rank's segments, the latest first: its length, and its part of its activity's excess.
+    late_lengths = np.empty(max_segments + 1, np.int64)
+    late_excess = np.empty(max_segments + 1)
 
     def stretch_of(rank: int, begin: int, end: int) -> _Stretch:
         """Find the rank's segments between two times. Counting stops once there are more than `max_segments`."""
@@ -98,7 +100,7 @@ def charge_waits(
         return late, waiter
 
     def measure_excess(late: _Stretch, waiter: _Stretch, activity: Array) -> float:
-        """Fill `late_time`, `excess` and `late_lengths`, and return the sum of the positive excess."""
+        """Fill `late_time`, `excess`, `late_lengths` and `late_excess`, and return the sum of the positive excess."""
         for back in range(late.segment_count):
             segment = late.last_segment - back
             length = min(bounds[segment + 1], late.end) - max(bounds[segment], late.begin)
@@ -112,8 +114,8 @@ def charge_waits(
         total = 0.0
         for back in range(late.segment_count):
             shown = activity[late.last_segment - back]
-            if excess[shown] > 0:
-                total += excess[shown] * late_lengths[back] / late_time[shown]
+            late_excess[back] = max(excess[shown], 0.0) * late_lengths[back] / late_time[shown]
+            total += late_excess[back]
         return total
 
     def divide_cost(row: int, late: _Stretch, activity: Array, total_excess: float) -> None:
@@ -121,16 +123,15 @@ def charge_waits(
         waits_in = waits_in_by_view[waits.which_view[row]]
         op = op_by_view[waits.which_view[row]]
         for back in range(late.segment_count):
-            segment = late.last_segment - back
-            shown = activity[segment]
-            if excess[shown] <= 0:
+            if late_excess[back] == 0:
                 continue
-            share = excess[shown] * late_lengths[back] / late_time[shown] * (wait_cost[row] / total_excess)
+            segment = late.last_segment - back
+            share = late_excess[back] * (wait_cost[row] / total_excess)
             earlier_wait = interval_of_call[waits_in[segment]]
             if earlier_wait > row:
                 wait_cost[earlier_wait] += share
                 continue
-            activity_cost[shown] += share
+            activity_cost[activity[segment]] += share
             if earlier_wait >= 0:
                 continue  # that wait has had its turn, so the share stays with the activity of waiting
             if len(op) == 0 or op[segment] == HOST_WORK:

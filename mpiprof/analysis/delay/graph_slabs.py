@@ -12,7 +12,7 @@ from mpiprof.analysis.delay.cuts import Cuts
 from mpiprof.analysis.delay.dependencies import WHOLE_WORK, Dependencies
 from mpiprof.columnar import parallel, shares
 from mpiprof.columnar.arrays import distinct
-from mpiprof.columnar.compiled import for_elements
+from mpiprof.columnar.compiled import for_elements, unsigned
 from mpiprof.columnar.excerpts import Rows, Runs
 from mpiprof.columnar.shared.spread_array import is_spread
 from mpiprof.columnar.table import Array
@@ -112,8 +112,10 @@ class _SlabReplay:
         slab = self._slab
         replayed = slab.nodes_and_inputs.zeros(len(self._graph.recorded_time), float)
         replayed[slab.inputs] = input_times
+        move_nodes = for_elements(_move_nodes, len(self._graph.source))
+        graph = self._graph._replace(source=unsigned(self._graph.source))
         for places in parallel.stretches(len(slab.order)):
-            for_elements(_move_nodes, len(self._graph.source))(slab.order[places], self._graph, self._cuts, replayed)
+            move_nodes(unsigned(slab.order[places]), graph, self._cuts, replayed)
             parallel.between_chunks()
         return replayed[outputs]
 

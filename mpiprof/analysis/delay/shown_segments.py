@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from mpiprof.analysis.timeline.activities import Timeline
+from mpiprof.columnar.compiled import unsigned
 from mpiprof.columnar.excerpts import Rows, Runs
 from mpiprof.columnar.table import Array
 
@@ -37,10 +38,11 @@ class SlabTimeline:
         calls = Runs.of(len(interval_of_call) - 1, len(interval_of_call)) | segments.pointed_to_by(waits_in[0])
         if waits_in[1] is not waits_in[0]:
             calls |= segments.pointed_to_by(waits_in[1])
+        host_activity, gpu_activity = excerpts_of_views(segments, host.activity, gpu.activity)
         shown = ShownSegments(
             span=timeline.axis.span,
             bounds=segments.and_next_row().excerpt_of(timeline.bounds),
-            activity=excerpts_of_views(segments, host.activity, gpu.activity),
+            activity=(unsigned(host_activity), unsigned(gpu_activity)),
             waits_in=waits_in,
             interval_of_call=calls.excerpt_of(interval_of_call),
         )

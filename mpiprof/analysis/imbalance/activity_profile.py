@@ -216,7 +216,7 @@ class ActivityProfile:
 
 def _share_in_group(groups: Array, weights: Array) -> Array:
     """Return each row's share of its group's weight."""
-    return weights / np.maximum(group_sum(groups, weights, 0)[groups], 1e-9)
+    return weights / np.maximum(group_sum(groups, weights, 0), 1e-9).take(groups)
 
 
 def _shared_by_blame(groups: Array, total: Array, cost: Array, duration: Array) -> Array:

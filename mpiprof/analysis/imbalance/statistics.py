@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from mpiprof.analysis.thresholds import imbalance as thresholds
+from mpiprof.columnar.arrays import median
 from mpiprof.columnar.table import Array
 
 # For normally distributed values, these turn the median and the mean absolute deviation into the standard deviation.
@@ -69,9 +70,9 @@ class DurationMatrix:
         is_long = self.undelayed >= median_by_time(self.undelayed) * thresholds.LONG_OCCURRENCE_SHARE
         deviations = residuals if is_long.all() else residuals.compress(is_long, axis=1)
         # Take out each rank's own level. This works in place, since the matrix can be large.
-        deviations -= np.median(deviations, axis=1, keepdims=True, overwrite_input=True)
+        deviations -= median(deviations)[:, None]
         np.abs(deviations, out=deviations)
-        robust = MAD_TO_SIGMA * float(np.median(deviations, overwrite_input=True))
+        robust = MAD_TO_SIGMA * float(median(deviations.ravel()))
         if len(self.ranks) <= thresholds.FEW_RANKS and is_long.sum() > 1:
             fastest = self.durations.min(axis=0)[is_long]
             typical_change = float(np.median(abs(np.diff(fastest))))

@@ -15,7 +15,7 @@ from mpiprof.analysis.imbalance.statistics import median_by_time
 from mpiprof.analysis.thresholds import imbalance as thresholds
 from mpiprof.analysis.thresholds.training import FAR_MORE_BLOCKS_FACTOR
 from mpiprof.analysis.timeline.activities import Kind
-from mpiprof.columnar.arrays import group_ids, group_median, group_sum
+from mpiprof.columnar.arrays import group_ids, group_median, group_sum, median
 from mpiprof.columnar.table import Array
 from mpiprof.results.timeline import DelayPattern
 from mpiprof.trace.events import GpuKind
@@ -120,7 +120,7 @@ class TimeSlicing:
         undelayed = is_long & (~own | (excess == 0))
         if not undelayed.any() or (own & is_long).sum() < thresholds.MIN_REPEATS:
             return True
-        typical_ns = float(np.median(usual[undelayed], overwrite_input=True))
+        typical_ns = float(median(usual[undelayed]))
         if _stands_out_from_quiet_work(candidate, undelayed, typical_ns):
             return False
 

@@ -57,7 +57,8 @@ def _period(tokens: Array, weights: Array, least_event_share: float) -> int | No
     for period in range(1, longest + 1):
         alike = tokens[period:] == tokens[:-period]
         repeated_events[period] = np.count_nonzero(alike) / len(alike)
-        repeated_work[period] = (np.minimum(weights[period:], weights[:-period]) * alike).sum()
+        if repeated_events[period]:
+            repeated_work[period] = (np.minimum(weights[period:], weights[:-period]) * alike).sum()
     repeated_work /= weights.sum()
     best = int(repeated_work.argmax())
     if repeated_work[best] < thresholds.MIN_REPEATED_WORK_SHARE:
