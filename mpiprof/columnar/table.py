@@ -35,6 +35,14 @@ def is_constant(values: Array) -> bool:
     return values.strides == (0,) and len(values) > 0
 
 
+def constant_if_uniform(values: Array) -> Array:
+    """Return a constant column if all rows have one value, and otherwise the column itself."""
+    if len(values) == 0 or is_constant(values):
+        return values
+    has_one_value = values[0] == values[-1] and values.min() == values.max()
+    return repeated(values, len(values)) if has_one_value else values
+
+
 def _typed(value: Any, rows: int, dtype: npt.DTypeLike) -> Array:
     """Convert an array or a scalar to a column of this type. A scalar gives a constant column."""
     values = value if hasattr(value, "strides") else np.asarray(value)  # a SpreadArray stays where it is

@@ -54,6 +54,8 @@ def encode(rank_trace: RankTrace, for_cache: bool = False) -> bytes:
     for table_name, table in events.tables().items():
         column_types = {}
         for column_name in vars(table):
+            if for_cache and _has_only_its_default(table, column_name):
+                continue
             values = _narrowed(_values_to_store(table, column_name))
             column_types[column_name] = values.dtype.str
             pieces.append(_to_byte_planes(values))
@@ -134,6 +136,15 @@ def _without_unused_names(events: Events) -> Events:
     for table_name, table in events.tables().items():
         tables[table_name] = table.but(**{name: new_number[values] for name, values in _name_columns(table).items()})
     return replace(events, names=names, **tables)
+
+
+def _has_only_its_default(table: Table, column_name: str) -> bool:
+    """Return whether a column can be left out, since `decode` would fill it in. The times always stay."""
+    if column_name in (*_RISING_COLUMNS, *_FROM_START_COLUMNS):
+        return False
+    (default,) = (item.metadata["default"] for item in fields(table) if item.name == column_name)
+    values = getattr(table, column_name)
+    return is_constant(values) and bool(values[0] == default)
 
 
 def _values_to_store(table: Table, column_name: str) -> Array:

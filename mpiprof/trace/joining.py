@@ -10,7 +10,7 @@ import numpy as np
 from mpiprof.columnar import parallel
 from mpiprof.columnar.arrays import is_sorted, pick, shifted, take
 from mpiprof.columnar.scratch import GrowingTable, stacked
-from mpiprof.columnar.table import Array
+from mpiprof.columnar.table import Array, constant_if_uniform
 from mpiprof.errors import MpiprofError
 from mpiprof.trace import operations
 from mpiprof.trace.call_paths import CallPaths, PathCopier
@@ -21,6 +21,7 @@ from mpiprof.trace.sampling import ModuleSymbols, worse
 from mpiprof.wording import ranks_phrase
 
 MOST_EVENTS = 1_000_000_000  # rows are numbered in 32 bits
+_OFTEN_UNIFORM = ("comm", "tag", "size", "maybe_larger")  # columns of the transfers
 
 
 def check_size(events: int) -> None:
@@ -137,8 +138,10 @@ class _CommonNumbering:
             posted=events.transfers.posted + first_call,
             done=shifted(events.transfers.done, first_call),
         )
+        transfers = self.comms.renumber(transfers, rank)
+        transfers = transfers.but(**{name: constant_if_uniform(getattr(transfers, name)) for name in _OFTEN_UNIFORM})
         return _RankPart(
-            events=replace(events, calls=calls, transfers=self.comms.renumber(transfers, rank)),
+            events=replace(events, calls=calls, transfers=transfers),
             inits=first_call + np.flatnonzero(self._is_init.take(calls.name)),
             finalizes=first_call + np.flatnonzero(self._is_finalize.take(calls.name)),
         )

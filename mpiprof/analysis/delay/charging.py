@@ -55,7 +55,7 @@ def charge_waits(
     The steps are inner functions because numba compiles those with the loop, but cannot call other Python functions.
     """
     # numba counts a reference each time it takes an array out of a tuple, so do that once for the busy arrays.
-    span, bounds, activity_by_view, waits_in_by_view, interval_of_call = timeline
+    span, wait_activity, bounds, activity_by_view, waits_in_by_view, interval_of_call = timeline
     wait_cost, piece_cost, activity_cost = costs
 
     # For each activity, in the interval at hand: the late rank's time, and that time less the waiting rank's.
@@ -127,7 +127,7 @@ def charge_waits(
                 continue
             segment = late.last_segment - back
             share = late_excess[back] * (wait_cost[row] / total_excess)
-            earlier_wait = interval_of_call[waits_in[segment]]
+            earlier_wait = interval_of_call[waits_in[segment]] if activity[segment] == wait_activity else -1
             if earlier_wait > row:
                 wait_cost[earlier_wait] += share
                 continue

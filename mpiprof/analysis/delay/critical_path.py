@@ -117,7 +117,7 @@ def _follow_back(
     Return the time and the view at which to go on, and a row with the columns of `Path` for each step taken.
     """
     # numba counts a reference each time it takes an array out of a tuple, so do that once.
-    span, bounds, activity, waits_in, interval_of_call = timeline
+    span, wait_activity, bounds, activity, waits_in, interval_of_call = timeline
     late_rank, view_of_wait = waits
     first_segment = limits.first_segment
     stop_segment = limits.stop_segment
@@ -132,7 +132,7 @@ def _follow_back(
     rank_start = now - now % span
     segment = segment_before(now)
     while now - rank_start > limits.slab_start and step_count < limits.max_steps:
-        wait = interval_of_call[waits_in[view][segment]]
+        wait = interval_of_call[waits_in[view][segment]] if activity[view][segment] == wait_activity else -1
         if wait >= 0 and jumps < limits.max_jumps:
             # Move to the same moment on the late rank.
             late_rank_start = int(late_rank[wait]) * span

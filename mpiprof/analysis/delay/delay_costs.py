@@ -27,13 +27,34 @@ from mpiprof.analysis.matching.pairing import Matches
 from mpiprof.analysis.thresholds import delay as thresholds
 from mpiprof.analysis.timeline.activities import Timeline
 from mpiprof.analysis.waits.wait_states import Waits
-from mpiprof.columnar import parallel, shares
-from mpiprof.columnar.arrays import group_max, group_min
+from mpiprof.columnar import parallel, scratch, shares
+from mpiprof.columnar.arrays import count_up_to, group_max, group_min, pick, rows_in
 from mpiprof.columnar.compiled import for_elements
 from mpiprof.columnar.excerpts import Rows, Runs
+from mpiprof.columnar.keeping import kept
 from mpiprof.columnar.shared.spread_array import is_spread
-from mpiprof.columnar.table import Array, is_constant
+from mpiprof.columnar.table import Array, Table, column, is_constant
 from mpiprof.trace.merged import Trace
+
+
+@dataclass(frozen=True)
+class BlamedPieces(Table):
+    """The pieces of work that have caused any waiting, which are few among all."""
+
+    number: Array = column(np.int64)  # sorted, and as for `Timeline.pieces`
+    cost: Array = column(np.float64)
+
+    def among(self, numbers: slice) -> "BlamedPieces":
+        """Return the blamed pieces in a range of numbers."""
+        return self[rows_in(self.number, numbers)]
+
+    def cost_of(self, numbers: Array) -> Array:
+        """Return the cost of each piece with these sorted numbers, be it blamed or not."""
+        if len(numbers) == 0:
+            return np.zeros(0)
+        near = self.among(slice(numbers[0], numbers[-1] + 1))
+        row = count_up_to(near.number, numbers) - 1
+        return pick(near.cost, row, 0) * (pick(near.number, row) == numbers)
 
 
 @dataclass(frozen=True)
@@ -41,8 +62,8 @@ class DelayCosts:
     """The waiting that each piece of work and each activity caused, in nanoseconds summed over the waiting ranks."""
 
     intervals: WaitIntervals
-    interval_of_call: Array  # each call's row in `intervals`, or -1. An extra last entry maps the call -1 to -1
-    by_piece: Array  # numbered as for `Timeline.pieces`
+    interval_of_call: Array  # each call's row in `intervals`, or -1
+    blamed: BlamedPieces
     by_activity: Array
     total: float  # of the intervals' own costs
 
@@ -50,7 +71,7 @@ class DelayCosts:
 def assign_blame(trace: Trace, matches: Matches, waits: Waits, timeline: Timeline, selected: Array) -> DelayCosts:
     """Return the delay costs of the waits in the `selected` calls."""
     intervals = list_wait_intervals(trace, matches, waits, timeline, selected)
-    interval_of_call = shares.filled(len(trace.events.calls) + 1, -1, np.int32)
+    interval_of_call = shares.filled(len(trace.events.calls), -1, np.int32)
 
     def note_rows(rows: slice) -> None:
         interval_of_call[intervals.call[rows]] = np.arange(rows.start, rows.stop, dtype=np.int32)
@@ -68,7 +89,16 @@ def assign_blame(trace: Trace, matches: Matches, waits: Waits, timeline: Timelin
     )
     for slab in range(len(slabs)):
         by_activity = slabs.call(slab, _Slab.charge, by_wait, by_piece, by_activity)
-    return DelayCosts(intervals, interval_of_call, by_piece, by_activity, total)
+    return DelayCosts(intervals, interval_of_call, _blamed_pieces(by_piece), by_activity, total)
+
+
+def _blamed_pieces(cost_by_piece: Array) -> BlamedPieces:
+    def blamed_in(numbers: slice) -> BlamedPieces:
+        cost = cost_by_piece[numbers]
+        rows = np.flatnonzero(cost != 0)
+        return kept(BlamedPieces(rows + numbers.start, cost.take(rows)))
+
+    return scratch.stacked(BlamedPieces, parallel.each_stretch(cost_by_piece, blamed_in))
 
 
 class _Slab:
@@ -114,7 +144,7 @@ class _Slab:
 
         if not is_spread(timeline.bounds):
             return segments_before(np.ones(rank_count, np.int64)), segments_before(np.full(rank_count, span))
-        waits = WaitColumns(*(column[self._rows] for column in self._waits))
+        waits = WaitColumns(*(values[self._rows] for values in self._waits))
         # Each wait has two sides, and each side goes back from its end to `since`, or as far as the limit allows.
         rank = np.append(waits.late, waits.waiter)
         end = np.append(waits.end, waits.start)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from mpiprof.analysis.timeline.activities import Timeline
 from mpiprof.columnar.compiled import unsigned
-from mpiprof.columnar.excerpts import Rows, Runs
+from mpiprof.columnar.excerpts import Rows
 from mpiprof.columnar.table import Array
 
 
@@ -17,6 +17,7 @@ class ShownSegments(NamedTuple):
     """What each segment shows. The pairs hold a column of the host's view and of the GPU's."""
 
     span: int
+    wait_activity: int
     bounds: Array
     activity: tuple[Array, Array]
     waits_in: tuple[Array, Array]
@@ -34,13 +35,13 @@ class SlabTimeline:
     def of(cls, timeline: Timeline, interval_of_call: Array, segments: Rows) -> "SlabTimeline":
         host, gpu = timeline.views
         waits_in = excerpts_of_views(segments, host.waits_in, gpu.waits_in)
-        # The last row is for the call -1.
-        calls = Runs.of(len(interval_of_call) - 1, len(interval_of_call)) | segments.pointed_to_by(waits_in[0])
+        calls = segments.pointed_to_by(waits_in[0])
         if waits_in[1] is not waits_in[0]:
             calls |= segments.pointed_to_by(waits_in[1])
         host_activity, gpu_activity = excerpts_of_views(segments, host.activity, gpu.activity)
         shown = ShownSegments(
             span=timeline.axis.span,
+            wait_activity=timeline.wait_activity,
             bounds=segments.and_next_row().excerpt_of(timeline.bounds),
             activity=(unsigned(host_activity), unsigned(gpu_activity)),
             waits_in=waits_in,

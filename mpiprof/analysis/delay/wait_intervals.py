@@ -101,7 +101,8 @@ def _exposed_waiting(trace: Trace, waits: Waits, timeline: Timeline, chunk: Rank
     exposed[host_calls] = wait[host_calls]
 
     segments = timeline.segments_of(chunk)
-    waiting_call = timeline.views[GPU].waits_in[segments]
+    shown = timeline.views[GPU][segments]
+    waiting_call = np.where(shown.activity == timeline.wait_activity, shown.waits_in, -1)
     in_nccl = pick(trace.events.calls.gpu_op, waiting_call) >= 0
     duration = np.diff(timeline.bounds[segments.start : segments.stop + 1])
     exposed += np.bincount(waiting_call[in_nccl] - chunk.calls.start, duration[in_nccl], len(wait))

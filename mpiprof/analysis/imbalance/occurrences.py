@@ -61,7 +61,7 @@ def collect_occurrences(run: BlamedRun, activity: int, peers: Array, in_loop: bo
     """
     trace = run.trace
     timeline = run.timeline
-    cost_by_piece = run.delay_costs.by_piece
+    blamed = run.delay_costs.blamed
     segments = timeline.segments
     op_pieces = timeline.op_pieces
     is_work = timeline.activities.kind < Kind.TRANSFER
@@ -88,7 +88,7 @@ def collect_occurrences(run: BlamedRun, activity: int, peers: Array, in_loop: bo
             if only_inside:
                 left_out = numbers[~is_inside]
                 numbers = numbers[is_inside]
-            return _join_pieces(run, numbers, by_range, by_step), float(cost_by_piece.take(left_out).sum())
+            return _join_pieces(run, numbers, by_range, by_step), float(blamed.cost_of(left_out).sum())
 
         def on_host(chunk: RankChunk) -> tuple[Collected, float]:
             rows = working_segments(chunk)
@@ -156,7 +156,7 @@ def _is_in_loop(run: BlamedRun, numbers: Array) -> Array:
 def _join_pieces(run: BlamedRun, numbers: Array, by_range: bool, by_training_step: bool = False) -> Collected:
     """Join pieces into occurrences. The pieces are all of the host, or all of the GPU."""
     pieces = run.timeline.pieces(numbers)
-    cost = run.delay_costs.by_piece.take(numbers)
+    cost = run.delay_costs.blamed.cost_of(numbers)
     are_kernels = len(pieces) > 0 and pieces.gpu_name[0] >= 0
     keys = [pieces.gpu_name, pieces.rank]
     if by_training_step and run.loop:

@@ -85,7 +85,7 @@ class View(Table):
     """What each segment shows, as seen from the host or from the GPU."""
 
     activity: Array = column(np.int32)
-    waits_in: Array = column(np.int32)  # the call whose wait this is, or -1
+    waits_in: Array = column(np.int32)  # the call whose wait this is. It has no meaning unless the activity is WAIT
     op: Array = column(np.int32, HOST_WORK)  # a place in `Timeline.gpu_ops`, or NO_OP, or HOST_WORK
 
 
@@ -133,6 +133,11 @@ class Timeline:
     @property
     def piece_count(self) -> int:
         return len(self.segments) + len(self.op_pieces)
+
+    @property
+    def wait_activity(self) -> int:
+        """The number of the one activity whose kind is WAIT."""
+        return int(np.argmax(self.activities.kind == Kind.WAIT))
 
     def segments_of(self, chunk: RankChunk) -> slice:
         """Return the chunk's rows of `segments`."""

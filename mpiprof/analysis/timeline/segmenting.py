@@ -77,6 +77,8 @@ class _ChunkBuilder:
         self.numbering = ActivityNumbering(trace.events.names)  # after `folded_names`, which adds names
         # Without a GPU or hidden waits, the view shows the segments' own activities, which need not be stored twice.
         self.view_repeats_segments = len(trace.events.gpu_ops) == 0 and not self.hidden_waits.possible
+        # If the timeline also shows every call, a segment's `step` is the call that it may wait in.
+        self.view_repeats_steps = self.view_repeats_segments and _calls_have_one_thread(trace)
         self._waits = waits
         self._window = window
         self._first_event, self._last_event = trace.extents
@@ -90,6 +92,10 @@ class _ChunkBuilder:
         shares = self._share_counter.of_chunk(chunk, part)
         if self.view_repeats_segments:
             part = replace(part, views=[view.but(activity=-1) for view in part.views])  # a constant takes no memory
+        if self.view_repeats_steps:
+            part = replace(part, views=[view.but(waits_in=-1) for view in part.views])
+        if len(events.regions.changes) == 0:
+            part = replace(part, segments=part.segments.but(range=-1))
         return _ChunkTimeline(
             **kept(vars(part)),
             host_calls=kept(events.host.rows.astype(np.int32)),
@@ -224,6 +230,13 @@ class _ChunkBuilder:
         )
 
 
+def _calls_have_one_thread(trace: Trace) -> bool:
+    """Return whether each rank makes all its calls on one thread."""
+    lowest = trace.reduced("calls", "thread", np.minimum, 0)
+    highest = trace.reduced("calls", "thread", np.maximum, 0)
+    return bool((lowest == highest).all())
+
+
 class _GrowingTimeline:
     """Joins the chunks' parts, in the order of their ranks."""
 
@@ -273,6 +286,8 @@ class _GrowingTimeline:
         host_view = self._host_view.finish()
         if builder.view_repeats_segments:
             host_view = host_view.but(activity=segments.activity)
+        if builder.view_repeats_steps:
+            host_view = host_view.but(waits_in=segments.step)
         gpu_view = self._gpu_view.finish() if self._has_gpu else host_view
         return Timeline(
             axis=builder.axis,

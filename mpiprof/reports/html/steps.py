@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mpiprof.analysis.analysed import AnalysedTrace
+from mpiprof.analysis.delay.delay_costs import BlamedPieces
 from mpiprof.analysis.timeline.iterations import find_iterations
 from mpiprof.columnar.arrays import count_up_to, covered, group_max, group_sum
 from mpiprof.columnar.table import Array
@@ -95,22 +96,21 @@ def _time_without_waits(analysed: AnalysedTrace, edges: Array) -> Array:
 def _latest_ranks(analysed: AnalysedTrace, edges: Array) -> list[int | None]:
     """Return for each stretch between two edges the rank whose work in it causes the most waiting, as an index."""
     timeline = analysed.timeline
-    by_piece = analysed.delay_costs.by_piece
+    blamed = analysed.delay_costs.blamed
     stretches = len(edges) - 1
 
     def costs_in(chunk: RankChunk) -> Array:
         segments = timeline.segments_of(chunk)
         ops = timeline.ops_of(chunk)
         first_op = len(timeline.segments) + ops.start
-        blamed_segments = np.flatnonzero(by_piece[segments]) + segments.start
-        blamed_ops = np.flatnonzero(by_piece[first_op : first_op + ops.stop - ops.start]) + first_op
-        numbers = np.append(blamed_segments, blamed_ops)
-        pieces = timeline.pieces(numbers)
+        blamed_ops = blamed.among(slice(first_op, first_op + ops.stop - ops.start))
+        own = BlamedPieces.concat([blamed.among(segments), blamed_ops])
+        pieces = timeline.pieces(own.number)
         stretch = count_up_to(edges, pieces.start + pieces.duration // 2) - 1
         is_inside = (stretch >= 0) & (stretch < stretches)
         cell = (pieces.rank - chunk.ranks.start) * stretches + stretch
         cell_count = (chunk.ranks.stop - chunk.ranks.start) * stretches
-        return group_sum(cell[is_inside], by_piece[numbers[is_inside]], cell_count).reshape(-1, stretches)
+        return group_sum(cell[is_inside], own.cost[is_inside], cell_count).reshape(-1, stretches)
 
     costs = np.concatenate(list(analysed.trace.each_chunk(costs_in)))
     return [int(of_ranks.argmax()) if of_ranks.any() else None for of_ranks in costs.T]

@@ -6,6 +6,7 @@ import numpy as np
 
 from mpiprof.analysis.analysed import AnalysedTrace
 from mpiprof.analysis.code.call_tree import Function
+from mpiprof.analysis.delay.delay_costs import BlamedPieces
 from mpiprof.analysis.delay.wait_intervals import WaitIntervals
 from mpiprof.analysis.timeline.activities import Kind, Pieces
 from mpiprof.columnar.arrays import find, group_sum, pick, rows_in
@@ -45,12 +46,12 @@ def typical_wait_of(analysed: AnalysedTrace, cause: Cause, step_ns: int, preferr
     """Return a few steps around a wait that a cause is blamed for, if possible within the preferred span of time."""
     searched = cause.ranks[:_MOST_RANKS_SEARCHED]
     ranks = [index for index, rank in enumerate(analysed.trace.ranks) if rank.number in searched]
-    numbers = _blamed_pieces(analysed, ranks)
+    blamed = _blamed_pieces(analysed, ranks)
+    numbers = blamed.number
     if len(numbers) == 0:
         return None
     pieces = analysed.timeline.pieces(numbers)
-    cost = analysed.delay_costs.by_piece[numbers]
-    cost = _narrowed(cost, _is_in_phase(analysed, pieces, cause.phase))
+    cost = _narrowed(blamed.cost, _is_in_phase(analysed, pieces, cause.phase))
     cost = _narrowed(cost, _is_in_place(analysed, pieces, cause))
     if cause.code and not cause.on_gpu:
         time_in_function = _time_in_function(analysed, ranks, numbers, cause.code)
@@ -66,16 +67,19 @@ def _narrowed(cost: Array, share: Array) -> Array:
     return narrowed if narrowed.any() else cost
 
 
-def _blamed_pieces(analysed: AnalysedTrace, ranks: list[int]) -> Array:
-    """Return the sorted numbers of these ranks' pieces of work that made another rank wait."""
+def _blamed_pieces(analysed: AnalysedTrace, ranks: list[int]) -> BlamedPieces:
+    """Return these ranks' pieces of work that made another rank wait, sorted by their numbers."""
     timeline = analysed.timeline
-    numbers = []
+    blamed = analysed.delay_costs.blamed
+    first_op = len(timeline.segments)
+    on_hosts = []
+    on_gpus = []
     for rank in ranks:
-        segments = rows_in(timeline.bounds[:-1], slice(rank * timeline.axis.span, (rank + 1) * timeline.axis.span))
+        segments = rows_in(timeline.bounds, slice(rank * timeline.axis.span, (rank + 1) * timeline.axis.span))
         ops = rows_in(timeline.op_pieces.rank, slice(rank, rank + 1))
-        numbers += [np.arange(segments.start, segments.stop), np.arange(ops.start, ops.stop) + len(timeline.segments)]
-    all_numbers = np.sort(np.concatenate(numbers))
-    return all_numbers[analysed.delay_costs.by_piece[all_numbers] > 0]
+        on_hosts.append(blamed.among(segments))
+        on_gpus.append(blamed.among(slice(first_op + ops.start, first_op + ops.stop)))
+    return BlamedPieces.concat(on_hosts + on_gpus)
 
 
 def _is_in_phase(analysed: AnalysedTrace, pieces: Pieces, phase: Phase | None) -> Array:
