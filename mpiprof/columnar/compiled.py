@@ -1,10 +1,12 @@
 """Run sequential loops over arrays: in the interpreter if they are short, and compiled by numba if they are long."""
 
+import contextlib
 import functools
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -20,6 +22,7 @@ _SWITCH_INTERVAL_WHILE_LOADING_S = 0.0001
 
 _compiling = threading.Lock()
 _long_loops_expected = threading.Event()
+_preparation: ContextVar[Callable[[], object]] = ContextVar("preparation", default=lambda: None)
 
 
 def is_long(rows: int) -> bool:
@@ -34,15 +37,26 @@ def expect_long_loops() -> None:
     """
     if not _long_loops_expected.is_set():
         _long_loops_expected.set()
-        threading.Thread(target=_load_numba).start()
+        threading.Thread(target=_get_ready, args=[_preparation.get()]).start()
 
 
-def _load_numba() -> None:
+@contextlib.contextmanager
+def preparing_with(function: Callable[[], object]) -> Iterator[None]:
+    """Have a function called in the background too, if a large run is announced in the body of a `with` statement."""
+    token = _preparation.set(function)
+    try:
+        yield
+    finally:
+        _preparation.reset(token)
+
+
+def _get_ready(prepare: Callable[[], object]) -> None:
     # Importing holds the GIL. The threads that read would otherwise wait 5 ms for it after each operation on an array.
     usual_interval_s = sys.getswitchinterval()
     sys.setswitchinterval(_SWITCH_INTERVAL_WHILE_LOADING_S)
     try:
         for_rows(_empty_loop, COMPILE_FROM_ROWS)()
+        prepare()
     finally:
         sys.setswitchinterval(usual_interval_s)
 

@@ -69,10 +69,15 @@ class ResultFile:
         return hashlib.sha256(self.key.encode() + body).digest()
 
 
+def version_of_analysis() -> str:
+    """Return a hash of the analysis's code. Only the first call reads the code."""
+    return code_version(_ANALYSING_PACKAGES)
+
+
 def file_of_analysis(cache: Cache, run: str, question: object, rank_traces: Sequence[RankTrace]) -> ResultFile:
     """Return the place for the summary of a run's traces. `question` holds all else that the analysis gets."""
     asked = _as_text(question)
-    key = hashlib.sha256(code_version(_ANALYSING_PACKAGES).encode() + asked)
+    key = hashlib.sha256(version_of_analysis().encode() + asked)
     without_paths = (replace(rank_trace, events=rank_trace.events.without_paths()) for rank_trace in rank_traces)
     for digest in on_workers(_digest_of_rank, without_paths):
         key.update(digest)

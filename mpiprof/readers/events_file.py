@@ -26,6 +26,7 @@ _MAGIC = b"mpiprof events "
 _LEAST_ROW_BYTES = 32  # what a row takes in memory, however narrow its stored columns are
 _NAME_COLUMNS = ("name", "operation", "device")
 # These are stored as differences, which are small numbers: from the row before, and from the row's start.
+_QUICK_ZSTD_LEVEL = -10  # three times as quick as the usual level, for a third more bytes
 _RISING_COLUMNS = ("start", "posted", "done")
 _FROM_START_COLUMNS = ("end", "launch")
 # The fields of RankTrace that the header holds as they are.
@@ -60,7 +61,8 @@ def encode(rank_trace: RankTrace, for_cache: bool = False) -> bytes:
             column_types[column_name] = values.dtype.str
             pieces.append(_to_byte_planes(values))
         layouts[table_name] = {"rows": len(table), "columns": column_types}
-    body = pa.compress(b"".join(pieces), "zstd", asbytes=True)
+    codec = pa.Codec("zstd", _QUICK_ZSTD_LEVEL if for_cache else None)
+    body = codec.compress(b"".join(pieces), asbytes=True)
     header = {name: getattr(rank_trace, name) for name in _PLAIN_FIELDS} | {
         "coverage": asdict(rank_trace.coverage),
         "comms": [_membership_to_store(comm) for comm in rank_trace.comms],

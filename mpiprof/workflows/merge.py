@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mpiprof.analysis.loop.chosen_part import WHOLE_RUN, ChosenPart
-from mpiprof.columnar import parallel
+from mpiprof.columnar import compiled, parallel
 from mpiprof.errors import ExitStatus, MpiprofError
 from mpiprof.ingest.loaded_run import LoadedRun
 from mpiprof.ingest.reading import load_run
@@ -13,7 +13,7 @@ from mpiprof.results.merged_run import MergedRun
 from mpiprof.results.result import Result, merged_run_of
 from mpiprof.results.run import RunInfo
 from mpiprof.results.verdicts import ReasonCode, SanitizerVerdict
-from mpiprof.workflows.timeline import summary_of_timeline
+from mpiprof.workflows.timeline import prepare_analysis, summary_of_timeline
 
 PathLike = str | os.PathLike[str]
 
@@ -36,7 +36,7 @@ def merge(
     MpiprofError if there is nothing to merge.
     """
     part = ChosenPart(region, from_s, to_s)
-    with parallel.on_cores(jobs):
+    with parallel.on_cores(jobs), compiled.preparing_with(prepare_analysis):
         return result_of(load_run(as_paths(path), run, cache), part, name_other_runs=run is None)
 
 

@@ -1,5 +1,6 @@
 """Get the summary of a run's timeline: from the cache, or by analysing it."""
 
+import importlib
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -16,6 +17,12 @@ log = logging.getLogger(__name__)
 
 # Under MPI, rank 0 analyses a smaller run by itself, in about the time that the messages of a shared analysis take.
 LEAST_SHARED_EVENTS = 4_000_000
+
+
+def prepare_analysis() -> None:
+    """Do what an analysis needs before it has any events, so that this can be done while the reports are read."""
+    importlib.import_module("mpiprof.analysis.pipeline")
+    result_cache.version_of_analysis()
 
 
 def summary_of_timeline(run: LoadedRun, part: ChosenPart) -> TimelineSummary:

@@ -5,7 +5,6 @@ import zlib
 from pathlib import Path
 
 from mpiprof.readers.interface import ReadContext, ReadCost, ReportFile, TraceReader
-from mpiprof.readers.kineto.rank_trace import read_rank_trace
 from mpiprof.readers.kineto.stream import open_trace
 from mpiprof.trace.events import RankTrace
 
@@ -42,4 +41,6 @@ class KinetoReader(TraceReader):
         return ReportFile(self, path, _SUFFIXES.sub("", path.name) or path.name, ReadCost.PARSED)
 
     def read(self, file: ReportFile, context: ReadContext) -> list[RankTrace]:
+        from mpiprof.readers.kineto.rank_trace import read_rank_trace  # every merge imports this module
+
         return [read_rank_trace(file.path)]
