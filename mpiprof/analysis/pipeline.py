@@ -88,7 +88,7 @@ def analyse(
     """Find out who waits for whom in a trace, why, and what a fix would gain.
 
     `part` narrows the analysis. `doubt` is a reason from outside the trace why no verdict can be given. `begin` is
-    called as each stage begins.
+    called as each stage begins. This uses up the trace.
     """
     # Which calls belong together, and how long did each of them wait?
     begin(Stage.MATCHING)

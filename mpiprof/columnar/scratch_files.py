@@ -10,6 +10,7 @@ import mmap
 import os
 import tempfile
 import threading
+import time
 import weakref
 from collections.abc import Iterator
 from typing import IO
@@ -26,9 +27,11 @@ _MOST_PIECES_IN_A_WRITE = 1024  # IOV_MAX
 _MOST_RESIDENT_BYTES = 192 << 20  # of mapped pages, among which the libraries take about 120 MB
 # A loop in the order of time reads some pages of every rank. Below this share, it would keep mapping them anew.
 _MOST_RESIDENT_SHARE = 0.15
+_LEAST_PAUSE_BETWEEN_LOOKS_S = 0.02  # at how many pages are mapped. Few are added in this time
 
 _maps: weakref.WeakKeyDictionary[mmap.mmap, int] = weakref.WeakKeyDictionary()  # with the bytes that each uses
 _maps_lock = threading.Lock()
+_next_look_s = 0.0
 
 
 def no_room(reason: str) -> MpiprofError:
@@ -90,6 +93,10 @@ def write_pieces(file: IO[bytes], pieces: list[Array], offset: int) -> None:
 
 def release() -> None:
     """Hand the mapped pages back to the system's cache once they are many. They return when next used."""
+    global _next_look_s
+    if time.monotonic() < _next_look_s:
+        return
+    _next_look_s = time.monotonic() + _LEAST_PAUSE_BETWEEN_LOOKS_S
     with _maps_lock:
         maps = dict(_maps.items())
     most_bytes = max(_MOST_RESIDENT_BYTES, _MOST_RESIDENT_SHARE * sum(maps.values()))

@@ -53,10 +53,10 @@ def encode(rank_trace: RankTrace, for_cache: bool = False) -> bytes:
     layouts = {}
     pieces = []
     for table_name, table in events.tables().items():
+        if for_cache and len(table) == 0:
+            continue
         column_types = {}
-        for column_name in vars(table):
-            if for_cache and _has_only_its_default(table, column_name):
-                continue
+        for column_name in _columns_that_say_anything(table) if for_cache else vars(table):
             values = _narrowed(_values_to_store(table, column_name))
             column_types[column_name] = values.dtype.str
             pieces.append(_to_byte_planes(values))
@@ -140,13 +140,15 @@ def _without_unused_names(events: Events) -> Events:
     return replace(events, names=names, **tables)
 
 
-def _has_only_its_default(table: Table, column_name: str) -> bool:
-    """Return whether a column can be left out, since `decode` would fill it in. The times always stay."""
-    if column_name in (*_RISING_COLUMNS, *_FROM_START_COLUMNS):
-        return False
-    (default,) = (item.metadata["default"] for item in fields(table) if item.name == column_name)
-    values = getattr(table, column_name)
-    return is_constant(values) and bool(values[0] == default)
+def _columns_that_say_anything(table: Table) -> list[str]:
+    """Return the names of the columns, without those that `decode` would fill in as they are. The times stay."""
+    names = []
+    for item in fields(table):
+        values = getattr(table, item.name)
+        has_only_default = is_constant(values) and values[0] == item.metadata["default"]
+        if not has_only_default or item.name in (*_RISING_COLUMNS, *_FROM_START_COLUMNS):
+            names.append(item.name)
+    return names
 
 
 def _values_to_store(table: Table, column_name: str) -> Array:

@@ -90,13 +90,14 @@ class ChunkDependents:
         # For each call: its end on the flat axis, or -1 if it is no host call.
         self.exits = _host_exits(run, chunk)
 
-        # The partners that calls had to wait for, and for each the point on the flat axis that it holds up, or -1.
-        self.arrivals = run.waits.arrivals_at(chunk)
-        self.held_by_arrival = self._points_held_by_arrivals(run, chunk)
-
         # The parts of collectives that ended only after all members had entered, and the calls that complete them.
         self.collective_rows = np.flatnonzero(run.waits.meets_all[chunk.transfers]) + chunk.transfers.start
         self.collective_calls = trace.events.transfers.done.take(self.collective_rows) - chunk.calls.start
+
+        # The partners that calls had to wait for, and for each the point on the flat axis that it holds up, or -1.
+        arrivals = run.waits.arrivals_at(chunk)
+        self.arrivals = arrivals[~self._has_only_its_hub(run, chunk).take(arrivals.call - chunk.calls.start)]
+        self.held_by_arrival = self._points_held_by_arrivals(run, chunk)
 
         blocking_calls = timeline.blocking_calls
         self.blocking_calls = blocking_calls[rows_in(blocking_calls.start, timeline.axis.of_chunk(chunk))]
@@ -108,6 +109,20 @@ class ChunkDependents:
         call_of_op = calls_of_ops(trace, chunk, op_rows)
         self.nccl_ops = np.flatnonzero(call_of_op >= 0)
         self.nccl_calls = call_of_op[self.nccl_ops] - chunk.calls.start
+
+    def _has_only_its_hub(self, run: RecordedRun, chunk: RankChunk) -> Array:
+        """Return for each call whether the edge from its collective's hub stands for all of its partners."""
+        transfers = run.trace.events.transfers
+        calls = self.collective_calls
+        done = transfers.done[chunk.transfers]
+        has_one_transfer = np.bincount(done[done >= 0] - chunk.calls.start).take(calls) == 1
+        is_blocking = transfers.posted.take(self.collective_rows) - chunk.calls.start == calls
+        # An edge from a hub must lead forward in time.
+        wait_end = self.calls.start.take(calls) + run.waits.wait[chunk.calls].take(calls)
+        ends_after_hub = wait_end < self.calls.end.take(calls)
+        has_only_hub = np.zeros(len(self.calls), bool)
+        has_only_hub[calls] = has_one_transfer & is_blocking & ends_after_hub
+        return has_only_hub
 
     def _points_held_by_arrivals(self, run: RecordedRun, chunk: RankChunk) -> Array:
         calls = run.trace.events.calls

@@ -94,15 +94,14 @@ class _TransferArrivals(NamedTuple):
 def end_finalize_at_last_entry(trace: Trace) -> Trace:
     """Return the trace with every `MPI_Finalize` ending when the last rank enters its own.
 
-    The job lasts until its last rank finalizes, whether or not this MPI library makes the others block.
+    The job lasts until its last rank finalizes, whether or not this MPI library makes the others block. This
+    writes into the given trace's column of ends, which would be long to copy.
     """
     if not trace.ranks_with(trace.finalizes).all():
         return trace
     calls = trace.events.calls
-    # This is a copy to write into.
-    end = scratch.joined(trace.each_chunk(lambda chunk: kept(calls.end[chunk.calls])), np.int64)
-    end[trace.finalizes] = calls.start[trace.finalizes].max()
-    return replace(trace, events=replace(trace.events, calls=calls.but(end=end)))
+    calls.end[trace.finalizes] = calls.start[trace.finalizes].max()
+    return replace(trace)  # without what it has cached about its times
 
 
 def find_waits(trace: Trace, matches: Matches) -> Waits:

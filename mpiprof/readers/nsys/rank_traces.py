@@ -164,7 +164,8 @@ def _believable(named_ranks: dict[int, int]) -> dict[int, int]:
 
 
 def _rows_of(process: int, rows: Columns) -> Columns:
-    return rows_where(rows, rows["process"] == process)
+    has_no_other = is_constant(rows["process"]) and rows["process"][0] == process
+    return dict(rows) if has_no_other else rows_where(rows, rows["process"] == process)
 
 
 def _threads_in(*columns: Array) -> set[int]:
