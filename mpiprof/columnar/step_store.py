@@ -15,6 +15,7 @@ from mpiprof.columnar.table import Array
 
 _SPARE_ROOM = 1.5  # times the expected length. Room that is not written to costs nothing but addresses
 _MOST_RESERVED_BYTES = 256 << 20
+_ZEROS = np.zeros(scratch_files.BLOCK_BYTES, np.uint8)
 
 
 class StepStore:
@@ -37,7 +38,7 @@ class StepStore:
                 if block:
                     block.close()
                 block = self._blocks[key] = _Block(rows, values.dtype, self.lot)
-            return block.append(values)
+            return block.append(values, is_last=tasks_left == 1)
 
     def close(self) -> None:
         """Close the files. The columns in them stay valid until their lot is dropped."""
@@ -51,6 +52,7 @@ class _Block:
 
     def __init__(self, rows: int, dtype: np.dtype, lot: int) -> None:
         self.used_rows = 0
+        self._written_bytes = 0
         self._file: IO[bytes] | None = None
         size = rows * dtype.itemsize
         if size < scratch_files.SPILL_FROM_BYTES:
@@ -64,14 +66,23 @@ class _Block:
     def free_rows(self) -> int:
         return len(self._values) - self.used_rows
 
-    def append(self, values: Array) -> SpreadArray:
+    def append(self, values: Array, is_last: bool) -> SpreadArray:
         offset = self.used_rows
         self.used_rows += len(values)
         if self._file:
-            scratch_files.write_at(self._file, values, offset * values.itemsize)
+            self._write(self._file, values, offset * values.itemsize, is_last)
         else:
             self._values[offset : self.used_rows] = values
         return SpreadArray.held_at(self._address, offset, values)
+
+    def _write(self, file: IO[bytes], values: Array, offset: int, is_last: bool) -> None:
+        """Write a piece. If it begins a new page of `BLOCK_BYTES`, zeros fill that up, so that it is one huge page."""
+        end = offset + values.nbytes
+        padding = -end % scratch_files.BLOCK_BYTES
+        if is_last or end <= self._written_bytes or end + padding > self._values.nbytes:
+            padding = 0
+        scratch_files.write_pieces(file, [np.ascontiguousarray(values), _ZEROS[:padding]], offset)
+        self._written_bytes = max(self._written_bytes, end + padding)
 
     def close(self) -> None:
         if self._file:

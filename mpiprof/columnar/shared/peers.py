@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 # A blocking receive would spin, on a core that other threads can use. So the thread naps between its looks.
 _SHORTEST_NAP_S = 2e-4
-_LONGEST_NAP_S = 8e-3
+_LONGEST_NAP_S = 2e-2
 _NAP_GROWTH = 1.4  # from 1.5 up, two processes that answer each other would keep each other's naps long
 _LONGEST_NAP_WHILE_SENDING_S = 1e-3  # on some networks a long message moves only while its sender is inside MPI
 
