@@ -18,7 +18,17 @@ import numpy as np
 from mpiprof.analysis.matching.collectives import Batch
 from mpiprof.analysis.matching.pairing import Matches
 from mpiprof.columnar import parallel, scratch
-from mpiprof.columnar.arrays import group_argmax, group_count, group_ids, group_max, group_min, pick, stable_order, take
+from mpiprof.columnar.arrays import (
+    count_up_to,
+    group_argmax,
+    group_count,
+    group_ids,
+    group_max,
+    group_min,
+    pick,
+    stable_order,
+    take,
+)
 from mpiprof.columnar.keeping import kept
 from mpiprof.columnar.table import Array, Table, column
 from mpiprof.trace import operations
@@ -54,15 +64,28 @@ class GroupedBounds:
         return self._bounds[self._order[self._group_starts[group] : self._group_starts[group + 1]]]
 
 
+@dataclass(frozen=True)
+class _Ends(Table):
+    """What the bounds need of some transfers. In a shared merge it is costly to fetch, so that is done once."""
+
+    host: Array = column(np.int32)
+    entered: Array = column(np.int64)  # the start of the call that posts the transfer
+    is_blocking: Array = column(np.bool_)
+    # The start and the end of the call that completes it. The end is -1 if no call does.
+    blocked_from: Array = column(np.int64)
+    left: Array = column(np.int64)
+
+
 class BoundFinder:
-    """Finds the bounds of a trace whose clocks are not yet aligned. All `rows` here are rows of the transfers."""
+    """Finds the bounds of a trace whose clocks are not yet aligned."""
 
     def __init__(self, trace: Trace, matches: Matches, middle: int) -> None:
         self._matches = matches
         self._middle = middle
         self._calls = trace.events.calls
         self._transfers = trace.events.transfers
-        self._hosts = _hosts_of_transfers(trace)
+        self._first_transfers = trace.first_rows["transfers"]
+        self._host_of_rank = trace.hosts()[1].astype(np.int32)
         self._patterns = trace.events.names.map(operations.pattern, np.int8)
         self._message_bounds = scratch.stacked(Bounds, trace.each_chunk(self._of_messages))
 
@@ -87,48 +110,51 @@ class BoundFinder:
 
     def _of_messages(self, chunk: RankChunk) -> Bounds:
         receives = np.flatnonzero(self._transfers.role[chunk.transfers] == Role.RECEIVE) + chunk.transfers.start
-        return kept(self._between(self._matches.partner.take(receives), receives))
+        sends = self._matches.partner.take(receives)
+        between_hosts = (sends >= 0) & (self._host(sends) != self._host(receives))
+        return kept(self._between(self._ends(sends[between_hosts]), self._ends(receives[between_hosts])))
 
     def _of_collectives(self, batch: Batch, ahead: Array | None) -> Bounds:
         has_data = take(self._transfers.size, batch.rows) != 0  # an empty collective may return at once
         rows = batch.rows[has_data]
         instance = batch.instance[has_data]
         pattern = self._patterns.take(take(self._transfers.operation, rows))
-        bounds = self._of_rooted(rows, instance, pattern)
+        parts = self._ends(rows)
+        bounds = self._of_rooted(rows, parts, instance, pattern)
 
         is_n_to_n = pattern == Pattern.ALL
-        rows = rows[is_n_to_n]
-        instance = instance[is_n_to_n]
         if ahead is None:
-            bounds += self._against_lowest_host(rows, instance)
+            bounds += self._against_lowest_host(parts[is_n_to_n], instance[is_n_to_n])
         else:
-            bounds.append(self._from_last_entry(rows, instance, ahead))
+            bounds.append(self._from_last_entry(parts[is_n_to_n], instance[is_n_to_n], ahead))
         return Bounds.concat(bounds)
 
-    def _of_rooted(self, rows: Array, instance: Array, pattern: Array) -> list[Bounds]:
+    def _of_rooted(self, rows: Array, parts: _Ends, instance: Array, pattern: Array) -> list[Bounds]:
         """Return the bounds between the root and the other members of broadcasts, reductions and the like."""
-        from_root = pattern == Pattern.FROM_ROOT
-        to_root = pattern == Pattern.TO_ROOT
-        is_rooted = from_root | to_root
+        is_rooted = (pattern == Pattern.FROM_ROOT) | (pattern == Pattern.TO_ROOT)
         if not is_rooted.any():
             return []
-        is_root = is_rooted & (take(self._transfers.peer, rows) == self._rank(rows))
-        root = group_max(instance[is_root], rows[is_root], group_count(instance)).take(instance)
-        return [self._between(root[from_root], rows[from_root]), self._between(rows[to_root], root[to_root])]
+        roots = np.flatnonzero(is_rooted & (take(self._transfers.peer, rows) == self._rank(rows)))
+        root = group_max(instance[roots], roots, group_count(instance)).take(instance)
+        from_root = (pattern == Pattern.FROM_ROOT) & (root >= 0)
+        to_root = (pattern == Pattern.TO_ROOT) & (root >= 0)
+        return [
+            self._between(parts[root[from_root]], parts[from_root]),
+            self._between(parts[to_root], parts[root[to_root]]),
+        ]
 
-    def _against_lowest_host(self, rows: Array, instance: Array) -> list[Bounds]:
+    def _against_lowest_host(self, parts: _Ends, instance: Array) -> list[Bounds]:
         """Return bounds in both directions between each host of an N-to-N collective and its lowest host.
 
         Bounds between all pairs of hosts would grow with the square of their number.
         """
         # A visit is one host's share of one collective. Its last entry and its first exit give the tightest bounds.
-        visit = group_ids(instance, self._host(rows))
+        visit = group_ids(instance, parts.host)
         visit_count = group_count(visit)
-        left = pick(self._calls.end, self._transfers.done.take(rows))
-        earliness = np.where(left < 0, np.iinfo(np.int64).min, -left)  # a part that never ended comes last
-        first_out = rows[group_argmax(visit, earliness, visit_count)]
-        place_of_last_in = group_argmax(visit, self._entered(rows), visit_count)
-        last_in = rows[place_of_last_in]
+        earliness = np.where(parts.left < 0, np.iinfo(np.int64).min, -parts.left)  # a part that never ended comes last
+        first_out = parts[group_argmax(visit, earliness, visit_count)]
+        place_of_last_in = group_argmax(visit, parts.entered, visit_count)
+        last_in = parts[place_of_last_in]
 
         instance_of_visit = instance[place_of_last_in]
         lowest_visit = group_min(instance_of_visit, np.arange(visit_count), group_count(instance), visit_count)
@@ -138,60 +164,45 @@ class BoundFinder:
             self._between(last_in, first_out[anchor], leave_together=True),
         ]
 
-    def _from_last_entry(self, rows: Array, instance: Array, ahead: Array) -> Bounds:
+    def _from_last_entry(self, parts: _Ends, instance: Array, ahead: Array) -> Bounds:
         """Return the bounds from the last entry into each N-to-N collective to the exits of all its members."""
-        entered = self._entered(rows) - ahead.take(self._host(rows)).astype(np.int64)
+        entered = parts.entered - ahead.take(parts.host).astype(np.int64)
         last_in = group_argmax(instance, entered, group_count(instance))
-        return self._between(rows.take(last_in.take(instance)), rows)
+        return self._between(parts[last_in.take(instance)], parts)
 
-    def _between(self, early: Array, late: Array, leave_together: bool = False) -> Bounds:
+    def _between(self, early: _Ends, late: _Ends, leave_together: bool = False) -> Bounds:
         """Return a bound from the posting of each `early` transfer to the completion of its `late` one.
 
-        Pairs are left out if a transfer is missing, if both are on one host, or if the late one never completed.
+        Pairs are left out if both are on one host, or if the late one never completed.
         """
-        calls = self._calls
-        transfers = self._transfers
-        both_known = (early >= 0) & (late >= 0)
-        usable = both_known & (self._host(early) != self._host(late)) & (transfers.done.take(late) >= 0)
-        early = early[usable]
-        late = late[usable]
-
-        early_call = transfers.posted.take(early)
-        late_call = transfers.done.take(late)
-        entered = calls.start.take(early_call)
-        left = calls.end.take(late_call)
         exit_gap = np.array(math.nan)
         if leave_together:
-            early_call_blocks = transfers.done.take(early) == early_call
-            exit_gap = np.where(early_call_blocks, left - calls.end.take(early_call), math.nan)
-        return Bounds.of(
-            early_host=self._host(early),
-            late_host=self._host(late),
-            at=entered - self._middle,
-            gap=left - entered,
-            blocked=left - calls.start.take(late_call),
+            exit_gap = np.where(early.is_blocking, late.left - early.left, math.nan)
+        bounds = Bounds.of(
+            early_host=early.host,
+            late_host=late.host,
+            at=early.entered - self._middle,
+            gap=late.left - early.entered,
+            blocked=late.left - late.blocked_from,
             exit_gap=exit_gap,
         )
+        return bounds[(early.host != late.host) & (late.left >= 0)]
+
+    def _ends(self, rows: Array) -> _Ends:
+        """Fetch these rows of the transfers."""
+        posted = self._transfers.posted.take(rows)
+        done = self._transfers.done.take(rows)
+        entered = self._calls.start.take(posted)
+        is_blocking = done == posted
+        blocked_from = entered if is_blocking.all() else pick(self._calls.start, done)
+        return _Ends(self._host(rows), entered, is_blocking, blocked_from, left=pick(self._calls.end, done))
 
     def _rank(self, rows: Array) -> Array:
-        return take(self._calls.rank, self._transfers.posted.take(rows))
+        """Return the rank of each of these rows of the transfers."""
+        return count_up_to(self._first_transfers, rows) - 1
 
     def _host(self, rows: Array) -> Array:
-        return self._hosts.take(rows)
-
-    def _entered(self, rows: Array) -> Array:
-        return self._calls.start.take(self._transfers.posted.take(rows))
-
-
-def _hosts_of_transfers(trace: Trace) -> Array:
-    """Return the host of each transfer."""
-    _, host_of_rank = trace.hosts()
-    transfer_counts = np.diff(trace.first_rows["transfers"])
-
-    def hosts_in(chunk: RankChunk) -> Array:
-        return kept(np.repeat(host_of_rank[chunk.ranks].astype(np.int32), transfer_counts[chunk.ranks]))
-
-    return scratch.joined(trace.each_chunk(hosts_in), np.int32)
+        return self._host_of_rank.take(self._rank(rows))
 
 
 def _on_first_clock(bounds: Bounds, ahead: Array | None) -> Bounds:

@@ -198,13 +198,15 @@ class ActivityProfile:
         mean = group_sum(cell, duration, 0)[cell] / self.peer_count
         surplus = np.maximum(group_sum(cell_of_rank, duration, 0)[cell_of_rank] - mean, 0)
         above[rows] = _shared_by_blame(cell_of_rank, surplus, self.occurrences.cost[rows], duration)
-        return above * counted
+        above *= counted
+        return above
 
     def spread_over_pieces(self, removed: Array) -> tuple[Array, Array]:
         """Turn time removed from each occurrence into the numbers of the pieces that lose any, and how much."""
-        rows = np.flatnonzero((removed != 0).take(self.of_piece))
-        numbers = self.pieces.take(rows)
-        occurrence = self.of_piece.take(rows)
+        loses = (removed != 0).take(self.of_piece)
+        rows = slice(None) if loses.all() else loses
+        numbers = self.pieces[rows]
+        occurrence = self.of_piece[rows]
         if len(self.pieces) == len(self.occurrences) and self.pieces[-1] < len(self._timeline.segments):
             return numbers, removed.take(occurrence)  # each occurrence is one segment, so there is nothing to share
         durations = self._timeline.durations(numbers)

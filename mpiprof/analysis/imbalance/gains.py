@@ -125,14 +125,19 @@ class Gains:
             # The late ranks keep their fair part of the excess.
             return np.sum([part.excess * (1 - part.group.sum() / profile.peer_count) for part in parts], axis=0)
         share = sum(part.cost for part in parts) / max(sum(candidate.cost for candidate in candidates), 1)
-        return share * self._above_mean(profile) * parts[0].candidate.counted
+        removed = self._above_mean(profile)
+        removed *= share
+        removed *= parts[0].candidate.counted
+        return removed
 
     def _gain(self, shortenings: list[_Shortening]) -> float:
         if self.replay is None or not shortenings:
             return 0.0
+        if len(shortenings) == 1:
+            return self.replay.gain(*shortenings[0]) / 1e9
         numbers = np.concatenate([pieces for pieces, _ in shortenings])
         removed = np.concatenate([time for _, time in shortenings])
-        if len(shortenings) > 1 and len(numbers):
+        if len(numbers):
             if not is_sorted(numbers):
                 order = np.argsort(numbers, kind="stable")
                 numbers = numbers[order]

@@ -8,12 +8,20 @@ from mpiprof.analysis.imbalance.occurrences import Occurrences
 from mpiprof.analysis.loop.main_loop import Loop
 from mpiprof.analysis.thresholds import imbalance as thresholds
 from mpiprof.columnar.arrays import pick
+from mpiprof.columnar.parallel import stretches
 from mpiprof.columnar.table import Array
 from mpiprof.results.timeline import DelayPattern, Phase
 
 
 def steps_of(loop: Loop, occurrences: Occurrences) -> Array:
     """Return the step that holds the middle of each occurrence. Ranks begin a step at slightly different times."""
+    step = np.empty(len(occurrences), np.int32)
+    for rows in stretches(len(occurrences)):  # so that the temporary arrays stay short
+        step[rows] = _steps_in(loop, occurrences[rows])
+    return step
+
+
+def _steps_in(loop: Loop, occurrences: Occurrences) -> Array:
     middle = occurrences.start + occurrences.duration / 2
     step = loop.step_on_host_at(occurrences.rank, middle)
     if loop.host_edges is None:
