@@ -124,7 +124,7 @@ def _explain_waits(
     fetch_times = helper.begin(CallTimes.of, trace, waits, window, selected)
     delay_costs = assign_blame(trace, matches, waits, timeline, selected)
     # Comparing the ranks keeps only one core busy too.
-    fetch_path = helper.begin(critical_path, timeline, delay_costs, window)
+    fetch_path = helper.begin(critical_path, trace, timeline, delay_costs, window)
     fetch_regions = helper.begin(summaries.region_rows, trace, timeline, window)
     loop = fetch_loop()
     begin(Stage.COMPARING)

@@ -201,6 +201,7 @@ def for_each(function: Callable[[Item], object], items: Iterable[Item]) -> None:
         pass
 
 
-def stretches(stop: int, first: int = 0) -> list[slice]:
-    """Divide a table's rows from `first` to before `stop` into slices of at most CHUNK_ROWS."""
-    return [slice(start, min(start + CHUNK_ROWS, stop)) for start in range(first, stop, CHUNK_ROWS)]
+def stretches(stop: int, first: int = 0, chunks_each: int = 1) -> list[slice]:
+    """Divide a table's rows from `first` to before `stop` into slices of at most `chunks_each` times CHUNK_ROWS."""
+    rows = chunks_each * CHUNK_ROWS
+    return [slice(start, min(start + rows, stop)) for start in range(first, stop, rows)]

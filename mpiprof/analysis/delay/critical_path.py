@@ -3,6 +3,9 @@
 As in Scalasca, the search runs backwards. It begins on the rank whose window ends last, and goes back through that
 rank's segments. At a wait state it moves to the rank that was waited for, at the same moment. It ends at the start of
 the window. After a wait in NCCL it follows the GPU's view of the late rank, and after a wait in MPI the host's view.
+
+The search needs only the segments that show a wait. It finds the path's *stays* on each rank, and those are then cut
+into segments.
 """
 
 import itertools
@@ -12,16 +15,17 @@ from typing import NamedTuple
 import numpy as np
 
 from mpiprof.analysis.delay.delay_costs import DelayCosts
-from mpiprof.analysis.delay.shown_segments import ShownSegments, SlabTimeline
 from mpiprof.analysis.thresholds import delay as thresholds
-from mpiprof.analysis.timeline.activities import HOST, Timeline
+from mpiprof.analysis.timeline.activities import GPU, HOST, Timeline, View
 from mpiprof.analysis.timeline.window import Window
-from mpiprof.columnar import parallel, shares
-from mpiprof.columnar.arrays import run_starts
+from mpiprof.columnar import parallel, scratch, shares
+from mpiprof.columnar.arrays import count_up_to, rows_in, run_starts
 from mpiprof.columnar.compiled import for_rows
 from mpiprof.columnar.excerpts import Rows, Runs
+from mpiprof.columnar.keeping import kept
 from mpiprof.columnar.shared.spread_array import is_spread
 from mpiprof.columnar.table import Array, Table, column
+from mpiprof.trace.merged import RankChunk, Trace
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,36 @@ class Path(Table):
     activity: Array = column(np.int64)  # what the segment shows in the view that the path follows there
 
 
-class _PathWaits(NamedTuple):
+@dataclass(frozen=True)
+class _WaitSegments(Table):
+    """The segments in which a view shows a wait. Times are on the flat axis."""
+
+    start: Array = column(np.int64)
+    end: Array = column(np.int64)
+    interval: Array = column(np.int32)  # a row of the wait intervals
+
+
+@dataclass(frozen=True)
+class _Stays(Table):
+    """Stretches of time in which the path is on one rank, and follows one view. Times are on the flat axis."""
+
+    start: Array = column(np.int64)
+    end: Array = column(np.int64)
+    view: Array = column(np.int64)
+
+
+class _SlabWaits(NamedTuple):
+    """What the loop reads of one view's `_WaitSegments`."""
+
+    start: Array
+    end: Array
+    interval: Array
+    # For each rank, the slab's rows are those from the first to before the stop.
+    first_row: Array
+    stop_row: Array
+
+
+class _Intervals(NamedTuple):
     """What the loop reads of the wait intervals."""
 
     late: Array
@@ -43,111 +76,166 @@ class _PathWaits(NamedTuple):
 class _WalkLimits(NamedTuple):
     """Where one call of the loop stops. Times are not on the flat axis."""
 
+    span: int  # of each rank on the flat axis
     window_start: int
     slab_start: int
-    max_steps: int
+    max_stays: int
     max_jumps: int  # between ranks, without a step back in time
-    # For each rank, the slab's segments are those from the first to before the stop.
-    first_segment: Array
-    stop_segment: Array
 
 
-def critical_path(timeline: Timeline, delay_costs: DelayCosts, window: Window) -> Path:
+def critical_path(trace: Trace, timeline: Timeline, delay_costs: DelayCosts, window: Window) -> Path:
     """Return the critical path from the window's first moment to its last."""
+    stays = _find_stays(trace, timeline, delay_costs, window)
+    stays = stays[np.argsort(stays.start)]
+
+    def in_chunk(chunk: RankChunk) -> Path:
+        return _segments_of_stays(timeline, chunk, stays[rows_in(stays.start, timeline.axis.of_chunk(chunk))])
+
+    return Path.concat(list(trace.each_chunk(in_chunk)))
+
+
+def _find_stays(trace: Trace, timeline: Timeline, delay_costs: DelayCosts, window: Window) -> _Stays:
+    host, gpu = timeline.views
+    host_waits = _wait_segments(trace, timeline, host, delay_costs)
+    gpu_waits = host_waits if gpu is host else _wait_segments(trace, timeline, gpu, delay_costs)
+
     span = timeline.axis.span
     window_start = window.first_moment
     slab_edges = np.linspace(window_start, window.last_moment, shares.count() + 1).astype(np.int64).tolist()
     slab_edges[0] = window_start  # floats cannot hold every time exactly
     slab_edges[-1] = window.last_moment
     slabs = shares.Stations(
-        lambda times: _Slab(timeline, delay_costs, window_start, *times), itertools.pairwise(slab_edges)
+        lambda times: _Slab(timeline, delay_costs, (host_waits, gpu_waits), window_start, slice(*times)),
+        itertools.pairwise(slab_edges),
     )
 
     now = int(window.ends[np.argmax(window.ends % span)])
     view = HOST
-    stretches = []
+    found = []
     for slab in reversed(range(len(slabs))):
         while now % span > slab_edges[slab]:
-            now, view, steps = slabs.call(slab, _Slab.walk_back, now, view)
-            stretches.append(Path(*steps.T))
-    return _one_row_per_segment(Path.concat(stretches))
+            now, view, stays = slabs.call(slab, _Slab.walk_back, now, view)
+            found.append(_Stays(*stays.T))
+    return _Stays.concat(found)
+
+
+def _wait_segments(trace: Trace, timeline: Timeline, view: View, delay_costs: DelayCosts) -> _WaitSegments:
+    def in_chunk(chunk: RankChunk) -> _WaitSegments:
+        segments = timeline.segments_of(chunk)
+        bounds = timeline.bounds[segments.start : segments.stop + 1]
+        rows = np.flatnonzero(view.activity[segments] == timeline.wait_activity)
+        interval = delay_costs.interval_of_call.take(view.waits_in[segments].take(rows))
+        return kept(_WaitSegments(bounds.take(rows), bounds[1:].take(rows), interval)[interval >= 0])
+
+    return scratch.stacked(_WaitSegments, trace.each_chunk(in_chunk))
 
 
 class _Slab:
-    """All ranks' segments between two times."""
+    """All ranks' waits between two times."""
 
-    def __init__(self, timeline: Timeline, delay_costs: DelayCosts, window_start: int, start: int, end: int) -> None:
-        self._work = len(timeline.bounds) // 4  # in rows: the path visits only some of the segments
-        ranks = np.arange(len(timeline.working_thread))
-        first_segment = np.searchsorted(timeline.bounds, timeline.axis.at(ranks, start), "right") - 1
-        stop_segment = np.searchsorted(timeline.bounds, timeline.axis.at(ranks, end))
+    def __init__(
+        self,
+        timeline: Timeline,
+        delay_costs: DelayCosts,
+        waits_by_view: tuple[_WaitSegments, _WaitSegments],
+        window_start: int,
+        times: slice,
+    ) -> None:
+        self._work = len(delay_costs.intervals)  # in rows
         self._limits = _WalkLimits(
+            span=timeline.axis.span,
             window_start=window_start,
-            slab_start=start,
-            max_steps=parallel.CHUNK_ROWS,  # so that memory can be released on the way
+            slab_start=times.start,
+            max_stays=parallel.CHUNK_ROWS,  # so that memory can be released on the way
             max_jumps=thresholds.MAX_CRITICAL_PATH_JUMPS,
-            first_segment=first_segment,
-            stop_segment=stop_segment,
         )
-        segments = Runs(first_segment, stop_segment) if is_spread(timeline.bounds) else Rows()
-        self._timeline = SlabTimeline.of(timeline, delay_costs.interval_of_call, segments)
-        self._waits = _PathWaits(
-            late=self._timeline.intervals.excerpt_of(delay_costs.intervals.late),
-            which_view=self._timeline.intervals.excerpt_of(delay_costs.intervals.view),
+        host_waits, intervals = _waits_between(timeline, waits_by_view[HOST], times)
+        gpu_waits = host_waits
+        if waits_by_view[GPU] is not waits_by_view[HOST]:
+            gpu_waits, gpu_intervals = _waits_between(timeline, waits_by_view[GPU], times)
+            intervals |= gpu_intervals
+        self._waits = (host_waits, gpu_waits)
+        self._intervals = _Intervals(
+            late=intervals.excerpt_of(delay_costs.intervals.late),
+            which_view=intervals.excerpt_of(delay_costs.intervals.view),
         )
 
     def walk_back(self, now: int, view: int) -> tuple[int, int, Array]:
         parallel.between_chunks()
-        return for_rows(_follow_back, self._work)(now, view, self._timeline.shown, self._waits, self._limits)
+        return for_rows(_follow_back, self._work)(now, view, self._waits, self._intervals, self._limits)
 
 
-def _one_row_per_segment(path: Path) -> Path:
-    """Sort the steps by segment, and add up those in the same segment."""
-    path = path[np.argsort(path.segment, kind="stable")]
-    is_first = run_starts(path.segment)
-    is_last = np.roll(is_first, -1)
-    return path[is_last].but(time=np.add.reduceat(path.time, np.flatnonzero(is_first)))
+def _waits_between(timeline: Timeline, waits: _WaitSegments, times: slice) -> tuple[_SlabWaits, Rows]:
+    """Return excerpts of the waits that reach into a stretch of time, and the rows of their intervals."""
+    ranks = np.arange(len(timeline.working_thread))
+    first_row = np.searchsorted(waits.end, timeline.axis.at(ranks, times.start), "right")
+    stop_row = np.searchsorted(waits.start, timeline.axis.at(ranks, times.stop))
+    rows = Runs(first_row, stop_row) if is_spread(waits.start) else Rows()
+    interval = rows.excerpt_of(waits.interval)
+    in_slab = _SlabWaits(rows.excerpt_of(waits.start), rows.excerpt_of(waits.end), interval, first_row, stop_row)
+    return in_slab, rows.pointed_to_by(interval) if len(waits) else Runs.of(0, 0)
+
+
+def _segments_of_stays(timeline: Timeline, chunk: RankChunk, stays: _Stays) -> Path:
+    """Return the part of the path that is in a chunk, given its stays there in their order."""
+    if len(stays) == 0:
+        return Path.of()
+    segments = timeline.segments_of(chunk)
+    bounds = timeline.bounds[segments.start : segments.stop + 1]
+    first_of_stay = count_up_to(bounds, stays.start) - 1
+    counts = count_up_to(bounds, stays.end - 1) - first_of_stay
+
+    # A row for each segment of each stay.
+    rows_before = np.cumsum(counts) - counts
+    segment = np.repeat(first_of_stay - rows_before, counts) + np.arange(counts.sum())
+    start = bounds.take(segment)
+    end = bounds[1:].take(segment)
+    start[rows_before] = stays.start
+    end[rows_before + counts - 1] = stays.end
+    activity = timeline.views[HOST].activity[segments].take(segment)
+    if (stays.view == GPU).any():
+        on_gpu = np.repeat(stays.view == GPU, counts)
+        activity = np.where(on_gpu, timeline.views[GPU].activity[segments].take(segment), activity)
+
+    # Two stays can share a segment.
+    firsts = np.flatnonzero(run_starts(segment))
+    time = np.add.reduceat(end - start, firsts)
+    return Path.of(segment=segment.take(firsts) + segments.start, time=time, activity=activity.take(firsts))
 
 
 def _follow_back(
-    now: int, view: int, timeline: ShownSegments, waits: _PathWaits, limits: _WalkLimits
+    now: int, view: int, waits_by_view: tuple[_SlabWaits, _SlabWaits], intervals: _Intervals, limits: _WalkLimits
 ) -> tuple[int, int, Array]:
     """Follow the path back from `now`, a time on the flat axis.
 
-    Return the time and the view at which to go on, and a row with the columns of `Path` for each step taken.
+    Return the time and the view at which to go on, and a row with the columns of `_Stays` for each stay.
     """
-    # numba counts a reference each time it takes an array out of a tuple, so do that once.
-    span, wait_activity, bounds, activity, waits_in, interval_of_call = timeline
-    late_rank, view_of_wait = waits
-    first_segment = limits.first_segment
-    stop_segment = limits.stop_segment
-
-    def segment_before(time: int) -> int:
-        first = first_segment[time // span]
-        return first + np.searchsorted(bounds[first : stop_segment[time // span]], time) - 1
-
-    steps = np.empty((limits.max_steps, 3), np.int64)
-    step_count = 0
+    stays = np.empty((limits.max_stays, 3), np.int64)
+    stay_count = 0
     jumps = 0
-    rank_start = now - now % span
-    segment = segment_before(now)
-    while now - rank_start > limits.slab_start and step_count < limits.max_steps:
-        wait = interval_of_call[waits_in[view][segment]] if activity[view][segment] == wait_activity else -1
-        if wait >= 0 and jumps < limits.max_jumps:
+    while now % limits.span > limits.slab_start and stay_count < limits.max_stays:
+        rank = now // limits.span
+        rank_start = rank * limits.span
+        waits = waits_by_view[view]
+        first_row = waits.first_row[rank]
+        latest = first_row + np.searchsorted(waits.start[first_row : waits.stop_row[rank]], now) - 1
+        if latest < first_row:
+            since = rank_start + limits.slab_start
+        elif waits.end[latest] < now:
+            since = waits.end[latest]
+        elif jumps < limits.max_jumps:
             # Move to the same moment on the late rank.
-            late_rank_start = int(late_rank[wait]) * span
-            now = late_rank_start + now - rank_start
-            rank_start = late_rank_start
-            segment = segment_before(now)
-            view = int(view_of_wait[wait])
+            interval = waits.interval[latest]
+            now = int(intervals.late[interval]) * limits.span + now - rank_start
+            view = int(intervals.which_view[interval])
             jumps += 1
+            continue
         else:
-            step_start = max(bounds[segment], rank_start + limits.window_start)
-            steps[step_count, 0] = segment
-            steps[step_count, 1] = now - step_start
-            steps[step_count, 2] = activity[view][segment]
-            step_count += 1
-            now = step_start
-            segment -= 1
-            jumps = 0
-    return now, view, steps[:step_count]
+            since = max(waits.start[latest], rank_start + limits.window_start)
+        stays[stay_count, 0] = since
+        stays[stay_count, 1] = now
+        stays[stay_count, 2] = view
+        stay_count += 1
+        now = since
+        jumps = 0
+    return now, view, stays[:stay_count]

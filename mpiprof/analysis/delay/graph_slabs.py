@@ -17,6 +17,8 @@ from mpiprof.columnar.excerpts import Rows, Runs
 from mpiprof.columnar.shared.spread_array import is_spread
 from mpiprof.columnar.table import Array
 
+_CHUNKS_BETWEEN_RELEASES = 5
+
 
 class _GraphColumns(NamedTuple):
     """What the loop reads of the `Dependencies`."""
@@ -92,6 +94,13 @@ class _Slab:
             found.append(sources[~self._is_own.take(sources)])
         return distinct(np.concatenate(found))
 
+    def stretches(self) -> list[slice]:
+        """Divide `order` into the parts between which memory is released."""
+        if self._has_all_nodes:
+            return parallel.stretches(len(self.order))
+        # Each part maps some pages of every rank anew, and a rank's excerpts have only a few.
+        return parallel.stretches(len(self.order), chunks_each=_CHUNKS_BETWEEN_RELEASES)
+
     def own_among(self, nodes: Array) -> Array:
         """Return the places of those nodes that belong to this slab."""
         return np.arange(len(nodes)) if self._has_all_nodes else np.flatnonzero(self._is_own.take(nodes))
@@ -114,7 +123,7 @@ class _SlabReplay:
         replayed[slab.inputs] = input_times
         move_nodes = for_elements(_move_nodes, len(self._graph.source))
         graph = self._graph._replace(source=unsigned(self._graph.source))
-        for places in parallel.stretches(len(slab.order)):
+        for places in slab.stretches():
             move_nodes(unsigned(slab.order[places]), graph, self._cuts, replayed)
             parallel.between_chunks()
         return replayed[outputs]

@@ -1,6 +1,6 @@
-"""Give the loops that follow waits from rank to rank what they read of the timeline.
+"""Give the loop that charges the waits what it reads of the timeline.
 
-Such a loop goes through the run in the order of time. In a shared merge, each worker therefore takes a *slab*: one
+That loop goes through the run in the order of time. In a shared merge, each worker therefore takes a *slab*: one
 stretch of time on all ranks. The slabs are run in turn, and each has excerpts in place of the whole columns.
 """
 
