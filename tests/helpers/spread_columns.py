@@ -73,6 +73,17 @@ def check_writing(random):
         column += 1
 
 
+def check_pieces_lie_end_to_end(random):
+    """A worker's pieces count as one, and pieces that outgrow their room are still read rightly."""
+    values = random.integers(1000, size=(12, 200_000))
+    even = scratch.joined(parallel.on_workers(kept, values), np.int64)
+    assert len(even._pieces) == shares.count()
+    assert_array_equal(even[:], values.ravel())
+
+    growing = [random.integers(1000, size=3**power) for power in range(13)]
+    assert_array_equal(scratch.joined(parallel.on_workers(kept, growing), np.int64)[:], np.concatenate(growing))
+
+
 def check_errors():
     def fail_at_3(item):
         if item == 3:
@@ -91,5 +102,6 @@ if __name__ == "__main__":
             for seed in range(5):
                 check_reading(np.random.default_rng(seed))
                 check_writing(np.random.default_rng(seed))
+            check_pieces_lie_end_to_end(np.random.default_rng(0))
             check_errors()
             print("done")

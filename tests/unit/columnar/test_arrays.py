@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mpiprof.columnar import arrays, compiled, scratch
-from mpiprof.columnar.table import is_constant
+from mpiprof.columnar.table import constant_if_uniform, is_constant
 from mpiprof.trace.events import Spans
 
 # Small values repeat, and huge ones overflow a careless packing of two columns.
@@ -47,3 +47,19 @@ def test_a_column_with_one_value_takes_no_memory_wherever_it_goes():
         assert is_constant(table.thread)
         assert set(table.thread) == {3}
     assert scratch.stacked(Spans, [spans, spans.but(thread=4)]).thread.tolist() == [3] * 9 + [4] * 9
+
+
+@given(st.lists(st.integers(-5, 5), min_size=3, max_size=40))
+def test_medians_agree_with_numpy(numbers):
+    values = np.array(numbers, float)
+    matrix = values[: len(values) // 3 * 3].reshape(3, -1)
+    assert arrays.median(values.copy()) == np.median(values)
+    assert arrays.median(matrix.copy()).tolist() == np.median(matrix, axis=1).tolist()
+    groups = np.arange(len(values)) % 3
+    assert arrays.group_median(groups, values, 4).tolist() == [*(np.median(values[first::3]) for first in range(3)), 0]
+
+
+def test_only_a_column_with_one_value_becomes_constant():
+    assert is_constant(constant_if_uniform(np.array([4, 4, 4])))
+    assert constant_if_uniform(np.array([4, 5, 4])).tolist() == [4, 5, 4]
+    assert constant_if_uniform(np.zeros(0)).tolist() == []
