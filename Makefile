@@ -21,7 +21,7 @@ test: install
 
 # These tests need no MPI, Slurm, nsys or browser.
 test-quick: install
-	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal tests/unit
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal tests/unit
 
 # Not in .venv, whose MPI is not CUDA-aware: PYTHON has CuPy and the machine's own MPI.
 test-gpu:

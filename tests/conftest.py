@@ -1,5 +1,6 @@
 """pytest's options and hooks, and the fixtures that any test may use."""
 
+import gc
 import os
 import subprocess
 import tarfile
@@ -13,6 +14,9 @@ from tests.helpers.command_line import Mpiprof
 from tests.helpers.needs import PATH, need_open_mpi, need_programs
 from tests.helpers.paths import FIXTURES, PROGRAMS
 
+# Python would keep searching the libraries' many objects for cycles.
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
@@ -23,6 +27,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     # Without a GPU, tracing CUDA records nothing, and is a third of what nsys costs.
     has_gpu = os.path.exists("/dev/nvidiactl")
     Mpiprof.traces_cuda = has_gpu or bool(config.getoption("soak"))

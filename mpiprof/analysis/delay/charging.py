@@ -114,8 +114,9 @@ def charge_waits(
         total = 0.0
         for back in range(late.segment_count):
             shown = activity[late.last_segment - back]
-            late_excess[back] = max(excess[shown], 0.0) * late_lengths[back] / late_time[shown]
-            total += late_excess[back]
+            part = excess[shown] * late_lengths[back] / late_time[shown] if excess[shown] > 0 else 0.0
+            late_excess[back] = part
+            total += part
         return total
 
     def divide_cost(row: int, late: _Stretch, activity: Array, total_excess: float) -> None:

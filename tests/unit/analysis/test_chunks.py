@@ -57,7 +57,7 @@ def test_the_late_rank_is_found_among_many_on_hosts_with_their_own_clocks(tmp_pa
 def test_reports_that_are_read_in_processes_give_the_same_result(tmp_path, monkeypatch):
     generated.generate(tmp_path, ranks=6, events=2000)
     (tmp_path / "r.1_pqtdir/StringIds.parquet").write_text("damaged")
-    in_threads = merge(tmp_path, cache=False).to_dict()
+    in_threads = merge(tmp_path, jobs=2, cache=False).to_dict()
     assert in_threads["ranks"]["missing"] == [1]
 
     monkeypatch.setattr("mpiprof.ingest.loading._MANY_REPORTS", 6)
