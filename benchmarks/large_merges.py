@@ -14,7 +14,9 @@ RECIPE_PYTHON has the packages in nsys's python/packages/nsys_recipe/requirement
 import argparse
 import json
 import os
+import shlex
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -85,10 +87,17 @@ def recorded_reports(folder: Path) -> Path:
     return reports
 
 
-def measure_bare_export(reports: Path, exports: Path) -> Measurement:
-    """Export every report with nsys alone, as many at a time as there are cores."""
+def export_line(reports: Path, exports: Path) -> str:
+    """Return a line of shell that exports every report with nsys alone, as many at a time as there are cores."""
     export = f"nsys export -t parquetdir -q true -f true -o {exports}/r.{{}}_pqtdir {reports}/r.{{}}.nsys-rep"
-    return measure("sh", "-c", f"seq 0 {REAL_RANKS - 1} | xargs -P {allowed_cores()} -I {{}} {export}")
+    return f"seq 0 {REAL_RANKS - 1} | xargs -P {allowed_cores()} -I {{}} {export}"
+
+
+def measure_full_overlap(reports: Path, exports: Path) -> Measurement:
+    """Export the reports while an earlier export of them is merged. No analysing while exporting can beat this."""
+    merge = shlex.join([*MERGE, str(exports)])
+    with tempfile.TemporaryDirectory() as other_exports:
+        return measure("sh", "-c", f"{export_line(reports, Path(other_exports))} & {merge} && wait $!")
 
 
 def measure_recipe(name: str, reports: Path, recipe_python: str) -> Measurement:
@@ -110,7 +119,8 @@ def compare_with_nsys(folder: Path, recipe_python: str, other: Version | None, t
         shutil.copytree(reports, reports_for_recipes)
 
     of_nsys = {
-        "bare export": partial(measure_bare_export, reports, exports),
+        "bare export": partial(measure, "sh", "-c", export_line(reports, exports)),
+        "export and exported merge at once": partial(measure_full_overlap, reports, exports),
         "recipe mpi_sum, exported": partial(measure_recipe, "mpi_sum", reports_for_recipes, recipe_python),
         "recipe nvtx_sum, exported": partial(measure_recipe, "nvtx_sum", reports_for_recipes, recipe_python),
     }
@@ -121,13 +131,14 @@ def compare_with_nsys(folder: Path, recipe_python: str, other: Version | None, t
             "merge again": partial(measure_merge, reports, cache=Path(cache)),
         }
         medians = measure_versions(merges, other, turns, beside=of_nsys)
-    bare_export, mpi_recipe, nvtx_recipe = map(medians.get, of_nsys)
+    bare_export, overlapped, mpi_recipe, nvtx_recipe = map(medians.get, of_nsys)
     from_reports, from_exports, again = map(medians.get, merges)
 
     # On crowded cores one recording may show a cause and the next none, and finding one takes longer.
     result = json.loads(measure(*MERGE, exports).output)
     print("causes found:", len(result["causes"]))
     print(f"from .nsys-rep: {from_reports.seconds / bare_export.seconds:.2f}x the bare export")
+    print(f"with the whole merge beside the export: {overlapped.seconds / bare_export.seconds:.2f}x")
     time_ratio = from_exports.seconds / (mpi_recipe.seconds + nvtx_recipe.seconds)
     memory_ratio = from_exports.memory_mb / max(mpi_recipe.memory_mb, nvtx_recipe.memory_mb)
     print(f"exported: {time_ratio:.2f}x the time of both recipes, in {memory_ratio:.2f}x the memory of the larger")
@@ -178,13 +189,20 @@ def measure_many_ranks(folder: Path, other: Version | None, turns: int) -> None:
     print(f"ten times the ranks: {many / few:.1f}x; for each report: {many / sizes[-1].ranks * 1e3:.1f} ms")
 
 
-def measure_under_mpirun(folder: Path, ranks: int) -> None:
+def measure_under_mpirun(folder: Path, ranks: int, turns: int) -> None:
     """Set the busiest process of a merge under mpirun against a merge in one process.
 
     The measures are processor seconds and memory, which do not depend on how many cores the ranks have.
     """
     run = generated_run(folder, FULL_SIZE)
     measure_merge(generated_run(folder, FEWER_RANKS), WORKING_TREE)  # which has the loops compiled
+    ratios = [shared_against_alone(run, ranks) for _ in range(turns)]
+    time_ratio, memory_ratio = map(statistics.median, zip(*ratios, strict=True))
+    print(f"the median of {turns}: {time_ratio:.3f}x the time, {memory_ratio:.3f}x the memory")
+
+
+def shared_against_alone(run: Path, ranks: int) -> tuple[float, float]:
+    """Merge a run in both ways, and return the ratios of the busiest rank's processor time and memory."""
     alone = measure_merge(run, WORKING_TREE)
     print(f"{'alone':12}{alone.processor_s:6.1f} processor s {alone.memory_mb:6.0f} MB, in {alone.seconds:.1f} s")
 
@@ -197,9 +215,12 @@ def measure_under_mpirun(folder: Path, ranks: int) -> None:
     for rank, (processor_s, memory_mb) in enumerate(costs):
         print(f"{f'rank {rank}':12}{processor_s:6.1f} processor s {memory_mb:6.0f} MB")
     most_s, most_mb = map(max, zip(*costs, strict=True))
-    print(f"the busiest: {most_s / alone.processor_s:.2f}x the time, {most_mb / alone.memory_mb:.2f}x the memory")
+    time_ratio = most_s / alone.processor_s
+    memory_ratio = most_mb / alone.memory_mb
+    print(f"the busiest: {time_ratio:.3f}x the time, {memory_ratio:.3f}x the memory")
     print(f"all ranks: {shared.processor_s / alone.processor_s:.2f}x the processor time, in {shared.seconds:.1f} s")
     print("the results are", "identical" if shared.output == alone.output else "DIFFERENT")
+    return time_ratio, memory_ratio
 
 
 def measure_start_up() -> None:
@@ -237,7 +258,7 @@ def main() -> None:
     elif options.benchmark == "ranks":
         measure_many_ranks(options.folder, other, options.turns or 1)
     else:
-        measure_under_mpirun(options.folder, options.ranks)
+        measure_under_mpirun(options.folder, options.ranks, options.turns or 3)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
-"""Measure the time and the peak memory of commands. This needs Linux's /proc."""
+"""Measure the time, the peak memory and the scratch space of commands. This needs Linux's /proc."""
 
+import contextlib
 import os
 import statistics
 import subprocess
@@ -16,6 +17,8 @@ from typing import NamedTuple
 from benchmarks.commands import ROOT
 
 _MEMORY_SAMPLE_INTERVAL_S = 0.1
+_LEAST_COMPARED_SCRATCH_MB = 100
+_STAT_BLOCK_BYTES = 512
 _SHOWN_CHARACTERS = 2000  # of a failed command's output
 
 
@@ -25,14 +28,19 @@ class Measurement(NamedTuple):
     seconds: float
     memory_mb: float  # the most that its processes held together
     processor_s: float  # of all its processes
+    scratch_mb: float  # the most that its first process had in nameless files
     output: bytes = b""
 
     def relative_to(self, other: "Measurement") -> str:
         """Say how this compares with another measurement."""
-        return (
-            f"{self.seconds / other.seconds:.2f}x the time, {self.processor_s / other.processor_s:.2f}x the processor "
-            f"time, {self.memory_mb / other.memory_mb:.2f}x the memory"
-        )
+        ratios = [
+            f"{self.seconds / other.seconds:.2f}x the time",
+            f"{self.processor_s / other.processor_s:.2f}x the processor time",
+            f"{self.memory_mb / other.memory_mb:.2f}x the memory",
+        ]
+        if other.scratch_mb >= _LEAST_COMPARED_SCRATCH_MB:
+            ratios.append(f"{self.scratch_mb / other.scratch_mb:.2f}x the scratch space")
+        return ", ".join(ratios)
 
 
 def resident_kb(pid: int) -> int:
@@ -46,14 +54,28 @@ def resident_kb(pid: int) -> int:
     return resident_pages * os.sysconf("SC_PAGESIZE") // 1024 + sum(resident_kb(child) for child in children)
 
 
+def scratch_bytes(pid: int) -> int:
+    """Return the room that a process's open, nameless files take. Python keeps each mapped file open."""
+    bytes_of_file = {}
+    with contextlib.suppress(OSError):
+        for entry in os.scandir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(OSError):  # it has been closed meanwhile
+                status = entry.stat()
+                if status.st_nlink == 0:
+                    bytes_of_file[status.st_ino] = status.st_blocks * _STAT_BLOCK_BYTES
+    return sum(bytes_of_file.values())
+
+
 def measure(*command: object, cache: str | None = None) -> Measurement:
     """Run a command, and end the benchmark if it fails. mpiprof's cache is empty, unless `cache` names a folder."""
     has_ended = threading.Event()
     samples_kb = []
+    scratch_samples = [0]
 
     def sample_memory(pid: int) -> None:
         while not has_ended.wait(_MEMORY_SAMPLE_INTERVAL_S):
             samples_kb.append(resident_kb(pid))
+            scratch_samples.append(scratch_bytes(pid))
 
     with tempfile.TemporaryDirectory() as empty_cache, tempfile.TemporaryFile() as output_file:
         # Let Python cache its bytecode, as it does for a user.
@@ -71,7 +93,13 @@ def measure(*command: object, cache: str | None = None) -> Measurement:
         output = output_file.read()
     if status:
         raise SystemExit(f"{command} failed: {output.decode()[-_SHOWN_CHARACTERS:]}")
-    return Measurement(seconds, max([usage.ru_maxrss, *samples_kb]) / 1024, usage.ru_utime + usage.ru_stime, output)
+    return Measurement(
+        seconds=seconds,
+        memory_mb=max([usage.ru_maxrss, *samples_kb]) / 1024,
+        processor_s=usage.ru_utime + usage.ru_stime,
+        scratch_mb=max(scratch_samples) / 2**20,
+        output=output,
+    )
 
 
 @dataclass(frozen=True)
@@ -144,10 +172,11 @@ def measure_in_turns(
         seconds = [measurement.seconds for measurement in measurements]
         memory_mb = [measurement.memory_mb for measurement in measurements]
         processor_s = [measurement.processor_s for measurement in measurements]
-        median = Measurement(*map(statistics.median, (seconds, memory_mb, processor_s)))
+        scratch_mb = [measurement.scratch_mb for measurement in measurements]
+        median = Measurement(*map(statistics.median, (seconds, memory_mb, processor_s, scratch_mb)))
         print(
             f"{name:48}{median.seconds:8.3f} s ({min(seconds):.3f}-{max(seconds):.3f}) "
-            f"{median.processor_s:7.2f} processor s {median.memory_mb:6.0f} MB"
+            f"{median.processor_s:7.2f} processor s {median.memory_mb:6.0f} MB {median.scratch_mb:6.0f} MB of scratch"
         )
         medians.append(median)
     return medians

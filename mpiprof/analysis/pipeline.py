@@ -157,7 +157,6 @@ def _explain_waits(
     fetch_what_if = helper.begin(gains.what_if)
     causes = describe_causes(run, ranking, gains)
     rejected = describe_rejections(run, ranking)
-    what_if = fetch_what_if()
 
     # The tables.
     begin(Stage.TABLES)
@@ -198,7 +197,7 @@ def _explain_waits(
         kernel_times=summaries.kernel_rows(trace, window),
         critical_path=summaries.critical_path_rows(trace, timeline, path) if path else [],
         main_loop=main_loop_summary(run, whole_run, evidence),
-        what_if=what_if,
+        what_if=fetch_what_if(),
         rejected=rejected,
         caveat=caveat_of(evidence, judgement.verdict),
         unseen_calls=unseen_calls,
