@@ -5,13 +5,13 @@ So a loop works on an excerpt exactly as on the whole column, with the same row 
 """
 
 import mmap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import numpy.typing as npt
 
-from mpiprof.columnar import scratch_files
-from mpiprof.columnar.arrays import union
+from mpiprof.columnar import parallel, scratch, scratch_files
+from mpiprof.columnar.arrays import containing, count_up_to, union
 from mpiprof.columnar.shared.spread_array import SpreadArray
 from mpiprof.columnar.table import Array
 
@@ -42,6 +42,15 @@ class Rows:
 
     def zeros(self, length: int, dtype: npt.DTypeLike) -> Array:
         return np.zeros(length, dtype)
+
+    def stored_zeros(self, length: int, dtype: npt.DTypeLike) -> Array:
+        return scratch.filled(length, 0, dtype)
+
+    def holds(self, rows: Array) -> Array:
+        return np.ones(len(rows), bool)
+
+    def rows_not_zero(self, excerpt: Array) -> Iterator[Array]:
+        return parallel.each_stretch(excerpt, lambda rows: np.flatnonzero(excerpt[rows] != 0) + rows.start)
 
     def write_back(self, excerpt: Array, column: Array) -> None:
         pass
@@ -99,22 +108,41 @@ class Runs(Rows):
         """Return a writable excerpt. A column that this process holds whole is its own excerpt."""
         if not isinstance(column, SpreadArray):
             return column
-        row_bytes = column.dtype.itemsize
+        return self._stored(len(column), column.dtype, column.runs)
+
+    def stored_zeros(self, length: int, dtype: npt.DTypeLike) -> Array:
+        """Return an excerpt of a new column, in a scratch file."""
+        return self._stored(length, np.dtype(dtype), lambda firsts, stops: np.zeros(sum(stops) - sum(firsts), dtype))
+
+    def _stored(self, length: int, dtype: np.dtype, values_of: Callable[[list[int], list[int]], Array]) -> Array:
+        """Write these rows into a scratch file. `values_of` gives the values of some runs, end to end."""
+        row_bytes = dtype.itemsize
         with scratch_files.writing():
             used_bytes = int((self.stops - self.firsts).sum()) * row_bytes
-            file, mapped = scratch_files.sparse_file(len(column) * row_bytes, used_bytes)
+            file, mapped = scratch_files.sparse_file(length * row_bytes, used_bytes)
             with file:
-                for firsts, stops in self._batches(len(column)):
-                    values = column.runs(firsts, stops)
+                for firsts, stops in self._batches(length):
+                    values = values_of(firsts, stops)
                     for first, stop in zip(firsts, stops, strict=True):
                         scratch_files.write_at(file, values[: stop - first], first * row_bytes)
                         values = values[stop - first :]
-        return mapped.view(column.dtype)
+        return mapped.view(dtype)
 
     def zeros(self, length: int, dtype: npt.DTypeLike) -> Array:
         """Return an excerpt of a new column, in ordinary memory. Only the pages that are written to take any room."""
         # np.zeros would ask for huge pages, and the runs may touch every one of those.
         return np.frombuffer(mmap.mmap(-1, length * np.dtype(dtype).itemsize, mmap.MAP_PRIVATE), dtype)
+
+    def holds(self, rows: Array) -> Array:
+        """Return for each of some rows whether it is in a run."""
+        return containing(self.firsts, self.stops, rows) >= 0
+
+    def rows_not_zero(self, excerpt: Array) -> Iterator[Array]:
+        """Yield the rows in which an excerpt is not zero, in order, and some at a time."""
+        for firsts, stops in self._batches(len(excerpt)):
+            places = np.flatnonzero(end_to_end(excerpt, firsts, stops) != 0)
+            stop_places = np.cumsum(np.subtract(stops, firsts))
+            yield places + (stops - stop_places).take(count_up_to(stop_places, places))
 
     def write_back(self, excerpt: Array, column: Array) -> None:
         """Copy these rows of an excerpt into its column."""

@@ -14,6 +14,7 @@ import numpy.typing as npt
 from mpiprof.columnar import parallel, scratch
 from mpiprof.columnar.division import Division
 from mpiprof.columnar.keeping import Kept, kept
+from mpiprof.columnar.scratch import SomeTable
 from mpiprof.columnar.table import Array
 
 Item = TypeVar("Item")
@@ -88,6 +89,11 @@ def sorted_rows(values: Array, descending: bool = False) -> Array:
     limits = np.sort(keys_of(sampled_rows))[_SAMPLES_FOR_EACH_SHARE::_SAMPLES_FOR_EACH_SHARE]
     sorted_shares = _on_shares(sort_share, len(values), lambda rows: np.searchsorted(limits, keys_of(rows)))
     return scratch.joined(sorted_shares, np.int32)
+
+
+def in_order(table: SomeTable, order: Array) -> SomeTable:
+    """Return the rows of a long table that `order` names."""
+    return scratch.stacked(type(table), parallel.each_stretch(order, lambda rows: kept(table[order[rows]])))
 
 
 class Stations(Generic[Part]):

@@ -69,6 +69,11 @@ def check_writing(random):
     runs.write_back(excerpt, column)
     expected[np.r_[3:40, 200:ROWS]] += 1
     assert_array_equal(column[:], expected)
+
+    zeros = runs.stored_zeros(ROWS, float)
+    zeros[[3, 39, 200, ROWS - 1]] = 1
+    assert np.concatenate(list(runs.rows_not_zero(zeros))).tolist() == [3, 39, 200, ROWS - 1]
+    assert runs.holds(np.array([2, 3, 39, 40])).tolist() == [False, True, True, False]
     with pytest.raises(TypeError):  # this would change only a copy
         column += 1
 

@@ -16,7 +16,10 @@ earlier wait: Scalasca's long-term cost. Waits are handled from the latest to th
 such cost before its turn comes. Unlike Scalasca, this keeps only the sum of the two costs.
 """
 
+import functools
+import operator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -79,26 +82,35 @@ def assign_blame(trace: Trace, matches: Matches, waits: Waits, timeline: Timelin
     parallel.for_each(note_rows, parallel.stretches(len(intervals)))
     total = sum(parallel.each_stretch(intervals.cost, lambda rows: float(intervals.cost[rows].sum())), 0.0)
 
-    by_wait = shares.copied(intervals.cost)
-    by_piece = shares.filled(timeline.piece_count, 0, float)
-    by_activity = np.zeros(len(timeline.activities))
     rank_count = trace.size
     slabs = shares.Stations(
         lambda rows: _Slab(rows, intervals, interval_of_call, timeline, rank_count),
         shares.equal_shares(len(intervals)) if len(intervals) else [],
     )
+    blamed, by_activity = _charge_in_turn(slabs, shares.copied(intervals.cost), len(timeline.activities))
+    return DelayCosts(intervals, interval_of_call, blamed, by_activity, total)
+
+
+class _RunningSums(NamedTuple):
+    """The costs that one slab hands on to the next."""
+
+    open_pieces: BlamedPieces  # which a slab that is still to come may add to. They are not sorted
+    by_activity: Array
+
+
+def _charge_in_turn(slabs: "shares.Stations[_Slab]", by_wait: Array, activity_count: int) -> tuple[BlamedPieces, Array]:
+    """Return the costs by piece and by activity."""
+    pieces_of_slab = slabs.each(lambda slab: slab.charged_pieces)
+    sums = _RunningSums(BlamedPieces.of(), np.zeros(activity_count))
+    parts = []
     for slab in range(len(slabs)):
-        by_activity = slabs.call(slab, _Slab.charge, by_wait, by_piece, by_activity)
-    return DelayCosts(intervals, interval_of_call, _blamed_pieces(by_piece), by_activity, total)
-
-
-def _blamed_pieces(cost_by_piece: Array) -> BlamedPieces:
-    def blamed_in(numbers: slice) -> BlamedPieces:
-        cost = cost_by_piece[numbers]
-        rows = np.flatnonzero(cost != 0)
-        return kept(BlamedPieces(rows + numbers.start, cost.take(rows)))
-
-    return scratch.stacked(BlamedPieces, parallel.each_stretch(cost_by_piece, blamed_in))
+        still_to_come = functools.reduce(operator.or_, pieces_of_slab[slab + 1 :], Runs.of(0, 0))
+        settled, sums = slabs.call(slab, _Slab.charge, by_wait, sums, still_to_come)
+        parts.append(settled)
+    if len(parts) == 1:
+        return parts[0], sums.by_activity
+    blamed = scratch.stacked(BlamedPieces, parts)
+    return shares.in_order(blamed, shares.sorted_rows(blamed.number)), sums.by_activity
 
 
 class _Slab:
@@ -108,6 +120,7 @@ class _Slab:
         self, rows: slice, intervals: WaitIntervals, interval_of_call: Array, timeline: Timeline, rank_count: int
     ) -> None:
         self._rows = rows
+        self._piece_count = timeline.piece_count
         # In rows: a wait takes about as long as a few segments.
         self._work = len(timeline.bounds) + 4 * len(intervals)
         own_rows = Runs.of(rows.start, rows.stop)
@@ -123,7 +136,7 @@ class _Slab:
         segments = Runs(first_segments, self._last_segments + 1) if is_spread(timeline.bounds) else Rows()
         self._timeline = SlabTimeline.of(timeline, interval_of_call, segments)
         self._charged_waits = own_rows | self._timeline.intervals
-        self._charged_pieces = segments
+        self.charged_pieces = segments
 
         host, gpu = timeline.views
         if is_constant(host.op) and is_constant(gpu.op):
@@ -132,7 +145,7 @@ class _Slab:
         else:
             self._op = excerpts_of_views(segments, host.op, gpu.op)
             for op in self._op:
-                self._charged_pieces |= segments.pointed_to_by(op, offset=len(timeline.segments))
+                self.charged_pieces |= segments.pointed_to_by(op, offset=len(timeline.segments))
 
     def _compared_segments(self, timeline: Timeline, rank_count: int) -> tuple[Array, Array]:
         """Return for each rank the first and the last segment that the loop may look at."""
@@ -153,18 +166,30 @@ class _Slab:
         first = np.clip(segments_before(earliest_since), earliest_end - thresholds.MAX_SEGMENTS_COMPARED, earliest_end)
         return np.maximum(first - 1, 0), segments_before(group_max(rank, end, rank_count, 0))
 
-    def charge(self, by_wait: Array, by_piece: Array, by_activity: Array) -> Array:
-        """Add to the first two sums, and return the third. All later waits must have been charged."""
+    def charge(self, by_wait: Array, sums: _RunningSums, still_to_come: Rows) -> tuple[BlamedPieces, _RunningSums]:
+        """Charge this slab's waits, after all later ones. Return the pieces whose costs are now final, and the sums."""
+        # Slicing fetches what was long enough to be lent.
+        open_pieces = sums.open_pieces[:]
         costs = Costs(
             by_wait=self._charged_waits.excerpt_of(by_wait),
-            by_piece=self._charged_pieces.excerpt_of(by_piece),
-            by_activity=by_activity[:],  # which fetches it, if it was long enough to be lent
+            by_piece=self.charged_pieces.stored_zeros(self._piece_count, float),
+            by_activity=sums.by_activity[:],
         )
+        is_own = self.charged_pieces.holds(open_pieces.number)
+        costs.by_piece[open_pieces.number[is_own]] = open_pieces.cost[is_own]
+
         charge = for_elements(charge_waits, self._work)
         columns = (self._waits, self._timeline.shown, self._op, self._last_segments)
         for rows in parallel.stretches(self._rows.stop, self._rows.start):
             parallel.between_chunks()
             charge(rows.start, rows.stop, *columns, costs, thresholds.MAX_SEGMENTS_COMPARED)
         self._charged_waits.write_back(costs.by_wait, by_wait)
-        self._charged_pieces.write_back(costs.by_piece, by_piece)
-        return costs.by_activity
+
+        settled = scratch.GrowingTable(BlamedPieces)
+        still_open = [open_pieces[~is_own]]
+        for numbers in self.charged_pieces.rows_not_zero(costs.by_piece):
+            blamed = BlamedPieces(numbers, costs.by_piece.take(numbers))
+            is_open = still_to_come.holds(numbers)
+            settled.append(blamed[~is_open])
+            still_open.append(blamed[is_open])
+        return kept(settled.finish(), is_stored=True), _RunningSums(BlamedPieces.concat(still_open), costs.by_activity)

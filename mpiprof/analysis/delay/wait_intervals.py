@@ -19,7 +19,7 @@ from mpiprof.analysis.matching.pairing import Matches
 from mpiprof.analysis.thresholds import delay as thresholds
 from mpiprof.analysis.timeline.activities import GPU, HOST, Timeline
 from mpiprof.analysis.waits.wait_states import Waits
-from mpiprof.columnar import parallel, scratch, shares
+from mpiprof.columnar import scratch, shares
 from mpiprof.columnar.arrays import group_count, group_ids, latest_before, pick, rows_in, take
 from mpiprof.columnar.compiled import for_elements
 from mpiprof.columnar.keeping import kept
@@ -129,8 +129,7 @@ def _hidden_waits(trace: Trace, waits: Waits, timeline: Timeline, chunk: RankChu
 
 
 def _latest_first(intervals: WaitIntervals) -> WaitIntervals:
-    order = shares.sorted_rows(intervals.end, descending=True)
-    return scratch.stacked(WaitIntervals, parallel.each_stretch(order, lambda rows: kept(intervals[order[rows]])))
+    return shares.in_order(intervals, shares.sorted_rows(intervals.end, descending=True))
 
 
 class _PairWaits(NamedTuple):
