@@ -2,9 +2,10 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Hashable, Iterator
 from contextvars import ContextVar
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -17,14 +18,12 @@ from mpiprof.columnar.table import is_constant
 Value = TypeVar("Value")
 
 
-@dataclasses.dataclass
-class Task:
+class Task(NamedTuple):
     """One call that a worker makes for the leader, and where it keeps its results."""
 
     store: StepStore
     tasks_left: int  # of its step on this worker, itself included
     wait_for_turn: Callable[[], object]  # returns once the task before it has ended
-    columns_seen: int = 0
 
 
 _task: ContextVar[Task | None] = ContextVar("task", default=None)
@@ -54,25 +53,24 @@ def kept(value: Value, is_stored: bool = False) -> Value:
     return cast(Value, _with_spread_columns(value, task, is_stored))
 
 
-def _with_spread_columns(value: Any, task: Task, is_stored: bool) -> Any:
-    def convert(part: Any) -> Any:
-        return _with_spread_columns(part, task, is_stored)
+def _with_spread_columns(value: Any, task: Task, is_stored: bool, path: Hashable = None) -> Any:
+    """`path` says where the value is in the task's result, by which the tasks' pieces of one column find each other."""
 
-    if isinstance(value, np.ndarray) and value.ndim == 1:
-        task.columns_seen += 1  # also for those that are not kept, so that all tasks number their columns alike
-        if len(value) == 0 or is_constant(value):
-            return value
+    def convert(key: Hashable, part: Any) -> Any:
+        return _with_spread_columns(part, task, is_stored, (path, type(value), key))
+
+    if isinstance(value, np.ndarray) and value.ndim == 1 and len(value) and not is_constant(value):
         if is_stored:
             return SpreadArray.holding(value, task.store.lot)
-        return task.store.keep(value, task.columns_seen, task.tasks_left)
+        return task.store.keep(value, path, task.tasks_left)
     if dataclasses.is_dataclass(value):
-        return type(cast(Any, value))(**convert(vars(value)))
+        return type(cast(Any, value))(**{name: convert(name, part) for name, part in vars(value).items()})
     if isinstance(value, dict):
-        return {key: convert(part) for key, part in value.items()}
+        return {key: convert(key, part) for key, part in value.items()}
     if isinstance(value, tuple):
-        return tuple.__new__(type(value), map(convert, value))
+        return tuple.__new__(type(value), itertools.starmap(convert, enumerate(value)))
     if isinstance(value, list):
-        return list(map(convert, value))
+        return list(itertools.starmap(convert, enumerate(value)))
     return value
 
 

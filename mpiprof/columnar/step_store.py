@@ -4,6 +4,7 @@ Every use of a `SpreadArray` has work to do for each piece that it touches. Piec
 """
 
 import threading
+from collections.abc import Hashable
 from typing import IO
 
 import numpy as np
@@ -23,17 +24,18 @@ class StepStore:
 
     def __init__(self, lot: int) -> None:
         self.lot = lot
-        self._blocks: dict[tuple[int, np.dtype], _Block] = {}
+        self._blocks: dict[tuple[Hashable, np.dtype], _Block] = {}
         self._lock = threading.Lock()
 
-    def keep(self, values: Array, column_number: int, tasks_left: int) -> SpreadArray:
-        """Copy a task's n-th column behind that of the task before it. `tasks_left` includes this task."""
-        key = (column_number, values.dtype)
+    def keep(self, values: Array, column: Hashable, tasks_left: int) -> SpreadArray:
+        """Copy a piece behind the last piece of the same column. `tasks_left` includes this task."""
+        key = (column, values.dtype)
         with self._lock, scratch_files.writing():
             block = self._blocks.get(key)
-            if block is None or block.free_rows < len(values):
-                # Growing by at least what is there keeps the files few, however uneven the tasks are.
-                wanted_rows = int(_SPARE_ROOM * tasks_left * len(values)) + (block.used_rows if block else 0)
+            if block is None or block.used_rows + len(values) > block.rows:
+                expected_rows = tasks_left * len(values)
+                # Doubling keeps the files few, however wrong that estimate is.
+                wanted_rows = max(int(_SPARE_ROOM * expected_rows), 2 * block.rows if block else 0)
                 rows = max(len(values), min(wanted_rows, _MOST_RESERVED_BYTES // values.itemsize))
                 if block:
                     block.close()
@@ -51,6 +53,7 @@ class _Block:
     """Room for some pieces of one column, in a scratch file if it is long."""
 
     def __init__(self, rows: int, dtype: np.dtype, lot: int) -> None:
+        self.rows = rows
         self.used_rows = 0
         self._written_bytes = 0
         self._file: IO[bytes] | None = None
@@ -61,10 +64,6 @@ class _Block:
             self._file, mapped = scratch_files.sparse_file(size, used_bytes=int(size / _SPARE_ROOM))
             self._values = mapped.view(dtype)
         self._address = holdings.current().keep(lot, self._values)
-
-    @property
-    def free_rows(self) -> int:
-        return len(self._values) - self.used_rows
 
     def append(self, values: Array, is_last: bool) -> SpreadArray:
         offset = self.used_rows

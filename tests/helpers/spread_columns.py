@@ -1,5 +1,7 @@
 """Hold spread columns against NumPy, on seeded random input: mpirun -n 3 python -m tests.helpers.spread_columns"""
 
+import os
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -89,6 +91,18 @@ def check_pieces_lie_end_to_end(random):
     assert_array_equal(scratch.joined(parallel.on_workers(kept, growing), np.int64)[:], np.concatenate(growing))
 
 
+def check_files_stay_few():
+    """A report may hold hundreds of ranks, and a process may open only so many files."""
+
+    def keep_many(_):
+        files_before = len(os.listdir("/proc/self/fd"))
+        columns = [kept(np.arange(600_000)) for _ in range(30)]
+        assert columns[-1][-1] == 599_999
+        return len(os.listdir("/proc/self/fd")) - files_before
+
+    assert max(parallel.on_workers(keep_many, range(2))) < 15
+
+
 def check_errors():
     def fail_at_3(item):
         if item == 3:
@@ -108,5 +122,6 @@ if __name__ == "__main__":
                 check_reading(np.random.default_rng(seed))
                 check_writing(np.random.default_rng(seed))
             check_pieces_lie_end_to_end(np.random.default_rng(0))
+            check_files_stay_few()
             check_errors()
             print("done")

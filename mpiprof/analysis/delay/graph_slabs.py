@@ -17,7 +17,7 @@ from mpiprof.columnar.excerpts import Rows, Runs
 from mpiprof.columnar.shared.spread_array import is_spread
 from mpiprof.columnar.table import Array
 
-_CHUNKS_BETWEEN_RELEASES = 5
+_CHUNKS_BETWEEN_RELEASES = 5  # in a shared merge
 
 
 class _GraphColumns(NamedTuple):

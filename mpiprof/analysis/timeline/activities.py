@@ -85,7 +85,8 @@ class View(Table):
     """What each segment shows, as seen from the host or from the GPU."""
 
     activity: Array = column(np.int32)
-    waits_in: Array = column(np.int32)  # the call whose wait this is. It has no meaning unless the activity is WAIT
+    # The call whose wait this is, or -1. But in a finished `Timeline` it counts only where the activity is WAIT.
+    waits_in: Array = column(np.int32)
     op: Array = column(np.int32, HOST_WORK)  # a place in `Timeline.gpu_ops`, or NO_OP, or HOST_WORK
 
 

@@ -96,10 +96,9 @@ class _ChunkBuilder:
             part = replace(part, views=[view.but(waits_in=-1) for view in part.views])
         if len(events.regions.changes) == 0:
             part = replace(part, segments=part.segments.but(range=-1))
+        shown_rows = {"host_calls": events.host.rows.astype(np.int32), "gpu_ops": events.gpu.rows.astype(np.int32)}
         return _ChunkTimeline(
-            **kept(vars(part)),
-            host_calls=kept(events.host.rows.astype(np.int32)),
-            gpu_ops=kept(events.gpu.rows.astype(np.int32)),
+            **kept(vars(part) | shown_rows),
             blocking_calls=events.blocking_calls,
             hidden=events.hidden,
             working_thread=events.working_thread,
