@@ -154,8 +154,15 @@ def generated_run(folder: Path, size: RunSize) -> Path:
     return run
 
 
+def read_into_system_cache(run: Path) -> None:
+    """Read a run's files. The merges between two turns may evict them, and then only the first version would pay."""
+    for path in run.rglob("*.parquet"):
+        path.read_bytes()
+
+
 def measure_checked_merge(run: Path, rank_count: int, version: Version) -> Measurement:
     """Merge a generated run, and end the benchmark unless the planted cause is the top one."""
+    read_into_system_cache(run)
     measurement = measure_merge(run, version)
     cause = json.loads(measurement.output)["causes"][0]
     if cause["ranks"] != [late_rank(rank_count)] or cause["region"] != "compute":
