@@ -6,10 +6,10 @@ The figures are those of docs/large-runs.md. They only decide where a merge runs
 from dataclasses import dataclass
 
 # Processor seconds for a million events.
-_IN_TURN_S = 0.28  # blame and the replays, which more cores do not shorten
+_IN_TURN_S = 0.2  # blame and the replays, which more cores do not shorten
 _IN_THREADS_S = 0.72  # the rest, in one process
-_ON_LEADER_S = 0.14  # in a shared merge
-_ON_WORKERS_S = 1.84
+_ON_LEADER_S = 0.13  # in a shared merge
+_ON_WORKERS_S = 1.38
 _EXPORT_S = 0.8
 # Processor seconds for each report, however short.
 _READ_REPORT_S = 0.006
@@ -17,7 +17,7 @@ _EXPORT_REPORT_S = 0.1
 _MOST_READING_PROCESSES = 8
 
 _STEP_START_S = 10  # srun, Python on a file system that the node has not cached, and numba on a new kind of processor
-_WORKER_START_S = 4.5
+_WORKER_START_S = 4
 _MOST_TASKS = 64  # the steps that run in turn leave more workers nothing to gain
 
 # The whole allocation is charged while the job merges. So the gain must be clear, and the cost small.
