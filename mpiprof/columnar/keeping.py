@@ -57,7 +57,7 @@ def _with_spread_columns(value: Any, task: Task, is_stored: bool, path: Hashable
     """`path` says where the value is in the task's result, by which the tasks' pieces of one column find each other."""
 
     def convert(key: Hashable, part: Any) -> Any:
-        return _with_spread_columns(part, task, is_stored, (path, type(value), key))
+        return _with_spread_columns(part, task, is_stored, (path, type(value).__name__, key))
 
     if isinstance(value, np.ndarray) and value.ndim == 1 and len(value) and not is_constant(value):
         if is_stored:

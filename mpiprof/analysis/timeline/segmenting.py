@@ -96,9 +96,11 @@ class _ChunkBuilder:
             part = replace(part, views=[view.but(waits_in=-1) for view in part.views])
         if len(events.regions.changes) == 0:
             part = replace(part, segments=part.segments.but(range=-1))
-        shown_rows = {"host_calls": events.host.rows.astype(np.int32), "gpu_ops": events.gpu.rows.astype(np.int32)}
+        long_columns = dict(vars(part))
+        long_columns["host_calls"] = events.host.rows.astype(np.int32)
+        long_columns["gpu_ops"] = events.gpu.rows.astype(np.int32)
         return _ChunkTimeline(
-            **kept(vars(part) | shown_rows),
+            **kept(long_columns),
             blocking_calls=events.blocking_calls,
             hidden=events.hidden,
             working_thread=events.working_thread,
