@@ -11,7 +11,7 @@ import numpy as np
 
 from mpiprof.columnar.compiled import for_rows, is_long
 from mpiprof.columnar.shared.spread_array import SpreadArray
-from mpiprof.columnar.table import Array, constant_if_uniform, is_constant, repeated
+from mpiprof.columnar.table import Array, has_one_value, is_constant, repeated
 
 _FEW_KEYS = 256  # a binary search of this many stays in the processor's cache
 _SAMPLE_ROWS = 8 * _FEW_KEYS  # enough to tell whether a column has few distinct values
@@ -311,7 +311,7 @@ def once_for_each(values: Array, function: Callable[[Array], Array]) -> Array:
     """
     if len(values) == 0:
         return function(values)
-    if is_constant(constant_if_uniform(values)):
+    if has_one_value(values):
         return repeated(function(values[:1].copy()), len(values))
     groups = group_ids(values)
     distinct_values = np.zeros(group_count(groups), values.dtype)

@@ -35,12 +35,16 @@ def is_constant(values: Array) -> bool:
     return values.strides == (0,) and len(values) > 0
 
 
+def has_one_value(values: Array) -> bool:
+    """Return whether a column has rows, and the same value in all of them, however it is stored."""
+    if len(values) == 0:
+        return False
+    return is_constant(values) or bool(values[0] == values[-1] and values.min() == values.max())
+
+
 def constant_if_uniform(values: Array) -> Array:
     """Return a constant column if all rows have one value, and otherwise the column itself."""
-    if len(values) == 0 or is_constant(values):
-        return values
-    has_one_value = values[0] == values[-1] and values.min() == values.max()
-    return repeated(values, len(values)) if has_one_value else values
+    return repeated(values, len(values)) if has_one_value(values) else values
 
 
 def _typed(value: Any, rows: int, dtype: npt.DTypeLike) -> Array:

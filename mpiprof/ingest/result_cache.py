@@ -19,7 +19,7 @@ import numpy as np
 import xxhash
 
 from mpiprof.columnar.parallel import on_workers
-from mpiprof.columnar.table import Array, constant_if_uniform, is_constant
+from mpiprof.columnar.table import Array, has_one_value
 from mpiprof.ingest.event_cache import RESULT_SUFFIX, Cache, code_version, write_whole
 from mpiprof.trace.events import RankTrace
 
@@ -110,5 +110,4 @@ def _digest_of_rank(rank_trace: RankTrace) -> bytes:
 
 def _bytes_to_hash(values: Array) -> Any:
     """Return a column's bytes, or those of its one value. Readers differ in which columns they store as one value."""
-    has_one_value = is_constant(constant_if_uniform(values))
-    return np.ascontiguousarray(values[:1] if has_one_value else values).data
+    return np.ascontiguousarray(values[:1] if has_one_value(values) else values).data

@@ -25,8 +25,8 @@ _FORMAT_WITHOUT_PATHS = 1
 _MAGIC = b"mpiprof events "
 _LEAST_ROW_BYTES = 32  # what a row takes in memory, however narrow its stored columns are
 _NAME_COLUMNS = ("name", "operation", "device")
-# These are stored as differences, which are small numbers: from the row before, and from the row's start.
 _QUICK_ZSTD_LEVEL = -10  # three times as quick as the usual level, for a third more bytes
+# These are stored as differences, which are small numbers: from the row before, and from the row's start.
 _RISING_COLUMNS = ("start", "posted", "done")
 _FROM_START_COLUMNS = ("end", "launch")
 # The fields of RankTrace that the header holds as they are.
